@@ -1,0 +1,1 @@
+"""The one state machine. No I/O, clock or thread."""

@@ -1,0 +1,1 @@
+"""Front ends. Each reshapes the pool's rows, and none imports another."""

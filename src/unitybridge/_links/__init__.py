@@ -1,0 +1,1 @@
+"""Where messages come from. A link moves bytes and knows nothing of episodes."""

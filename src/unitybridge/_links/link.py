@@ -1,0 +1,71 @@
+"""What the pool needs of a player, wherever it runs.
+
+Unity speaks first and then waits for the answer, so a link holds at most one message. Both ways
+carry one serialized `UnityMessageProto`, the handshake included.
+"""
+
+from __future__ import annotations
+
+import abc
+import queue
+from dataclasses import dataclass
+from typing import TypeAlias
+
+Bell: TypeAlias = "queue.SimpleQueue[None]"
+
+
+class Link(abc.ABC):
+    """One connection to one player.
+
+    Attributes:
+        message: what the player said and we have not yet answered. A link that sets this from
+            another thread then rings its bell; any other sets it in `answer` or `pump`.
+        rings: false if the pool must call `pump` to make a message arrive.
+        patient: true if silence is no fault, as with the Editor, which people pause.
+        name: the player, as an error message would name it.
+    """
+
+    message: bytes | None = None
+    rings: bool = True
+    patient: bool = False
+    name: str = "The player"
+
+    @abc.abstractmethod
+    def answer(self, reply: bytes) -> None:
+        """Clear `message` and send its reply, without waiting for the next."""
+
+    def pump(self, seconds: float) -> None:  # noqa: B027
+        """Work or wait for the next message, for about this long at most."""
+
+    @abc.abstractmethod
+    def trouble(self) -> Trouble | None:
+        """Why no message can come, if that is known. The pool asks only during a silence."""
+
+    def log_tail(self) -> str:
+        return ""
+
+    @abc.abstractmethod
+    def close(self) -> None:
+        """Stop the player, if it is ours, and free everything. Safe to call twice."""
+
+
+@dataclass(frozen=True)
+class Gone:
+    """The process has ended or the connection has closed."""
+
+    exit_code: int | None = None
+
+
+@dataclass(frozen=True)
+class Stalled:
+    """The player is known to stay silent, so the timeout need not run out."""
+
+    detail: str
+
+
+@dataclass(frozen=True)
+class Oversized:
+    """The player sent a message over the limit, which grpcio dropped."""
+
+
+Trouble: TypeAlias = Gone | Stalled | Oversized

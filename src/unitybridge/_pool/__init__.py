@@ -1,0 +1,1 @@
+"""The only wait loop and the only reset decision."""

@@ -1,0 +1,1 @@
+"""ML-Agents' messages to arrays and back. No I/O."""

@@ -1,0 +1,59 @@
+"""The framing that all side channels share, and the stock messages that we write ourselves."""
+
+from __future__ import annotations
+
+import struct
+import uuid
+from collections.abc import Iterable
+from typing import Final, TypeAlias
+
+from unitybridge._values.errors import PlayerError
+
+SideMessage: TypeAlias = tuple[uuid.UUID, bytes]
+
+ENGINE: Final = uuid.UUID("e951342c-4f7e-11ea-b238-784f4387d1f7")
+PARAMETERS: Final = uuid.UUID("534c891e-810f-11ea-a9d0-822485860400")
+FLOAT_PROPERTIES: Final = uuid.UUID("60ccf7d0-4f7e-11ea-b238-784f4387d1f7")
+
+_HEAD: Final = struct.Struct("<16si")
+_TIME_SCALE: Final = 2
+_PLAIN_FLOAT: Final = 0
+
+
+def pack(messages: Iterable[SideMessage]) -> bytes:
+    return b"".join(_HEAD.pack(channel.bytes_le, len(body)) + body for channel, body in messages)
+
+
+def unpack(data: bytes) -> list[SideMessage]:
+    messages = []
+    at = 0
+    while at < len(data):
+        start = at + _HEAD.size
+        channel, size = _HEAD.unpack_from(data, at) if start <= len(data) else (b"", -1)
+        if not 0 <= size <= len(data) - start:
+            raise PlayerError(
+                f"The player's side-channel data is cut short or garbled at byte {at} of "
+                f"{len(data)}. Check that it runs an unmodified ML-Agents package."
+            )
+        at = start + size
+        messages.append((uuid.UUID(bytes_le=channel), data[start:at]))
+    return messages
+
+
+def time_scale(value: float) -> SideMessage:
+    return ENGINE, struct.pack("<if", _TIME_SCALE, value)
+
+
+def parameter(name: str, value: float) -> SideMessage:
+    key = name.encode("ascii")
+    return PARAMETERS, struct.pack("<i", len(key)) + key + struct.pack("<if", _PLAIN_FLOAT, value)
+
+
+def setting_key(message: SideMessage) -> SideMessage | None:
+    """What a message sets, if a later one with the same key replaces it."""
+    channel, body = message
+    if channel == ENGINE:
+        return channel, body[:4]
+    if channel in (PARAMETERS, FLOAT_PROPERTIES):
+        return channel, body[: 4 + int.from_bytes(body[:4], "little")]
+    return None

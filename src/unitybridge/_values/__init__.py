@@ -1,0 +1,1 @@
+"""Specs, rows, actions and errors. Needs numpy and nothing else."""

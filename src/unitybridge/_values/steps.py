@@ -1,0 +1,107 @@
+"""The rows that the pool hands out."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Info: TypeAlias = dict[str, Any]
+
+
+class StepKind(enum.IntEnum):
+    """Where a row stands. An episode reads FIRST, MID..., then one LAST or ABORT."""
+
+    FIRST = 0
+    MID = 1
+    LAST = 2
+    ABORT = 3
+
+
+@dataclass(eq=False)
+class Steps:
+    """Rows of one behavior, as arrays with one entry for each row.
+
+    An agent can appear twice (LAST, then FIRST); an episode cannot. `steps[mask]` selects rows.
+
+    Attributes:
+        episode: the id that `send` takes. Never reused within a pool.
+        player: the index of the row's source.
+        agent: Unity's id for the agent, unique within its player.
+        kind: `StepKind` values. ABORT is no transition: it repeats the last observation.
+        obs: an array, or a dict of arrays by sensor name, batched like the behavior's space.
+        reward: earned since the episode's previous row. 0 on FIRST and ABORT.
+        group_reward: the same for the agent's group.
+        group: the id of the agent's group, or 0.
+        truncated: true on a LAST row that MaxStep or `EpisodeInterrupted` caused.
+        action_mask: branches end to end, true for allowed. None without discrete actions.
+        waiting: true for the rows that need an action.
+    """
+
+    episode: Array
+    player: Array
+    agent: Array
+    kind: Array
+    obs: Any
+    reward: Array
+    group_reward: Array
+    group: Array
+    truncated: Array
+    action_mask: Array | None
+    waiting: Array
+    # By row, and only for rows that have something to say, since most have not.
+    _notes: dict[int, Info] = field(default_factory=dict, repr=False)
+
+    @cached_property
+    def info(self) -> Array:
+        """One dict for each row."""
+        rows = (self._notes.get(row, {}) for row in range(len(self)))
+        return np.fromiter(rows, dtype=object, count=len(self))
+
+    def __len__(self) -> int:
+        return len(self.episode)
+
+    def __getitem__(self, rows: Array | Sequence[int] | slice) -> Steps:
+        """Copy the rows that a mask, a list of indices or a slice selects."""
+        index = np.atleast_1d(np.arange(len(self))[rows])
+        notes = self._notes
+        return Steps(
+            **{name: take(getattr(self, name), index) for name in _COLUMNS},
+            _notes={new: dict(notes[old]) for new, old in enumerate(index.tolist()) if old in notes},
+        )
+
+
+_COLUMNS = tuple(name for name in Steps.__annotations__ if name != "_notes")
+
+
+def take(batch: Any, rows: int | Array) -> Any:
+    """Copy one row, or some, out of an array, a dict of arrays, or None."""
+    if isinstance(batch, dict):
+        return {name: part.take(rows, axis=0) for name, part in batch.items()}
+    return None if batch is None else batch.take(rows, axis=0)
+
+
+def concatenate(batches: Sequence[Any]) -> Any:
+    """Join arrays, dicts of arrays, or Nones along the rows."""
+    if isinstance(batches[0], dict):
+        return {name: np.concatenate([each[name] for each in batches]) for name in batches[0]}
+    return None if batches[0] is None else np.concatenate(batches)
+
+
+def join(parts: Sequence[Steps]) -> Steps:
+    """The rows of all parts, in order."""
+    if len(parts) == 1:
+        return parts[0]
+    notes: dict[int, Info] = {}
+    offset = 0
+    for part in parts:
+        notes.update({offset + row: note for row, note in part._notes.items()})
+        offset += len(part)
+    columns = {name: concatenate([getattr(part, name) for part in parts]) for name in _COLUMNS}
+    return Steps(**columns, _notes=notes)
