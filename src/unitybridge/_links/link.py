@@ -48,6 +48,10 @@ class Link(abc.ABC):
     def close(self) -> None:
         """Stop the player, if it is ours, and free everything. Safe to call twice."""
 
+    def kill(self) -> None:
+        """Close without waiting for a player that would not hear a goodbye."""
+        self.close()
+
 
 @dataclass(frozen=True)
 class Gone:

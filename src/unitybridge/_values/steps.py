@@ -73,7 +73,9 @@ class Steps:
         notes = self._notes
         return Steps(
             **{name: take(getattr(self, name), index) for name in _COLUMNS},
-            _notes={new: dict(notes[old]) for new, old in enumerate(index.tolist()) if old in notes},
+            _notes={
+                new: dict(notes[old]) for new, old in enumerate(index.tolist()) if old in notes
+            },
         )
 
 

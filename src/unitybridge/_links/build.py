@@ -1,0 +1,69 @@
+"""Finds the executable that a user means by a build's path."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import sys
+from pathlib import Path
+from typing import Final
+
+from unitybridge._values.errors import UsageError
+
+_SUFFIXES: Final = (".x86_64", ".x86", ".exe", ".app")
+_NATIVE: Final = {"win32": ".exe", "darwin": ".app"}.get(sys.platform, ".x86_64")
+
+
+def find_executable(path: str | os.PathLike[str]) -> Path:
+    """Takes a build with or without its suffix, or the folder that holds one build."""
+    given = Path(path).expanduser().absolute()
+    build = next(filter(_is_build, _spellings(given)), None) or _only_build_in(given)
+    executable = _inside_bundle(build) if build.is_dir() else build
+    if not os.access(executable, os.X_OK):
+        raise UsageError(
+            f"The build {executable} is not executable; copying and unzipping often lose that. "
+            f"Run: chmod +x {shlex.quote(str(executable))}"
+        )
+    return executable
+
+
+def _spellings(given: Path) -> list[Path]:
+    # Not `with_suffix`: a build's name may hold dots of its own.
+    stem = str(given).removesuffix(given.suffix) if given.suffix in _SUFFIXES else str(given)
+    return [given, *(Path(stem + suffix) for suffix in (_NATIVE, *_SUFFIXES))]
+
+
+def _is_build(path: Path) -> bool:
+    return path.is_file() or (path.suffix == ".app" and path.is_dir())
+
+
+def _builds_in(folder: Path) -> list[Path]:
+    entries = sorted(folder.iterdir()) if folder.is_dir() else []
+    return [
+        entry
+        for entry in entries
+        if entry.suffix in _SUFFIXES and not entry.name.startswith("UnityCrashHandler")
+    ]
+
+
+def _only_build_in(given: Path) -> Path:
+    inside = _builds_in(given)
+    if len(inside) == 1:
+        return inside[0]
+    nearby = inside or _builds_in(given.parent)
+    found = f" Builds nearby: {', '.join(map(str, nearby))}." if nearby else ""
+    raise UsageError(
+        f"There is no Unity build at {given}, as it stands or with any of "
+        f"{', '.join(_SUFFIXES)}.{found} Pass the path of the file that Unity's Build wrote, "
+        "or Player() with no path to wait for the Editor."
+    )
+
+
+def _inside_bundle(bundle: Path) -> Path:
+    folder = bundle / "Contents" / "MacOS"
+    # The executable carries the product's name, which need not be the bundle's.
+    visible = sorted(folder.glob("[!.]*")) if folder.is_dir() else []
+    for candidate in (folder / bundle.stem, *visible):
+        if candidate.is_file():
+            return candidate
+    raise UsageError(f"{bundle} has no executable in Contents/MacOS. Copy or build it again.")

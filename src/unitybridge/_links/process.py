@@ -1,0 +1,142 @@
+"""A player's process: started with a log of its own, and never left behind."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Final
+
+import psutil
+
+from unitybridge._values.errors import PlayerError
+
+_TAIL_BYTES: Final = 4096
+_TAIL_LINES: Final = 20
+_lifelines: set[int] = set()
+
+
+class PlayerProcess:
+    def __init__(self, executable: Path, args: Sequence[str]) -> None:
+        self._folder = Path(tempfile.mkdtemp(prefix="unitybridge-"))
+        self._console = self._folder / "console.log"
+        self._log = _log_named_in(args)
+        if self._log is None:
+            self._log = self._folder / "player.log"
+            args = [*args, "-logFile", str(self._log)]
+        try:
+            with self._console.open("wb") as console:
+                self._process = subprocess.Popen(
+                    [str(executable), *args],
+                    stdin=subprocess.DEVNULL,
+                    stdout=console,
+                    stderr=subprocess.STDOUT,
+                    env=_environment(),
+                    # Out of the terminal's reach, so that Ctrl-C stops Python's wait and no more.
+                    start_new_session=True,
+                    creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+                )
+        except OSError as error:
+            shutil.rmtree(self._folder, ignore_errors=True)
+            raise PlayerError(
+                f"{executable} could not be started: {error.strerror}. Check that it is a whole "
+                f"Unity build for this system ({sys.platform}) and processor.",
+                fault="launch",
+            ) from error
+        self._watchdog = _Watchdog(self._process.pid) if sys.platform != "win32" else None
+
+    def exit_code(self) -> int | None:
+        return self._process.poll()
+
+    def log_tail(self) -> str:
+        tails = (_tail(path) for path in (self._log, self._console) if path is not None)
+        return "\n".join(tail for tail in tails if tail)
+
+    def stop(self, grace: float) -> None:
+        """Give it `grace` seconds to leave by itself, then kill it and all that it started."""
+        try:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(grace)
+        finally:
+            self._kill_tree()
+            self._process.wait()
+            if self._watchdog is not None:
+                self._watchdog.dismiss()
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _kill_tree(self) -> None:
+        if sys.platform != "win32":
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+        elif self._process.poll() is None:
+            with contextlib.suppress(psutil.Error):
+                for child in psutil.Process(self._process.pid).children(recursive=True):
+                    child.kill()
+        self._process.kill()
+
+
+class _Watchdog:
+    """A shell that kills a process group when our end of its pipe closes, however we die.
+
+    Linux's parent-death signal would not do: it fires when the launching *thread* ends, and it
+    misses the children of a launch script.
+    """
+
+    def __init__(self, group: int) -> None:
+        theirs, self._lifeline = os.pipe()
+        _lifelines.add(self._lifeline)
+        try:
+            self._shell = subprocess.Popen(
+                ["/bin/sh", "-c", 'read _; kill -s KILL -- "-$1"', "unitybridge", str(group)],
+                stdin=theirs,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+        finally:
+            os.close(theirs)
+
+    def dismiss(self) -> None:
+        self._shell.kill()
+        self._shell.wait()
+        _lifelines.discard(self._lifeline)
+        os.close(self._lifeline)
+
+
+def _drop_lifelines() -> None:
+    # A forked worker that kept them open would keep its dead parent's players alive.
+    while _lifelines:
+        os.close(_lifelines.pop())
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_drop_lifelines)
+
+
+def _environment() -> dict[str, str]:
+    # Unity's gRPC client sends even localhost through `http_proxy`, and then never arrives.
+    exempt = os.environ.get("no_proxy", os.environ.get("NO_PROXY", ""))  # noqa: SIM112
+    return {**os.environ, "no_proxy": ",".join(filter(None, [exempt, "localhost"]))}
+
+
+def _log_named_in(args: Sequence[str]) -> Path | None:
+    for flag, value in zip(args, [*args[1:], "-"], strict=False):
+        if flag.lower() == "-logfile":
+            return Path(value)
+    return None
+
+
+def _tail(path: Path) -> str:
+    if not path.is_file():
+        return ""
+    with contextlib.suppress(OSError), path.open("rb") as log:
+        log.seek(max(0, path.stat().st_size - _TAIL_BYTES))
+        lines = log.read(_TAIL_BYTES).decode(errors="replace").strip().splitlines()
+        return "\n".join(lines[-_TAIL_LINES:])
+    return ""

@@ -1,0 +1,100 @@
+"""What a player says, from serialized `UnityMessageProto`s to arrays."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Final
+
+from google.protobuf.message import DecodeError
+from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessageProto
+
+from unitybridge._protocol import describe, replies
+from unitybridge._protocol.rows import Rows, decode_rows
+from unitybridge._values.errors import PlayerError, SceneError
+from unitybridge._values.options import Options
+from unitybridge._values.specs import ActionSpec, BehaviorSpec
+
+_OK: Final = 200
+_MAJOR: Final = 1
+
+
+@dataclass(slots=True)
+class Message:
+    """One message. If the scene sent unusable values, `error` stands in place of the rows."""
+
+    leaving: bool = False
+    rows: dict[str, Rows] = field(default_factory=dict)
+    side_data: bytes = b""
+    error: SceneError | None = None
+
+
+class Decoder:
+    """Decodes one connection's messages, and learns its behaviors as they appear.
+
+    Attributes:
+        package: the version of ML-Agents in the player, where the handshake was ours to see.
+        legacy_actions: whether the player predates separate continuous and discrete actions.
+    """
+
+    def __init__(self, options: Options) -> None:
+        self.specs: dict[str, BehaviorSpec] = {}
+        self.package: tuple[int, ...] | None = None
+        self.legacy_actions = False
+        self._options = options
+        self._actions: dict[str, ActionSpec] = {}
+
+    def read_greeting(self, data: bytes) -> None:
+        hello = _parse(data).unity_output.rl_initialization_output
+        version = describe.parse_version(hello.communication_version)
+        if version is None or version[0] != _MAJOR:
+            raise PlayerError(
+                f"The player speaks version {hello.communication_version[:40]!r} of ML-Agents' "
+                f"protocol (package {hello.package_version[:40]!r}), and unitybridge speaks "
+                f"{replies.PROTOCOL_VERSION}. The major versions must match: build with "
+                "com.unity.ml-agents 1.0 to 4.x."
+            )
+        self.package = describe.parse_version(hello.package_version)
+        self.legacy_actions = not hello.capabilities.hybridActions
+
+    def read(self, data: bytes) -> Message:
+        parsed = _parse(data)
+        if parsed.header.status != _OK:
+            return Message(leaving=True)
+        output = parsed.unity_output
+        for brain in output.rl_initialization_output.brain_parameters:
+            self._actions[brain.brain_name] = describe.describe_actions(brain)
+        side_data = output.rl_output.side_channel
+        try:
+            rows = {
+                name: self._rows(name, records.value)
+                for name, records in sorted(output.rl_output.agentInfos.items())
+                if records.value
+            }
+        except SceneError as error:
+            return Message(side_data=side_data, error=error)
+        return Message(rows=rows, side_data=side_data)
+
+    def _rows(self, name: str, records: Any) -> Rows:
+        if name not in self.specs:
+            if name not in self._actions:
+                raise _malformed(f"it has rows of {name[:80]!r}, whose spec was never sent")
+            sensors = describe.describe_sensors(records[0], self.package, self._options)
+            self.specs[name] = BehaviorSpec(name, sensors, self._actions[name])
+        return decode_rows(self.specs[name], records, self._options.max_image_bytes)
+
+
+def _parse(data: bytes) -> Any:
+    try:
+        parsed = UnityMessageProto.FromString(data)
+    except (DecodeError, UnicodeDecodeError) as error:
+        raise _malformed(f"its {len(data)} bytes are no UnityMessageProto") from error
+    if not parsed.HasField("header"):
+        raise _malformed("it has no header")
+    return parsed
+
+
+def _malformed(why: str) -> PlayerError:
+    return PlayerError(
+        f"The player sent a malformed message: {why}. Check that what connects is a Unity build "
+        "with an unmodified ML-Agents package."
+    )

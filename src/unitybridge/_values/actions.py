@@ -1,0 +1,162 @@
+"""The one place that validates actions, before anything is sent."""
+
+from __future__ import annotations
+
+import math
+import reprlib
+from collections.abc import Mapping
+from typing import Any, Final, NamedTuple
+
+import numpy as np
+
+from unitybridge._values.errors import UsageError
+from unitybridge._values.specs import ActionSpec
+from unitybridge._values.steps import Array
+
+_FLOAT32_MAX: Final = float(np.finfo(np.float32).max)
+_UNHARMED: Final = "Nothing was sent, so the same step can be tried again."
+
+
+class Actions(NamedTuple):
+    """Checked actions: float32 `[n, continuous]` and int32 `[n, branches]`, owned by us."""
+
+    continuous: Array
+    discrete: Array
+
+    @classmethod
+    def zeros(cls, spec: ActionSpec, count: int) -> Actions:
+        return cls(
+            np.zeros((count, spec.continuous), np.float32),
+            np.zeros((count, len(spec.branches)), np.int32),
+        )
+
+    def take(self, rows: Any) -> Actions:
+        return Actions(self.continuous[rows], self.discrete[rows])
+
+    def put(self, rows: Any, actions: Actions) -> None:
+        if self.continuous.size:
+            self.continuous[rows] = actions.continuous
+        if self.discrete.size:
+            self.discrete[rows] = actions.discrete
+
+    def same(self, other: Actions) -> bool:
+        return all(np.array_equal(ours, theirs) for ours, theirs in zip(self, other, strict=True))
+
+
+def check_actions(
+    spec: ActionSpec, actions: Any, count: int | None, *, flattened: bool = False
+) -> Actions:
+    """Check a batch of `count` actions, or a single one if `count` is None.
+
+    With `flattened`, the discrete part is one index over all combinations of the branches.
+    """
+    continuous, discrete = _split(spec, actions)
+    rows = 1 if count is None else count
+    return Actions(
+        _continuous(_shaped(continuous, spec.continuous, count, "continuous"))
+        if spec.continuous
+        else np.empty((rows, 0), np.float32),
+        _discrete(discrete, spec.branches, count, flattened)
+        if spec.branches
+        else np.empty((rows, 0), np.int32),
+    )
+
+
+def flatten_mask(mask: Array, branches: tuple[int, ...]) -> Array:
+    """From `[..., sum(branches)]` to `[..., prod(branches)]`, the last branch varying fastest."""
+    first, *rest = np.split(mask, np.cumsum(branches)[:-1], axis=-1)
+    for branch in rest:
+        size = first.shape[-1] * branch.shape[-1]
+        first = (first[..., :, None] & branch[..., None, :]).reshape(*mask.shape[:-1], size)
+    return first
+
+
+def _split(spec: ActionSpec, actions: Any) -> tuple[Any, Any]:
+    if not isinstance(actions, Mapping):
+        if not (spec.continuous and spec.branches):
+            return actions, actions
+    elif actions.keys() <= {"continuous", "discrete"} and all(
+        key in actions if size else not _array(actions.get(key, ()), key).size
+        for key, size in (("continuous", spec.continuous), ("discrete", spec.branches))
+    ):
+        return actions.get("continuous"), actions.get("discrete")
+    wanted = "a dict with the keys 'continuous' and 'discrete'"
+    raise UsageError(
+        f"This behavior has {spec.continuous} continuous actions and the discrete branches "
+        f"{list(spec.branches)}, but got {reprlib.repr(actions)}. "
+        f"Pass {wanted if spec.continuous and spec.branches else 'an array'}. {_UNHARMED}"
+    )
+
+
+def _off_device(value: Any) -> Any:
+    if hasattr(value, "detach"):  # a torch tensor, on any device and of any dtype
+        value = value.detach().cpu()
+        return (value.double() if value.is_floating_point() else value).numpy()
+    if isinstance(value, list | tuple):
+        return [_off_device(item) for item in value]
+    return value
+
+
+def _array(value: Any, part: str) -> Array:
+    try:
+        array = value if type(value) is np.ndarray else np.array(_off_device(value), dtype=None)
+        if array.dtype.kind in "biuf":
+            return array
+    except (TypeError, ValueError, RuntimeError, Warning):
+        pass
+    raise UsageError(
+        f"The {part} action {reprlib.repr(value)} is not a regular array of numbers. "
+        f"Pass a list, a numpy array or a tensor. {_UNHARMED}"
+    )
+
+
+def _shaped(value: Any, width: int, count: int | None, part: str) -> Array:
+    array = _array(value, part)
+    wanted = (1 if count is None else count, width)
+    if array.shape == wanted:
+        return array
+    if count is None:
+        fits = array.shape == (width,) or (width == 1 and array.shape == ())
+    else:
+        fits = array.shape == (count,) and (width == 1 or count == 0)
+    if fits:
+        return array.reshape(wanted)
+    expected = f"({width},)" if count is None else f"{wanted}: a row for each of {count} agents"
+    raise UsageError(
+        f"The {part} action has shape {array.shape}. Pass shape {expected}. {_UNHARMED}"
+    )
+
+
+def _continuous(array: Array) -> Array:
+    # A NaN fails the comparison too.
+    if array.size and not float(np.abs(array).max()) <= _FLOAT32_MAX:
+        bad = ~(np.abs(array.astype(np.float64)) <= _FLOAT32_MAX)
+        row, column = np.argwhere(bad)[0]
+        raise UsageError(
+            f"Continuous action {column}{_of_row(row, array)} is {array[row, column]}, which is "
+            "not finite as float32. A policy that gives NaN or inf has usually diverged: check "
+            f"its learning rate and inputs. {_UNHARMED}"
+        )
+    return array.astype(np.float32)
+
+
+def _discrete(value: Any, branches: tuple[int, ...], count: int | None, flattened: bool) -> Array:
+    sizes = (math.prod(branches),) if flattened else branches
+    array = _shaped(value, len(sizes), count, "discrete")
+    valid = (array >= 0) & (array < sizes)
+    if array.dtype.kind == "f":
+        valid &= array == np.floor(array)
+    if not valid.all():
+        row, column = np.argwhere(~valid)[0]
+        raise UsageError(
+            f"The discrete action for branch {column}{_of_row(row, array)} is "
+            f"{array[row, column]}, which is fractional or out of range. "
+            f"Pass a whole number from 0 to {sizes[column] - 1}. {_UNHARMED}"
+        )
+    if flattened:
+        array = np.stack(np.unravel_index(array[:, 0].astype(np.int64), branches), axis=1)
+    return array.astype(np.int32)
+
+
+def _of_row(row: int, array: Array) -> str:
+    return f" of row {row}" if len(array) > 1 else ""

@@ -1,0 +1,23 @@
+"""Seeds: any that Gymnasium allows comes in, and Unity's 31 bits go out."""
+
+from __future__ import annotations
+
+import hashlib
+import numbers
+from typing import Any
+
+from unitybridge._values.errors import UsageError
+
+
+def check_seed(seed: Any) -> int:
+    if not isinstance(seed, numbers.Integral) or int(seed) < 0:
+        raise UsageError(f"The seed {seed!r} cannot be used. Pass a whole number, 0 or more.")
+    return int(seed)
+
+
+def fold_seed(seed: int) -> int:
+    """Small seeds stay as they are. Large ones are hashed, so that they do not land on those."""
+    if seed < 2**31:
+        return seed
+    digest = hashlib.sha256(seed.to_bytes(seed.bit_length() // 8 + 1, "little")).digest()
+    return int.from_bytes(digest[:4], "little") >> 1

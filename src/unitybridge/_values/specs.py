@@ -1,0 +1,57 @@
+"""What a behavior observes and does."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+Layout = Literal["chw", "hwc"]
+
+
+@dataclass(frozen=True)
+class SensorSpec:
+    """One sensor, as Unity declares it and as we hand it out.
+
+    Attributes:
+        key: its name, made non-empty and unique.
+        shape, dtype: of one observation as handed out.
+        layout: an image's layout as handed out. None for other sensors.
+        raw_order: the order of an uncompressed image's floats on the wire.
+    """
+
+    key: str
+    shape: tuple[int, ...]
+    dtype: Literal["float32", "uint8"]
+    layout: Layout | None
+    # Players that differ in these alone can share one env.
+    name: str = field(compare=False)
+    declared_shape: tuple[int, ...] = field(compare=False)
+    declared_layout: Layout | None = field(compare=False)
+    raw_order: Layout | None = field(compare=False)
+    dimension_properties: tuple[int, ...] = field(compare=False)
+    observation_type: int = field(compare=False)
+
+    @property
+    def empty(self) -> bool:
+        return not self.shape or 0 in self.shape
+
+
+@dataclass(frozen=True)
+class ActionSpec:
+    continuous: int
+    branches: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class BehaviorSpec:
+    """`sensors` holds all of them in wire order, which is also the order of a model's inputs."""
+
+    name: str
+    sensors: tuple[SensorSpec, ...]
+    actions: ActionSpec
+
+    @cached_property
+    def observed(self) -> tuple[SensorSpec, ...]:
+        """The sensors that are handed out: one as a bare array, several as a dict by key."""
+        return tuple(sensor for sensor in self.sensors if not sensor.empty)
