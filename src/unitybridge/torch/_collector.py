@@ -1,0 +1,164 @@
+"""One way to step any env, which hands back only real transitions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from unitybridge._values.errors import BridgeError, UsageError
+from unitybridge._values.steps import Array, Info, Steps
+from unitybridge.torch import _readers, _unity_readers
+from unitybridge.torch._memory import FrameStack, RecurrentState
+from unitybridge.torch._pairing import Pairing, Policy
+from unitybridge.torch._parts import Parts, describe, require_rows, whole_number
+from unitybridge.torch._slots import Reader
+from unitybridge.torch._transitions import Transitions, each_array
+
+
+class Collector:
+    """Steps an env for your loop: it shows the agents that wait, and returns what they caused.
+
+    It takes a Gymnasium env or vector env, an SB3 `VecEnv`, a PettingZoo env, an `AgentPool` or
+    the result of `wrap`. All its agents share one pair of spaces. It begins each next episode as
+    that env requires, and leaves closing the env to you.
+
+    Args:
+        frames: above 1, stack that many observations, as `FrameStack` does.
+        state: one agent's initial recurrent state, as `RecurrentState` takes it.
+        sarsa_policy, clean_only: see `Pairing`.
+
+    Attributes:
+        observation_space, action_space: one agent's spaces, with frames stacked.
+    """
+
+    def __init__(
+        self,
+        env: Any,
+        *,
+        frames: int = 1,
+        state: Any = None,
+        sarsa_policy: Policy | None = None,
+        clean_only: bool = False,
+    ) -> None:
+        stacked = whole_number("frames", frames) > 1
+        self._memory = None if state is None else RecurrentState(state)
+        self._reader = _reader_for(env)
+        self._stack = FrameStack(self._reader.observation_space, frames) if stacked else None
+        source = self._reader if self._stack is None else self._stack
+        self.observation_space = source.observation_space
+        self.action_space = self._reader.action_space
+        self._action = Parts(self.action_space, "actions")
+        self._pairing = Pairing(
+            self.observation_space,
+            self.action_space,
+            sarsa_policy=sarsa_policy,
+            clean_only=clean_only,
+        )
+        self._steps: Steps | None = None
+        self._failure: BridgeError | None = None
+
+    @property
+    def steps(self) -> Steps:
+        """Every row of the latest `reset` or `step`, ends included, for their ids and `info`."""
+        if self._failure is not None:
+            raise self._failure
+        if self._steps is None:
+            raise UsageError("No agent waits yet. Call the collector's reset() first.")
+        return self._steps
+
+    @property
+    def obs(self) -> Any:
+        """The observations of the agents that wait, as arrays with a batch axis."""
+        return each_array(lambda batch: batch[self.steps.waiting], self.steps.obs)
+
+    @property
+    def action_mask(self) -> Array | None:
+        """Their masks: flat, and true for allowed. None without discrete actions."""
+        masks = self.steps.action_mask
+        return None if masks is None else masks[self.steps.waiting]
+
+    @property
+    def state(self) -> Any:
+        """Their recurrent states. None if the collector was made without `state`."""
+        return None if self._memory is None else self._memory.read(self.steps)
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> None:
+        """Reset the env. Open episodes are abandoned, and their transitions so far stay valid."""
+        self._reader.reset(seed, options)
+        self._failure = None
+        self._reader.read_on()
+        self._take()
+
+    def step(self, actions: Any, *, state: Any = None) -> Transitions:
+        """Give each waiting agent its action, and go on until some agent waits again.
+
+        Args:
+            actions: one row for each row of `obs`.
+            state: those agents' next recurrent states, if the collector keeps any.
+
+        Returns:
+            The transitions that were completed, as CPU tensors. Their number may differ from
+            the number of actions, since agents need not move in step.
+        """
+        episodes = self.steps.episode[self.steps.waiting]
+        batches = self._action.rows(actions)
+        require_rows("actions", len(batches[0]), len(episodes), "one for each row of obs")
+        self._keep(state)
+        self._reader.send(batches)
+        self._pairing.act(episodes, self._action.build(batches))
+        try:
+            self._reader.read_on()
+        except BridgeError as error:
+            # The next episode may never come. Deliver the ends first, and raise at the next call.
+            self._failure = error
+        if not self._take() and self._failure is not None:
+            raise self._failure
+        return self._pairing._finished()
+
+    def _keep(self, state: Any) -> None:
+        if (state is None) != (self._memory is None):
+            raise UsageError(
+                "A recurrent policy needs both Collector(env, state=initial) and, at every step, "
+                "step(actions, state=next_state). One of the two is missing."
+            )
+        if self._memory is not None:
+            self._memory.write(state)
+
+    def _take(self) -> bool:
+        steps = self._reader.take()
+        if steps is None:
+            return False
+        if steps.action_mask is None and self._action.choices:
+            steps.action_mask = np.ones((len(steps), self._action.choices), bool)
+        self._steps = steps if self._stack is None else self._stack(steps)
+        if self._memory is not None:
+            self._memory.read(self._steps)
+        self._pairing._note(self._steps)
+        return True
+
+
+def _reader_for(env: Any) -> Reader:
+    if isinstance(env, gymnasium.Env):
+        return _readers.SingleReader(env)
+    if isinstance(env, gymnasium.vector.VectorEnv):
+        return _readers.VectorReader(env)
+    # By a telling method, so that no optional library has to be imported.
+    for method, reader in _BY_METHOD.items():
+        if hasattr(env, method):
+            return reader(env)
+    raise UsageError(
+        f"env is {describe(env)}; expected a Gymnasium env or vector env, an SB3 VecEnv, a "
+        "PettingZoo env, an AgentPool or the result of wrap()."
+    )
+
+
+_BY_METHOD: dict[str, Callable[[Any], Reader]] = {
+    "step_wait": _readers.SB3Reader,
+    "get_steps": _unity_readers.WrapReader,
+    "recv": _unity_readers.PoolReader,
+    "agent_iter": _readers.TurnReader,
+    "observation_space": _readers.ParallelReader,
+}

@@ -1,0 +1,178 @@
+"""A replay memory that refuses a bad row when it is added, never when it is sampled."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+import psutil
+import torch
+from gymnasium import Space
+
+from unitybridge._values.errors import BridgeWarning, UsageError
+from unitybridge._values.steps import Array
+from unitybridge.torch._parts import Parts, describe, plain, require_rows, whole_number
+from unitybridge.torch._tensors import Device
+from unitybridge.torch._transitions import Transitions
+
+_OPTION_FOR = {"next_action": "next_actions", "action_mask": "masks", "next_action_mask": "masks"}
+
+
+class ReplayBuffer:
+    """The latest `capacity` transitions, preallocated in main memory.
+
+    Args:
+        capacity: a whole number of rows, such as 1e6.
+        observation_space, action_space: one agent's spaces. uint8 parts are stored as uint8.
+        next_actions: keep `next_action` too, for SARSA.
+        masks: keep `action_mask` and `next_action_mask` too.
+        seed: for `sample`.
+        device: where samples go.
+    """
+
+    def __init__(
+        self,
+        capacity: float,
+        observation_space: Space[Any],
+        action_space: Space[Any],
+        *,
+        next_actions: bool = False,
+        masks: bool = False,
+        seed: int | None = None,
+        device: Device = None,
+    ) -> None:
+        self.capacity = whole_number("capacity", capacity)
+        fields = [
+            Parts(observation_space, "obs"),
+            action := Parts(action_space, "action"),
+            plain("reward", np.float32),
+            Parts(observation_space, "next_obs"),
+            plain("terminated", bool),
+            plain("truncated", bool),
+        ]
+        if next_actions:
+            fields.append(Parts(action_space, "next_action"))
+        if masks and not action.choices:
+            raise UsageError(f"masks=True needs discrete actions, and {action_space} has none.")
+        if masks:
+            names = ("action_mask", "next_action_mask")
+            fields += [plain(name, bool, (action.choices,)) for name in names]
+        self._fields = list(zip(fields, _allocate(self.capacity, fields), strict=True))
+        self._added = 0
+        self._random = np.random.default_rng(seed)
+        self._device = None if device is None else torch.device(device)
+
+    def __len__(self) -> int:
+        return min(self._added, self.capacity)
+
+    def add(
+        self,
+        *,
+        obs: Any,
+        action: Any,
+        reward: Any,
+        next_obs: Any,
+        terminated: Any,
+        truncated: Any,
+        next_action: Any = None,
+        action_mask: Any = None,
+        next_action_mask: Any = None,
+    ) -> None:
+        """Store a copy of one transition. Each value may have a batch axis of 1.
+
+        Raises:
+            UsageError: a value does not fit its space. Nothing was stored.
+        """
+        row = Transitions(
+            obs=obs,
+            action=action,
+            reward=reward,
+            next_obs=next_obs,
+            terminated=terminated,
+            truncated=truncated,
+            next_action=next_action,
+            action_mask=action_mask,
+            next_action_mask=next_action_mask,
+        )
+        kept = {field.name for field, _ in self._fields}
+        for name, option in _OPTION_FOR.items():
+            if name not in kept and getattr(row, name) is not None:
+                raise UsageError(f"This buffer does not keep {name}. Make it with {option}=True.")
+        self._store(row, 1, "since add() takes one transition and extend() a batch")
+
+    def extend(self, transitions: Transitions) -> None:
+        """Store a batch, of tensors or arrays. Fields that the buffer does not keep are left out.
+
+        Raises:
+            UsageError: a value does not fit its space. No row of the batch was stored.
+        """
+        if not isinstance(transitions, Transitions):
+            raise UsageError(
+                f"extend() got {describe(transitions)}; expected Transitions(obs=..., action=...)."
+            )
+        self._store(transitions, None, "like obs")
+
+    def sample(self, n: int) -> Transitions:
+        """Draw `n` rows, uniformly and with replacement, as new tensors."""
+        if not self._added:
+            raise UsageError("The buffer is empty. Add transitions before you sample.")
+        rows = self._random.integers(len(self), size=whole_number("n", n))
+        batch = Transitions(
+            **{
+                field.name: field.build([torch.from_numpy(each.take(rows, 0)) for each in columns])
+                for field, columns in self._fields
+            }
+        )
+        return batch if self._device is None else batch.to(self._device)
+
+    def _store(self, transitions: Transitions, count: int | None, why: str) -> None:
+        writes: list[tuple[Array, Array]] = []
+        for field, columns in self._fields:
+            batches = _checked(field, getattr(transitions, field.name))
+            count = len(batches[0]) if count is None else count
+            require_rows(field.name, len(batches[0]), count, why)
+            writes += zip(columns, batches, strict=True)
+        assert count is not None
+        rows = np.arange(self._added, self._added + count)[-self.capacity :] % self.capacity
+        for column, batch in writes:
+            column[rows] = batch[-self.capacity :]
+        self._added += count
+
+
+def _checked(field: Parts, value: Any) -> list[Array]:
+    if value is None and field.name in _OPTION_FOR:
+        raise UsageError(
+            f"{field.name} is missing; a buffer made with {_OPTION_FOR[field.name]}=True "
+            "needs it in every transition."
+        )
+    batches = field.rows(value)
+    for part, batch in zip(field.each, batches, strict=True):
+        if part.dtype.kind != "f":
+            continue
+        if field.name in ("obs", "next_obs"):  # an unbounded Box holds infinity, but never NaN
+            part.require(batch == batch, batch, "numbers")
+        else:
+            part.require(np.isfinite(batch), batch, "numbers that are finite as float32")
+    return batches
+
+
+def _allocate(capacity: int, fields: list[Parts]) -> list[list[Array]]:
+    row = sum(math.prod(part.shape) * part.dtype.itemsize for each in fields for part in each.each)
+    need = (
+        f"A capacity of {capacity:,} needs {capacity * row / 1e9:,.1f} GB, at {row:,} bytes a row"
+    )
+    cure = "Lower the capacity, or use smaller observations or uint8 images."
+    try:
+        storage = [
+            [np.zeros((capacity, *part.shape), part.dtype) for part in field.each]
+            for field in fields
+        ]
+    except (MemoryError, ValueError, OverflowError) as error:
+        raise UsageError(f"{need}, which this machine cannot give. {cure}") from error
+    # The system hands out pages only as they are written, so it would fail hours into the run.
+    if capacity * row > (total := psutil.virtual_memory().total):
+        message = f"{need} once it is full, and this machine has {total / 1e9:.1f} GB. {cure}"
+        warnings.warn(message, BridgeWarning, stacklevel=3)
+    return storage
