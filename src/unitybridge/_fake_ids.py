@@ -1,0 +1,44 @@
+"""The table of built-in fake scenes. It names them without importing them.
+
+To add a scene, write its module in `unitybridge.testing.scenes` and give it a line here.
+"""
+
+from __future__ import annotations
+
+from typing import Final, NamedTuple
+
+import gymnasium
+
+
+class BuiltIn(NamedTuple):
+    """One built-in scene.
+
+    Attributes:
+        factory: `module:function` in `unitybridge.testing.scenes`; it returns a `Scene`.
+        env_id: its Gymnasium id, or None if it fits no Gymnasium env.
+        single_step: whether one action is one episode.
+        vector: true if it has many agents, so that the id is for `gymnasium.make_vec`.
+    """
+
+    factory: str
+    env_id: str | None = None
+    single_step: bool = False
+    vector: bool = False
+
+
+SCENES: Final = {
+    "arm": BuiltIn("arm:arm_scene", "unitybridge/FakeArm-v0", single_step=True),
+}
+
+
+def register() -> None:
+    """Give Gymnasium the ids."""
+    makers = "unitybridge.testing.scenes._envs"
+    for name, scene in SCENES.items():
+        if scene.env_id is not None and scene.env_id not in gymnasium.registry:
+            gymnasium.register(
+                scene.env_id,
+                entry_point=None if scene.vector else f"{makers}:make_env",
+                vector_entry_point=f"{makers}:make_vector_env",
+                kwargs={"scene": name, "single_step": scene.single_step},
+            )

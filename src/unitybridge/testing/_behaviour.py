@@ -1,0 +1,158 @@
+"""The base of everything that is placed in a fake scene."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Generator
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from unitybridge._values.errors import SceneError
+
+if TYPE_CHECKING:
+    from unitybridge.testing._academy import Academy
+    from unitybridge.testing._engine import Engine, GameObject
+    from unitybridge.testing._scene import Scene
+
+Routine: TypeAlias = Generator[Any, None, None]
+_Script = TypeVar("_Script", bound="MonoBehaviour")
+
+
+class MonoBehaviour:
+    """A script on a game object of its own: a manager, a spawner, an agent.
+
+    Class attributes are its Inspector fields, and the constructor takes any of them by name. A
+    subclass with its own `__init__` need not call this one.
+
+    Attributes:
+        name: how the log names it. The class's name by default; made unique as Unity does.
+    """
+
+    name: str = ""
+    _game_object: GameObject | None = None
+    _home: Scene | None = None
+
+    def __init__(self, **fields: Any) -> None:
+        kind = type(self)
+        known = {*dir(kind), *(n for c in kind.__mro__ for n in getattr(c, "__annotations__", ()))}
+        for name, value in fields.items():
+            if name not in known:
+                close = difflib.get_close_matches(name, [n for n in known if n[0] != "_"], 1)
+                cure = f"Did you mean {close[0]!r}?" if close else "Declare it on the class."
+                raise SceneError(f"{kind.__name__} has no field {name!r}. {cure}")
+            setattr(self, name, value)
+
+    def __init_subclass__(cls) -> None:
+        for name in vars(cls):
+            ours = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
+            if name[0].isupper() and not name.isupper() and hasattr(cls.__mro__[1], ours):
+                raise SceneError(f"{cls.__name__}.{name} would never be used. Name it {ours}.")
+
+    def before_scene_load(self) -> None:
+        """Runs before the handshake, for scripts that the scene starts with."""
+
+    def awake(self) -> None:
+        """Runs once, as the script enters the game."""
+
+    def on_enable(self) -> None:
+        """Runs each time that it is enabled; on an agent, after ML-Agents has set it up."""
+
+    def start(self) -> Routine | None:
+        """Runs once, before its first frame. A generator runs as a coroutine."""
+
+    def fixed_update(self) -> Routine | None:
+        """Runs in each fixed update, after the automatic Academy step."""
+
+    def update(self) -> Routine | None:
+        """Runs once in each frame, before the coroutines."""
+
+    def on_environment_reset(self) -> None:
+        """The Academy's OnEnvironmentReset: runs on each RESET, before the agents begin."""
+
+    def on_disable(self) -> None:
+        """Runs each time that it is disabled; on an agent, before its terminal is queued."""
+
+    @property
+    def _object(self) -> GameObject:
+        if self._game_object is None:
+            raise SceneError(
+                f"This {type(self).__name__} is not in a running scene. Put it in a Scene or spawn "
+                "it, and move set-up that needs the game from __init__ to awake."
+            )
+        return self._game_object
+
+    @property
+    def _engine(self) -> Engine:
+        return self._object.engine
+
+    @property
+    def scene(self) -> Scene:
+        return self._engine.scene
+
+    @property
+    def academy(self) -> Academy:
+        return self._engine.academy
+
+    @property
+    def random(self) -> np.random.Generator:
+        """Like `UnityEngine.Random`: one generator for the scene, seeded by the handshake."""
+        return self._engine.random
+
+    @property
+    def enabled(self) -> bool:
+        """The component's checkbox. Turning it off leaves coroutines running."""
+        return self._object.enabled
+
+    @enabled.setter
+    def enabled(self, value: bool) -> None:
+        self._object.switch(active=self._object.active, enabled=value)
+
+    @property
+    def active(self) -> bool:
+        """Whether the game object is active."""
+        return self._object.active
+
+    def set_active(self, value: bool) -> None:
+        """Turn the game object on or off. Turning it off stops its coroutines."""
+        self._object.switch(active=value, enabled=self._object.enabled)
+
+    def spawn(self, script: _Script) -> _Script:
+        """Add an agent or another script to the running game, and return it."""
+        self._engine.add(script).wake()
+        return script
+
+    def destroy(self) -> None:
+        """Disable this script at once, and remove it at the end of the frame."""
+        self._object.destroy()
+
+    def start_coroutine(self, routine: Routine) -> None:
+        """Run a generator up to its first `yield` now, and the rest in later frames.
+
+        `yield` waits one frame, `yield 3` three, and yielding a generator runs it to its end.
+        """
+        self._engine.coroutines.start(self._object, routine)
+
+    def stop_all_coroutines(self) -> None:
+        self._engine.coroutines.stop(self._object)
+
+    def print(self, text: str) -> None:
+        """`Debug.Log`: write a line to the player's log."""
+        self._engine.say(str(text))
+
+    def record(self, kind: str, /, **data: Any) -> None:
+        """Add an event of your own to the game's log. Keep `data` to what JSON can hold."""
+        self._engine.log._add(kind, self._engine.frame, self.name, data)
+
+    def _attach(self) -> None:
+        """ML-Agents' share of Awake."""
+
+    def _enable(self) -> None:
+        self.on_enable()
+
+    def _disable(self) -> None:
+        self.on_disable()
+
+    def _detach(self) -> None:
+        """ML-Agents' share of OnDestroy."""

@@ -1,0 +1,106 @@
+"""A fake build: one script that starts this Python on the scene in its own last line."""
+
+from __future__ import annotations
+
+import base64
+import io
+import json
+import shlex
+import sys
+import types
+from importlib.machinery import PathFinder
+from pathlib import Path
+from typing import Any, Final
+
+import cloudpickle
+
+from unitybridge._values.errors import SceneError, UsageError
+from unitybridge.testing._scene import Scene
+
+VERSION: Final = 1
+_CHILD: Final = "unitybridge.testing._child"
+_MARK: Final = b"unitybridge fake build"
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Writes out the code of test modules, which another process could not import by name."""
+
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.inlined: list[types.ModuleType] = []
+        self._judged = set(cloudpickle.list_registry_pickle_by_value())
+
+    def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, type | types.FunctionType) and obj.__module__ not in self._judged:
+            self._judged.add(obj.__module__)
+            module = sys.modules.get(obj.__module__)
+            if module is not None and _is_out_of_reach(module):
+                cloudpickle.register_pickle_by_value(module)
+                self.inlined.append(module)
+        return super().reducer_override(obj)
+
+
+def _is_out_of_reach(module: types.ModuleType) -> bool:
+    if "AssertionRewriting" in type(getattr(module, "__loader__", None)).__name__:
+        return not module.__name__.startswith("unitybridge.")
+    file = getattr(module, "__file__", None)
+    if file is None or "." in module.__name__ or module.__name__ == "__main__":
+        return False
+    spec = PathFinder.find_spec(module.__name__)
+    return spec is None and Path(file).name != "__init__.py"
+
+
+def dump_scene(scene: Scene) -> bytes:
+    data = io.BytesIO()
+    pickler = _Pickler(data)
+    try:
+        pickler.dump(scene)
+    except SceneError:
+        raise
+    except Exception as error:
+        raise SceneError(
+            f"The scene cannot go to another process ({error}). "
+            "Create files, locks and generators in awake, not in __init__."
+        ) from error
+    finally:
+        for module in pickler.inlined:
+            cloudpickle.unregister_pickle_by_value(module)
+    return data.getvalue()
+
+
+def write_build(path: Path, scene: Scene, journals: Path) -> Path:
+    """Write a build that is named as Unity would name it here, and return its path."""
+    suffix = {"win32": ".cmd", "darwin": ".app"}.get(sys.platform, ".x86_64")
+    build = path.expanduser().absolute()
+    if build.suffix in (".x86_64", ".exe", ".app", ".cmd"):
+        build = build.with_suffix("")
+    build = build.with_name(build.name + suffix)
+    script = build / "Contents" / "MacOS" / build.stem if suffix == ".app" else build
+    if script.exists() and not _is_ours(script):
+        raise UsageError(f"{script} exists and is no fake build. Remove it, or pick another path.")
+    payload = {
+        "version": VERSION,
+        "sys_path": [str(Path(entry).absolute()) for entry in sys.path],
+        "journals": str(journals),
+        "scene": base64.b64encode(dump_scene(scene)).decode(),
+    }
+    script.parent.mkdir(parents=True, exist_ok=True)
+    script.write_bytes(_launcher().encode() + json.dumps(payload).encode())
+    script.chmod(0o755)
+    return build
+
+
+def _is_ours(script: Path) -> bool:
+    if not script.is_file():
+        return False
+    with script.open("rb") as file:
+        return _MARK in file.read(100)
+
+
+def _launcher() -> str:
+    mark = _MARK.decode()
+    if sys.platform == "win32":
+        python = sys.executable.replace("%", "%%")
+        command = f'@"{python}" -m {_CHILD} "%~f0" %*'
+        return f"@rem {mark}\r\n@chcp 65001 >nul\r\n{command}\r\n@exit /b %errorlevel%\r\n"
+    return f'#!/bin/sh\n# {mark}\nexec {shlex.quote(sys.executable)} -m {_CHILD} "$0" "$@"\n'

@@ -1,0 +1,92 @@
+"""Unity's coroutines, as generators that are resumed once in a frame."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Generator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from unitybridge._values.errors import SceneError
+from unitybridge.testing._academy import STEP
+from unitybridge.testing._behaviour import Routine
+from unitybridge.testing._wire import Talk
+
+if TYPE_CHECKING:
+    from unitybridge.testing._engine import Engine, GameObject
+
+
+@dataclass
+class _Coroutine:
+    owner: GameObject
+    stack: list[Routine]
+    due: int = 0
+    wants_step: bool = False
+
+
+class Coroutines:
+    """All that are running, in the order they were started."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self.running: list[_Coroutine] = []
+
+    def start(self, owner: GameObject, routine: Routine) -> None:
+        if not isinstance(routine, Generator):
+            raise SceneError(
+                f"{owner.script.name} passed {routine!r} to start_coroutine. Pass a call of a "
+                "method that yields, as in start_coroutine(self.move())."
+            )
+        if not owner.active:
+            raise SceneError(
+                f"{owner.script.name} is inactive, so Unity cannot start a coroutine on it. "
+                "Start it on a manager, such as self.scene."
+            )
+        coroutine = _Coroutine(owner, [routine])
+        self.running.append(coroutine)
+        self._resume(coroutine)
+
+    def stop(self, owner: GameObject) -> None:
+        for coroutine in self.running:
+            if coroutine.owner is owner:
+                coroutine.stack.clear()
+
+    def run_due(self) -> Talk[None]:
+        for coroutine in self.running:  # also visits those that are started on the way
+            if not coroutine.wants_step and coroutine.due <= self._engine.frame:
+                self._resume(coroutine)
+            while coroutine.wants_step:
+                coroutine.wants_step = False
+                yield from self._engine.academy._step()
+                self._resume(coroutine)
+        self.running = [coroutine for coroutine in self.running if coroutine.stack]
+
+    def _resume(self, coroutine: _Coroutine) -> None:
+        stack = coroutine.stack
+        while stack:
+            try:
+                wait = next(stack[-1])
+            except StopIteration:
+                del stack[-1:]
+                continue
+            if isinstance(wait, Generator):
+                if stack:
+                    stack.append(wait)
+            elif wait is STEP:
+                self._engine.academy._step_asked = False
+                coroutine.wants_step = True
+                return
+            else:
+                coroutine.due = self._engine.frame + _frames(wait, coroutine.owner)
+                return
+
+
+def _frames(wait: object, owner: GameObject) -> int:
+    if wait is None:
+        return 1
+    if isinstance(wait, numbers.Integral):
+        return max(int(wait), 1)
+    raise SceneError(
+        f"A coroutine of {owner.script.name} yielded {wait!r}. The fake counts frames, not "
+        "seconds: yield nothing, a whole number of frames, or another generator."
+    )

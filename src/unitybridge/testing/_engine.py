@@ -1,0 +1,239 @@
+"""The player loop: load, then frames of fixed updates, updates, coroutines and destruction."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Final
+
+import numpy as np
+
+from unitybridge._values.errors import SceneError
+from unitybridge.testing._academy import STEP, Academy
+from unitybridge.testing._behaviour import MonoBehaviour
+from unitybridge.testing._coroutines import Coroutines
+from unitybridge.testing._log import GameLog
+from unitybridge.testing._package import Package
+from unitybridge.testing._wire import Talk
+
+if TYPE_CHECKING:
+    from unitybridge.testing._scene import Scene
+
+_FRAME_HOOKS: Final = ("fixed_update", "update")
+
+
+class Hung(BaseException):
+    """The game has frozen. No `Exception`, so that a scene's own handlers let it through."""
+
+
+class Crashed(BaseException):
+    """The game has died without a word to Python. The argument is its exit code."""
+
+
+class GameObject:
+    """Whether one script is awake, on, or gone."""
+
+    def __init__(self, engine: Engine, script: MonoBehaviour) -> None:
+        self.engine = engine
+        self.script = script
+        self.active = self.enabled = True
+        self.awake = self.on = self.started = self.destroyed = False
+
+    def wake(self) -> None:
+        self.switch(active=self.active, enabled=self.enabled)
+
+    def switch(self, *, active: bool, enabled: bool) -> None:
+        self.active, self.enabled = active and not self.destroyed, enabled
+        if self.active and not self.awake:
+            self.awake = True
+            self.script.awake()
+            self.script._attach()
+        if not self.active:
+            self.engine.coroutines.stop(self)
+        if self.on == (self.active and self.enabled):
+            return
+        self.on = not self.on
+        if self.on:
+            if not self.started:
+                self.engine.starting.append(self)
+            self.script._enable()
+        else:
+            self.script._disable()
+
+    def destroy(self) -> None:
+        if not self.destroyed:
+            self.destroyed = True
+            self.engine.doomed.append(self)
+            self.wake()
+
+
+class Engine:
+    """One run of one scene."""
+
+    def __init__(
+        self, scene: Scene, log: GameLog, *, launch: int, write_line: Callable[[str], object]
+    ) -> None:
+        self.scene = scene
+        self.log = log
+        self.launch = launch
+        self.package = Package.of(scene.package_version)
+        self.frame = 0
+        self.random = np.random.default_rng(0)
+        self.starting: list[GameObject] = []
+        self.doomed: list[GameObject] = []
+        self.coroutines = Coroutines(self)
+        self.academy = Academy(self)
+        self._write_line = write_line
+        self._objects: list[GameObject] = []
+        self._hooked: dict[str, list[GameObject]] = {hook: [] for hook in _FRAME_HOOKS}
+        self._names: Counter[str] = Counter()
+        self._quitting = False
+        self._fixed_updates_owed = 0.0
+
+    def record(self, kind: str, **data: Any) -> None:
+        self.log._add(kind, self.frame, None, data)
+
+    def say(self, text: str) -> None:
+        self.record("print", text=text)
+        self._write_line(text)
+
+    def configure(self, key: str, value: Any) -> None:
+        self.log._facts[key] = value
+        self.record("engine_config", key=key, value=value)
+
+    def quit(self) -> None:
+        """`Application.Quit`, which lets the frame finish."""
+        if not self._quitting:
+            self._quitting = True
+            self.record("quit")
+
+    def environment_reset(self) -> None:
+        self.record("environment_reset")
+        for game_object in tuple(self._objects):
+            if game_object.awake and not game_object.destroyed:
+                game_object.script.on_environment_reset()
+
+    def add(self, script: MonoBehaviour) -> GameObject:
+        check_is_script(script)
+        if script._game_object is not None:
+            raise SceneError(
+                f"{script.name} is in a scene already, or has played in one. "
+                f"Make a new {type(script).__name__} for each place that needs one."
+            )
+        name = script.name or type(script).__name__
+        script.name = f"{name} ({self._names[name]})" if self._names[name] else name
+        self._names[name] += 1
+        game_object = script._game_object = GameObject(self, script)
+        self._objects.append(game_object)
+        for hook, hooked in self._hooked.items():
+            if getattr(getattr(script, hook), "__func__", None) is not getattr(MonoBehaviour, hook):
+                hooked.append(game_object)
+        return game_object
+
+    def play(self) -> Talk[None]:
+        """The whole run. It yields each message for Python, and None after each frame.
+
+        Unless it raises `Hung`, the log has an exit code when it ends.
+        """
+        code = 0
+        try:
+            yield from self._load()
+            while not self._quitting:
+                yield from self._run_frame()
+                if not self._quitting:
+                    yield None
+            yield from self._shut_down()
+        except Crashed as crash:
+            code = crash.args[0]
+        except (Exception, KeyboardInterrupt):
+            self._exit(1)
+            raise
+        self._exit(code)
+
+    def _exit(self, code: int) -> None:
+        self.log._facts["exit_code"] = code
+        self.record("exit", code=code)
+
+    def _load(self) -> Talk[None]:
+        placed = [self.add(script) for script in (self.scene, *self.scene.scripts)]
+        for channel in self.scene.side_channels:
+            self.academy.register_side_channel(channel)
+        for game_object in placed:
+            game_object.script.before_scene_load()
+        if not self.scene.connects:
+            raise Hung("it never connects, since the scene has connects=False")
+        seed = yield from self.academy._connect()
+        if seed is not None:
+            self.random = np.random.default_rng(seed % 2**32)
+            self.log._facts["seed"] = seed
+            self.record("seed", seed=seed)
+        for game_object in placed:
+            game_object.wake()
+        self._start_scripts()
+
+    def _start_scripts(self) -> None:
+        while self.starting:
+            game_object = self.starting.pop(0)
+            if game_object.on and not game_object.started:
+                game_object.started = True
+                if (routine := game_object.script.start()) is not None:
+                    self.coroutines.start(game_object, routine)
+
+    def _run_frame(self) -> Talk[None]:
+        scene, academy = self.scene, self.academy
+        self.frame += 1
+        if scene.frame_seconds:
+            time.sleep(scene.frame_seconds)
+        self._fixed_updates_owed += scene.fixed_updates_per_frame
+        while self._fixed_updates_owed > 1 - 1e-9:
+            self._fixed_updates_owed -= 1
+            if academy.automatic_stepping_enabled:
+                yield from academy._step()
+            if self.starting or self._hooked["fixed_update"]:
+                yield from self._call_all("fixed_update")
+        if self.starting or self._hooked["update"]:
+            yield from self._call_all("update")
+        if self.frame in scene.timeline:
+            scene.timeline[self.frame](scene)
+        if self.coroutines.running:
+            yield from self.coroutines.run_due()
+        academy._check_step_was_yielded()
+        while self.doomed:
+            self._remove(self.doomed.pop())
+
+    def _call_all(self, hook: str) -> Talk[None]:
+        self._start_scripts()
+        for game_object in tuple(self._hooked[hook]):
+            if not (game_object.on and game_object.started):
+                continue
+            for asked in getattr(game_object.script, hook)() or ():
+                if asked is not STEP:
+                    raise SceneError(
+                        f"{game_object.script.name}.{hook} yielded {asked!r}, but it may yield "
+                        "only self.academy.environment_step(). To wait, use start_coroutine."
+                    )
+                self.academy._step_asked = False
+                yield from self.academy._step()
+
+    def _remove(self, game_object: GameObject) -> None:
+        game_object.script._detach()
+        for objects in (self._objects, *self._hooked.values()):
+            if game_object in objects:
+                objects.remove(game_object)
+
+    def _shut_down(self) -> Talk[None]:
+        yield from self.academy._communicator.dispose()
+        self.academy._disposed = True
+        for game_object in tuple(self._objects):
+            game_object.destroy()
+
+
+def check_is_script(script: object) -> None:
+    if isinstance(script, MonoBehaviour):
+        return
+    if isinstance(script, type) and issubclass(script, MonoBehaviour):
+        raise SceneError(f"{script.__name__} is a class. Pass an instance: {script.__name__}().")
+    raise SceneError(
+        f"A scene holds Agents and other MonoBehaviours, one to an argument, but got {script!r}."
+    )

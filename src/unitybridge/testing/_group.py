@@ -1,0 +1,60 @@
+"""Agents that share a reward, after `SimpleMultiAgentGroup`."""
+
+from __future__ import annotations
+
+from unitybridge._values.errors import SceneError
+from unitybridge.testing._academy import Academy
+from unitybridge.testing._agent import Agent
+from unitybridge.testing._life import float32
+
+
+class AgentGroup:
+    """Make one in a running scene: `AgentGroup(self.academy)`. A disabled agent drops out.
+
+    Attributes:
+        id: its id on the wire, counted from 1.
+    """
+
+    def __init__(self, academy: Academy) -> None:
+        self.id = next(academy._group_ids)
+        # C#'s HashSet gives a newcomer the slot that was freed last, which orders the terminals.
+        self._slots: list[Agent | None] = []
+        self._free: list[int] = []
+
+    @property
+    def agents(self) -> list[Agent]:
+        return [agent for agent in self._slots if agent is not None]
+
+    def register_agent(self, agent: Agent) -> None:
+        if agent._life.group is self:
+            return
+        if agent._life.group is not None:
+            raise SceneError(f"{agent.name} is in another group. Unregister it there first.")
+        agent._life.group = self
+        if self._free:
+            self._slots[self._free.pop()] = agent
+        else:
+            self._slots.append(agent)
+
+    def unregister_agent(self, agent: Agent) -> None:
+        for slot, member in enumerate(self._slots):
+            if member is agent:
+                agent._life.group = self._slots[slot] = None
+                self._free.append(slot)
+
+    def add_group_reward(self, reward: float) -> None:
+        reward = float32(reward, "A group")
+        for agent in self.agents:
+            agent._life.group_reward = float32(agent._life.group_reward + reward, agent.name)
+
+    def set_group_reward(self, reward: float) -> None:
+        for agent in self.agents:
+            agent._life.group_reward = float32(reward, "A group")
+
+    def end_group_episode(self) -> None:
+        for agent in self.agents:
+            agent.end_episode()
+
+    def group_episode_interrupted(self) -> None:
+        for agent in self.agents:
+            agent.episode_interrupted()

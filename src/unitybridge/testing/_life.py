@@ -1,0 +1,244 @@
+"""ML-Agents' side of an agent: the private half of `Agent.cs`, with its policy and actuator."""
+
+from __future__ import annotations
+
+from array import array
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from unitybridge._values.errors import SceneError
+from unitybridge.testing._sensors import Sensor, VectorSensor, in_wire_order
+from unitybridge.testing._wire import Actions
+
+if TYPE_CHECKING:
+    from unitybridge.testing._agent import Agent
+    from unitybridge.testing._group import AgentGroup
+
+
+def float32(value: float, owner: str) -> float:
+    try:
+        return array("f", (value,))[0]
+    except TypeError:
+        raise SceneError(f"{owner} was given the reward {value!r}. Give one number.") from None
+
+
+class ActionMask:
+    """What `write_discrete_action_mask` gets. Every action starts out enabled."""
+
+    def __init__(self, branches: tuple[int, ...], owner: str) -> None:
+        self._branches = branches
+        self._owner = owner
+        self._forbidden: list[bool] = []  # C# sends no mask until one entry has been set
+
+    def set_action_enabled(self, branch: int, action: int, enabled: bool) -> None:
+        if not (0 <= branch < len(self._branches) and 0 <= action < self._branches[branch]):
+            raise SceneError(
+                f"{self._owner} masked action {action} of branch {branch}, but its "
+                f"discrete_branches are {self._branches}. Both count from 0."
+            )
+        self._forbidden = self._forbidden or [False] * sum(self._branches)
+        self._forbidden[sum(self._branches[:branch]) + action] = not enabled
+
+    def _clear(self) -> None:
+        if self._forbidden:
+            self._forbidden = [False] * len(self._forbidden)
+
+
+class AgentLife:
+    """One agent's state. What `enable` does not set outlives a disable, as in C#."""
+
+    def __init__(self, agent: Agent) -> None:
+        self.agent = agent
+        self.engine = agent._engine
+        self.academy = self.engine.academy
+        self.reward = self.group_reward = self.cumulative_reward = 0.0
+        self.step_count = self.completed_episodes = 0
+        self.wants_decision = self.wants_action = self.initialized = False
+        self.id = -1
+        self.group: AgentGroup | None = None
+        self.reset_data_hooks: list[Callable[[], None]] = []
+        self._observing = self._beginning = False
+
+    def record(self, kind: str, data: dict[str, Any]) -> None:
+        self.engine.log._add(kind, self.engine.frame, self.agent.name, data)
+
+    def make_requests(self, academy_step: int) -> None:
+        """The DecisionRequester. It listens until it is destroyed, even while disabled."""
+        agent = self.agent
+        if not agent.decision_period:
+            return
+        if academy_step % agent.decision_period == agent.decision_step:
+            self.wants_decision = self.wants_action = True
+        elif agent.take_actions_between_decisions:
+            self.wants_action = True
+
+    def enable(self) -> None:
+        agent, academy = self.agent, self.academy
+        branches = tuple(agent.discrete_branches)
+        name = f"{agent.behavior_name or type(agent).__name__}?team={agent.team_id}"
+        self.initialized, self._done = True, False
+        self.id = next(academy._agent_ids)
+        # RemotePolicy learns the id from the first row, and until then reads agent 0's actions.
+        self._policy_id = 0
+        self._behavior = academy._communicator.subscribe(name, agent.continuous_actions, branches)
+        self._zeros = Actions((0.0,) * agent.continuous_actions, (0,) * len(branches))
+        self._mask = ActionMask(branches, agent.name)
+        academy._agents += (self,)
+        self._reset_data()
+        self.record("initialize", {"id": self.id})
+        agent.initialize()
+        self._attach_sensors()
+        if academy.total_step_count:
+            self._begin("enabled")
+
+    def disable(self) -> None:
+        if not self.academy._disposed:
+            self.academy._agents = tuple(a for a in self.academy._agents if a is not self)
+            self._notify_done("disabled")
+        if self.group is not None:
+            self.group.unregister_agent(self.agent)
+        self.initialized = False
+
+    def _attach_sensors(self) -> None:
+        agent = self.agent
+        self._vector = VectorSensor(agent.observation_size, stack=agent.stacked_vectors)
+        self._vector._is_agents_own = True
+        held = [
+            item
+            for value in vars(agent).values()
+            for item in (value if isinstance(value, list | tuple) else (value,))
+            if isinstance(item, Sensor)
+        ]
+        sensors = list(dict.fromkeys(held))
+        for sensor in (*sensors, self._vector):
+            sensor._attach(self.engine.package, agent.name)
+        self._sensors = in_wire_order(
+            [*sensors, self._vector] if agent.observation_size else sensors
+        )
+        self._check_shapes([(*s.shape, s._stack) for s in self._sensors])
+
+    def _check_shapes(self, shapes: list[tuple[int, ...]]) -> None:
+        behavior = self._behavior
+        if behavior.shapes not in (None, shapes):
+            raise SceneError(
+                f"{self.agent.name} has other sensors than the first agent of {behavior.name!r}. "
+                "Give them the same sensors, or each its own behavior_name."
+            )
+        behavior.shapes = shapes
+
+    def end(self, reason: str) -> None:
+        self._notify_done(reason)
+        self.reset(reason)
+
+    def reset(self, cause: str) -> None:
+        self._reset_data()
+        self.step_count = 0
+        self._begin(cause)
+
+    def _reset_data(self) -> None:
+        self.actions = self._zeros
+        for hook in self.reset_data_hooks:
+            hook()
+        self._mask._clear()
+
+    def _begin(self, cause: str) -> None:
+        if self._beginning:
+            raise self._recursion("on_episode_begin")
+        self.record("begin", {"cause": cause})
+        self._beginning = True
+        self.agent.on_episode_begin()
+        self._beginning = False
+
+    def _observe(self) -> None:
+        if self._observing:
+            raise self._recursion("collect_observations")
+        self._observing = True
+        self.agent.collect_observations(self._vector)
+        self._observing = False
+        if not self.agent.observation_size and self._vector._values:
+            raise SceneError(
+                f"{self.agent.name} added {len(self._vector._values)} values in "
+                "collect_observations, but its observation_size is 0. Set it to that number."
+            )
+
+    def _recursion(self, hook: str) -> SceneError:
+        return SceneError(
+            f"{self.agent.name} ended its episode inside {hook}, on which Unity throws. "
+            "End it in on_action_received, update or a coroutine."
+        )
+
+    def _notify_done(self, reason: str) -> None:
+        if self._done:  # no decision since the last end: no terminal, and the reward stays
+            self.record("end", {"reason": reason, "reported": False})
+            return
+        self._done = True
+        rewards = self.reward, self.group_reward
+        if self.engine.package.updates_sensors_at_end:
+            self._update_sensors()
+        else:
+            self._vector._clear()
+        self._observe()
+        self._put_row(*rewards, interrupted=reason in ("interrupt", "max_step"))
+        self.record("end", {"reason": reason, "reported": True})
+        for sensor in self._sensors:
+            sensor._reset()
+        self.completed_episodes += reason != "disabled"
+        self.reward = self.group_reward = self.cumulative_reward = 0.0
+        self.wants_decision = self.wants_action = False
+        if self.engine.scene.new_id_each_episode:
+            self.id = next(self.academy._agent_ids)
+
+    def _update_sensors(self) -> None:
+        for sensor in self._sensors:
+            sensor._update()
+
+    def send_info(self) -> None:
+        if not self.initialized:
+            raise SceneError(
+                f"{self.agent.name} was disabled while the agents were observing, on which Unity "
+                "throws. Disable it in on_action_received, update or a coroutine."
+            )
+        self._update_sensors()
+        self._observe()
+        if self._zeros.discrete:
+            self._mask._clear()
+            self.agent.write_discrete_action_mask(self._mask)
+        self._done = False
+        self._put_row(self.reward, self.group_reward, interrupted=False)
+        self.reward = self.group_reward = 0.0
+        self.wants_decision = False
+
+    def _put_row(self, reward: float, group_reward: float, *, interrupted: bool) -> None:
+        self._policy_id = self.id
+        row = self._behavior.add_row(
+            reward=reward,
+            done=self._done,
+            max_step_reached=interrupted,
+            id=self.id,
+            action_mask=self._mask._forbidden,
+            group_id=0 if self.group is None else self.group.id,
+            group_reward=group_reward,
+        )
+        observation: list[float] = []
+        for sensor in self._sensors:
+            proto = row.observations.add()
+            proto.MergeFromString(sensor._spec)
+            observation += sensor._write(proto)
+        self.academy._communicator.has_rows = True
+        self.record(
+            "terminal" if self._done else "decision",
+            {"id": self.id, "observation": observation, "reward": reward},
+        )
+
+    def fetch_actions(self) -> None:
+        self.actions = self._behavior.last_actions.get(self._policy_id) or self._zeros
+
+    def act(self) -> None:
+        if self.wants_action:
+            self.wants_action = False
+            actions = self.actions
+            if self._zeros.continuous or self._zeros.discrete:
+                self.record("action", {"continuous": actions[0], "discrete": actions[1]})
+                self.agent.on_action_received(actions)
+        if 0 < self.agent.max_step <= self.step_count:
+            self.end("max_step")

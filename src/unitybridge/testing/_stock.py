@@ -1,0 +1,96 @@
+"""The stock `mlagents_envs` classes on a fake scene, with no socket between them."""
+
+from __future__ import annotations
+
+import atexit
+import math
+from collections.abc import Callable
+from typing import Any
+
+from mlagents_envs.communicator import Communicator
+from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessageProto
+from mlagents_envs.environment import UnityEnvironment
+from mlagents_envs.exception import UnityEnvironmentException, UnityTimeOutException
+
+from unitybridge._links.link import Gone, Stalled
+from unitybridge._values.errors import UsageError
+from unitybridge.testing._agent import Agent
+from unitybridge.testing._local import LocalLink
+from unitybridge.testing._scene import Scene, as_scene
+
+
+class FakeCommunicator(Communicator):  # type: ignore[misc]
+    """An `mlagents_envs` communicator whose player is a scene in this process.
+
+    Attributes:
+        scene: the scene that is running.
+        log: what the game saw.
+    """
+
+    def __init__(self, scene: Scene | Agent) -> None:
+        self._link = LocalLink(as_scene(scene))
+        self.scene = self._link.scene
+        self.log = self._link.log
+
+    def initialize(self, inputs: Any, poll_callback: Callable[[], None] | None = None) -> Any:
+        hello = self._receive()
+        self.exchange(inputs)
+        return hello.unity_output
+
+    def exchange(self, inputs: Any, poll_callback: Callable[[], None] | None = None) -> Any:
+        reply = UnityMessageProto(header={"status": 200}, unity_input=inputs)
+        self._link.answer(reply.SerializeToString())
+        message = self._receive()
+        return message.unity_output if message.header.status == 200 else None
+
+    def close(self) -> None:
+        self._link.close()
+
+    def _receive(self) -> Any:
+        self._link.pump(math.inf)
+        trouble = self._link.trouble()
+        if isinstance(trouble, Stalled):
+            raise UnityTimeOutException(f"The fake player does not respond: {trouble.detail}.")
+        if isinstance(trouble, Gone):
+            raise UnityEnvironmentException(
+                f"Environment shut down with return code {trouble.exit_code}."
+            )
+        return UnityMessageProto.FromString(self._link.message)
+
+
+class FakeUnityEnvironment(UnityEnvironment):  # type: ignore[misc]
+    """The stock `UnityEnvironment` on a `FakeCommunicator`, bugs and all.
+
+    It takes the stock options by name, such as `seed` and `side_channels`.
+
+    Attributes:
+        scene: the scene that is running.
+        log: what the game saw.
+    """
+
+    def __init__(self, scene: Scene | Agent, **options: Any) -> None:
+        if options.get("file_name") is not None:
+            raise UsageError(
+                "FakeUnityEnvironment launches nothing, so it takes no file_name. For a fake that "
+                "UnityEnvironment can launch, use FakePlayer(scene).build(path)."
+            )
+        self._fake = FakeCommunicator(scene)
+        self.scene, self.log = self._fake.scene, self._fake.log
+        # The stock class appends its analytics channel to the caller's list.
+        options["side_channels"] = list(options.get("side_channels") or ())
+        try:
+            super().__init__(**options)
+        except BaseException:
+            self._fake.close()
+            raise
+        finally:
+            atexit.unregister(self._close)  # or every scene would live until Python exits
+
+    def _get_communicator(self, *_: object) -> FakeCommunicator:
+        return self._fake
+
+    def __enter__(self) -> FakeUnityEnvironment:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._close()

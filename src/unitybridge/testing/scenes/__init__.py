@@ -1,0 +1,26 @@
+"""Built-in fake scenes, by name."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+from unitybridge._fake_ids import SCENES
+from unitybridge._values.errors import UsageError
+from unitybridge.testing._scene import Scene
+
+__all__ = ["make", "names"]
+
+
+def names() -> list[str]:
+    """The names that `make` and the command line's `--fake` take."""
+    return sorted(SCENES)
+
+
+def make(name: str, **options: Any) -> Scene:
+    """A new copy of a built-in scene. The options are those of the scene's own function."""
+    if name not in SCENES:
+        raise UsageError(f"There is no fake scene named {name!r}. Pick one of {names()}.")
+    module, function = SCENES[name].factory.split(":")
+    scene: Scene = getattr(importlib.import_module(f"{__name__}.{module}"), function)(**options)
+    return scene
