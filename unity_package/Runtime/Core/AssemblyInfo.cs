@@ -1,0 +1,4 @@
+using System.Runtime.CompilerServices;
+
+[assembly: InternalsVisibleTo("UnityBridge")]
+[assembly: InternalsVisibleTo("UnityBridge.Tests")]

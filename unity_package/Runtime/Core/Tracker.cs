@@ -1,0 +1,225 @@
+using System;
+using System.Collections.Generic;
+
+namespace UnityBridge
+{
+    /// <summary>
+    /// One agent's episodes from an enable to the next disable: what the two levels share. It runs
+    /// the hooks, and tells Python if Python drives this agent.
+    /// </summary>
+    abstract class Tracker
+    {
+        readonly Level m_Level;
+        readonly EpisodeSeries m_Series;
+        (EndReason Reason, string Label)? m_Stated;
+        bool m_Beginning;
+        bool m_PythonSawBegin;
+
+        protected Tracker(Level level, Session session, IAgentPort port, EpisodeSeries series)
+        {
+            m_Level = level;
+            m_Series = series;
+            Session = session;
+            Port = port;
+        }
+
+        public int WireId => Port.WireId;
+        public bool IsJoined { get; private set; }
+        public bool IsGone { get; private set; }
+        public bool IsRunning => !IsGone && m_Series.Current.State == EpisodeState.Running;
+
+        /// <summary>The BEGIN that waits for the next AgentPreStep, if there is one.</summary>
+        public BeginOrder Order { get; set; }
+
+        protected Session Session { get; }
+        protected IAgentPort Port { get; }
+        protected BeginCause NextCause { get; set; } = BeginCause.First;
+
+        /// <summary>ML-Agents is about to run the first OnEpisodeBegin of an agent enabled in mid-run.</summary>
+        public virtual void OnLateStart() { }
+
+        public virtual void EndPhase() { }
+        public abstract void BeginPhase(int academyStep);
+        public virtual void RequestPhase(int academyStep) { }
+
+        /// <summary>ML-Agents is about to run OnEpisodeBegin. <paramref name="reported"/>: it sent a terminal.</summary>
+        public void OnAgentReset(EndReason reason, bool reported)
+        {
+            if (IsGone)
+            {
+                return;
+            }
+            if (m_Beginning)
+            {
+                throw new InvalidOperationException(
+                    "An episode was ended while it was still beginning. End it from an action or a later frame.");
+            }
+            AfterAgentReset(reason, reported);
+        }
+
+        /// <summary>Ends the running episode, if there is one, for a reason that ML-Agents cannot tell us.</summary>
+        public void Stop(EndReason reason, string label)
+        {
+            if (!IsRunning)
+            {
+                return;
+            }
+            m_Stated = (reason, label ?? "");
+            try
+            {
+                if (reason == EndReason.Ended)
+                {
+                    Port.EndEpisode();
+                }
+                else
+                {
+                    Port.EpisodeInterrupted();
+                }
+            }
+            finally
+            {
+                m_Stated = null;
+            }
+        }
+
+        public void Leave(bool reported)
+        {
+            if (IsGone)
+            {
+                return;
+            }
+            var wasRunning = IsRunning;
+            IsGone = true;
+            Session.Remove(this);
+            m_Stated = null;
+            if (wasRunning)
+            {
+                Close(EndReason.Disabled, reported);
+            }
+            Withdraw();
+        }
+
+        /// <summary>Catches up with a disable that nobody reported, a late HELLO or a new Behavior Type.</summary>
+        public void Refresh()
+        {
+            if (!Port.IsEnabled)
+            {
+                Leave(reported: true);
+                return;
+            }
+            Announce();
+        }
+
+        public void Announce()
+        {
+            if (!Session.HasClient || !Port.IsRemote)
+            {
+                Withdraw();
+            }
+            else if (!IsJoined)
+            {
+                IsJoined = true;
+                Session.Send(Codec.Joined(WireId, Port.Name, m_Level));
+            }
+        }
+
+        public void ForgetClient()
+        {
+            IsJoined = m_PythonSawBegin = false;
+            Order = null;
+        }
+
+        protected abstract void AfterAgentReset(EndReason reason, bool reported);
+
+        protected bool IsOnTick(int academyStep) =>
+            !IsJoined || !Session.Pace.Lockstep || academyStep % Port.DecisionPeriod == 0;
+
+        protected BeginOrder TakeOrder()
+        {
+            var order = Order;
+            Order = null;
+            return order;
+        }
+
+        /// <summary>Makes the next episode and runs its begin hooks. False if one of them threw.</summary>
+        protected bool Open(BeginOrder order)
+        {
+            var episode = m_Series.Next(order == null ? NextCause : BeginCause.Requested, order);
+            m_Beginning = true;
+            var succeeded = RunHooks(Port.BeginHooks, episode, "beginning");
+            m_Beginning = false;
+            return succeeded;
+        }
+
+        protected void ReportBegin()
+        {
+            if (IsJoined && IsRunning)
+            {
+                m_PythonSawBegin = true;
+                Session.Send(Codec.Began(WireId, Port.Name, m_Series.Current));
+            }
+        }
+
+        protected void Close(EndReason reason, bool reported)
+        {
+            var episode = m_Series.Current;
+            (episode.EndReason, episode.EndLabel) = m_Stated ?? (reason, "");
+            m_Stated = null;
+            NextCause = reason == EndReason.Reset ? BeginCause.Reset : BeginCause.AfterEnd;
+            if (m_PythonSawBegin)
+            {
+                m_PythonSawBegin = false;
+                Session.Send(Codec.Ended(WireId, episode, reported));
+            }
+            RunHooks(Port.EndHooks, episode, "ending");
+        }
+
+        /// <summary>Runs the scene's code, whose exception would otherwise cut the step short for every agent.</summary>
+        protected bool Guard(Action action, string doing)
+        {
+            try
+            {
+                action();
+                return true;
+            }
+            catch (Exception error)
+            {
+                Port.LogException(error);
+                Refuse($"threw while {doing} an episode. {error}");
+                return false;
+            }
+        }
+
+        bool RunHooks(IEnumerable<Action<Episode>> hooks, Episode episode, string doing)
+        {
+            var succeeded = true;
+            foreach (var hook in hooks)
+            {
+                succeeded &= Guard(() => hook(episode), doing);
+            }
+            return succeeded;
+        }
+
+        void Withdraw()
+        {
+            if (!IsJoined)
+            {
+                return;
+            }
+            if (Order != null)
+            {
+                Refuse("left before it could begin.");
+            }
+            Session.Send(Codec.Left(WireId));
+            ForgetClient();
+        }
+
+        void Refuse(string what)
+        {
+            if (IsJoined)
+            {
+                Session.Send(Codec.Refused(WireId, $"Agent \"{Port.Name}\" {what}"));
+            }
+        }
+    }
+}
