@@ -1,0 +1,107 @@
+using System;
+using System.Collections.Generic;
+using StandIn;
+using Unity.MLAgents;
+using UnityBridge.Samples;
+using UnityEngine;
+
+namespace Probes
+{
+    /// <summary>Builds a scene and runs its timeline.</summary>
+    sealed class Director : MonoBehaviour
+    {
+        readonly Dictionary<int, Agent> m_Agents = new Dictionary<int, Agent>();
+        readonly Dictionary<int, SimpleMultiAgentGroup> m_Groups = new Dictionary<int, SimpleMultiAgentGroup>();
+        readonly HashSet<(Operation, int)> m_Done = new HashSet<(Operation, int)>();
+        SceneSpec m_Scene;
+
+        public void Load(SceneSpec scene)
+        {
+            m_Scene = scene;
+            Academy.Instance.AutomaticSteppingEnabled = scene.Stepping != "update";
+            Academy.Instance.OnEnvironmentReset += () => Events.Add("environment_reset");
+            var present = Array.FindAll(scene.Agents, spec => !spec.SpawnLater);
+            Array.ForEach(present, Build);
+            Array.ForEach(present, Activate);
+            for (var i = 0; i < scene.Arms; i++)
+            {
+                var arm = new GameObject("Arm").AddComponent<ArmAgent>();
+                var hooks = arm.GetComponent<UnityBridge.EpisodeHooks>();
+                hooks.Ended.AddListener(episode => Events.Add("arm_end", ("reason", (int)episode.EndReason)));
+            }
+        }
+
+        public SimpleMultiAgentGroup Group(int number) =>
+            m_Groups.TryGetValue(number, out var group) ? group : m_Groups[number] = new SimpleMultiAgentGroup();
+
+        public void RunTimeline(int? observer)
+        {
+            foreach (var entry in m_Scene.Timeline)
+            {
+                var since = World.Frame - entry.Frame;
+                var due = since == 0 || (since > 0 && entry.Every > 0 && since % entry.Every == 0);
+                if (due && entry.DuringObserveOf == observer && (observer == null || m_Done.Add((entry, World.Frame))))
+                {
+                    Events.Add("timeline", ("op", entry.Op));
+                    Run(entry);
+                }
+            }
+        }
+
+        void Update()
+        {
+            if (m_Scene.Stepping == "update")
+            {
+                Academy.Instance.EnvironmentStep();
+            }
+            RunTimeline(observer: null);
+        }
+
+        void Build(AgentSpec spec)
+        {
+            var agent = m_Agents[spec.Index] = Probe.Build(spec, this);
+            if (spec.Parent != null)
+            {
+                agent.transform.SetParent(m_Agents[spec.Parent.Value].transform, false);
+                agent.gameObject.SetActive(true);
+            }
+        }
+
+        void Activate(AgentSpec spec)
+        {
+            m_Agents[spec.Index].gameObject.SetActive(true);
+            if (spec.Group >= 0)
+            {
+                Group(spec.Group).RegisterAgent(m_Agents[spec.Index]);
+            }
+        }
+
+        void Run(Operation entry)
+        {
+            var agent = m_Agents.GetValueOrDefault(entry.Agent);
+            switch (entry.Op)
+            {
+                case "spawn":
+                    Build(m_Scene.Agents[entry.Agent]);
+                    Activate(m_Scene.Agents[entry.Agent]);
+                    break;
+                case "destroy": Destroy(agent.gameObject); break;
+                case "disable": agent.gameObject.SetActive(false); break;
+                case "enable": agent.gameObject.SetActive(true); break;
+                case "disable_component": agent.enabled = false; break;
+                case "enable_component": agent.enabled = true; break;
+                case "end":
+                    Events.Add("end_call", ("agent", entry.Agent));
+                    agent.EndEpisode();
+                    break;
+                case "request": agent.RequestDecision(); break;
+                case "add_reward": agent.AddReward(entry.Value); break;
+                case "group_reward": Group(entry.Group).AddGroupReward(entry.Value); break;
+                case "end_group": Group(entry.Group).EndGroupEpisode(); break;
+                case "interrupt_group": Group(entry.Group).GroupEpisodeInterrupted(); break;
+                case "quit": Application.Quit(); break;
+                default: throw new NotSupportedException(entry.Op);
+            }
+        }
+    }
+}

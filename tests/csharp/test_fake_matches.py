@@ -1,0 +1,168 @@
+"""The fake's two levels against the compiled package, in random scenes with a random client.
+
+The client talks to the fake. The C# then gets the same replies, and must say and do the same.
+"""
+
+import dataclasses
+import random
+
+import pytest
+
+from support import dotnet
+from support.levels import SHARED_EVENTS, FakeGame, scene_of
+from support.talker import Heard, Talker
+from unitybridge._protocol import channel
+from unitybridge._protocol.channel import Began, Ended, EndReason, Joined, Left, Refused
+
+SEEDS = range(120)
+EXCHANGES = 40
+
+
+def random_agent(draw, index):
+    level = draw.choice([0, 1, 2, 2])
+    period = draw.choice([0, 1, 1, 3])
+    faults = [None] * 6 + ["begin_hook", "end_hook"] + ["begin", "end_in_begin"] * (level == 2)
+    agent = {
+        "level": level,
+        "period": period,
+        "request_on_begin": period == 0,
+        "request_on_action": period == 0,
+        "act_between": draw.random() < 0.5,
+        "max_step": draw.choice([0, 0, 4, 7]),
+        "end_after_actions": draw.choice([0, 1, 2, 5]),
+        "end_kind": draw.choice(["end", "interrupt"]),
+        "end_delay_frames": draw.choice([0, 0, 2]),
+        "end_repeats": draw.random() < 0.3,
+        "end_calls": draw.choice([1, 1, 2]),
+        "end_reward": 1000,
+        "group": draw.choice([-1, 0]),
+        "spawn_later": index == 3,
+    }
+    if level:
+        agent.update(shows_episode=True, behavior="Hooked", label=draw.choice([None, "word"]))
+        agent.update(fault=draw.choice(faults), fault_at=draw.randrange(4))
+        agent.update(ends_group=agent["group"] == 0 and draw.random() < 0.3)
+    return agent
+
+
+def random_scene(draw):
+    """The first agent stays and decides at intervals, so that the player never falls silent."""
+    agents = [random_agent(draw, index) for index in range(4)]
+    agents[0].update(period=draw.choice([1, 3]), fault=None)
+    off, on = draw.choice([("disable", "enable"), ("disable_component", "enable_component")])
+    gone = draw.randrange(2, 15)
+    timeline = [
+        {"frame": 1, "every": 1, "op": "add_reward", "agent": draw.randrange(3), "value": 0.5},
+        {"frame": 1, "every": 1, "op": "group_reward", "group": 0, "value": 0.25},
+        {"frame": draw.randrange(1, 9), "every": 11, "op": "end", "agent": draw.randrange(2)},
+        {"frame": draw.randrange(1, 30), "every": 13, "op": "end_group", "group": 0},
+        {"frame": gone, "every": 17, "op": off, "agent": 2},
+        {"frame": gone + draw.randrange(3), "every": 17, "op": on, "agent": 2},
+        {"frame": 9, "op": "spawn", "agent": 3},
+        {"frame": draw.randrange(9, 40), "op": "destroy", "agent": 3},
+    ]
+    return scene_of(*agents, timeline=timeline, stack=draw.choice([1, 2]))
+
+
+def random_notes(draw, known):
+    notes = []
+    if draw.random() < 0.08:
+        notes.append(channel.Pace(ahead=draw.random() < 0.5, lockstep=draw.random() < 0.5))
+    if draw.random() < 0.03:
+        notes.append(b"\x03\x01")
+    chosen = [agent for agent in (*known, 99) if draw.random() < (0.02 if agent == 99 else 0.2)]
+    if chosen:
+        seeds = {agent: draw.choice([channel.NO_SEED, draw.randrange(2**31)]) for agent in chosen}
+        notes.append(channel.Begin(seeds, draw.choice([{}, {"x": 3, "word": "упал"}])))
+    return notes
+
+
+@dataclasses.dataclass
+class Conversation:
+    scene: dict
+    replies: list
+    messages: list
+    events: list
+
+
+def converse(seed):
+    draw = random.Random(seed)
+    game = FakeGame(scene := random_scene(draw))
+    known = []
+    with Talker(game.source) as talker:
+        for step in range(EXCHANGES):
+            known += [note.agent for note in talker.heard.of(Joined)]
+            talker.say(*random_notes(draw, known[-4:]), action=step + 1, reset=draw.random() < 0.05)
+        return Conversation(scene, talker.replies, talker.messages, game.all_events())
+
+
+@pytest.fixture(scope="module")
+def pairs(tmp_path_factory):
+    dotnet.build()
+    talks = [converse(seed) for seed in SEEDS]
+    recordings = [(talk.scene, talk.replies, 1000) for talk in talks]
+    return list(
+        zip(talks, dotnet.replay(recordings, tmp_path_factory.mktemp("plays")), strict=True)
+    )
+
+
+def without_texts(message):
+    """A refusal quotes an exception, which reads differently in each language."""
+    heard = Heard.parse(message)
+    notes = [Refused(n.agent, "") if isinstance(n, Refused) else n for n in heard.notes]
+    return notes, heard.rows
+
+
+def shared(events):
+    return [
+        {k: list(v) if isinstance(v, tuple) else v for k, v in event.items() if k not in left_out}
+        for event in events
+        if event["e"] in SHARED_EVENTS
+        for left_out in [("n", "cause") if event["e"] == "begin" else ()]
+    ]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_fake_says_and_does_what_the_package_does(pairs, seed):
+    talk, play = pairs[seed]
+    sends = [at for at, event in enumerate(play) if event["e"] == "sent"][: len(talk.messages)]
+
+    for at, message in zip(sends, talk.messages, strict=True):
+        assert without_texts(message) == without_texts(play[at]["message"])
+    assert shared(talk.events) == shared(play[: sends[-1]])
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_package_keeps_the_order_that_the_pool_relies_on(pairs, seed):
+    running, gone = {}, set()
+    for event in (event for event in pairs[seed][1] if event["e"] == "sent"):
+        heard = Heard.parse(event["message"])
+        for note in heard.notes:
+            if isinstance(note, Joined):
+                assert note.agent not in (*running, *gone)
+                running[note.agent] = None
+            elif isinstance(note, Began):
+                assert running[note.agent] is None
+                running[note.agent] = note.index
+            elif isinstance(note, Ended):
+                assert running[note.agent] == note.index
+                running[note.agent] = None
+            elif isinstance(note, Left):
+                assert running.pop(note.agent) is None
+                gone.add(note.agent)
+        rows = heard.rows.get("Hooked?team=0", [])
+        assert {row.id for row in rows} <= {*running, *gone}
+        promised = {
+            n.agent for n in heard.of(Ended) if n.reported and n.reason != EndReason.DISABLED
+        }
+        assert promised <= {row.id for row in rows if row.done}
+
+
+def test_the_random_scenes_reach_every_kind_of_begin_and_end(pairs):
+    notes = [
+        n for talk, _ in pairs for message in talk.messages for n in Heard.parse(message).notes
+    ]
+
+    assert {n.cause for n in notes if isinstance(n, Began)} == set(channel.BeginCause)
+    assert {n.reason for n in notes if isinstance(n, Ended)} == set(EndReason)
+    assert any("broke" in n.text for n in notes if isinstance(n, Refused))

@@ -1,0 +1,66 @@
+"""Python's codec and the fake's seeds against the file that the C# tests read too."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from unitybridge._protocol import channel
+from unitybridge._values.errors import PlayerError
+from unitybridge.testing._episode import Episode, Order, Series
+
+GOLDEN = json.loads(Path(__file__).with_name("golden.json").read_text(encoding="utf-8"))
+
+
+def cases(*sections):
+    entries = [entry for section in sections for entry in GOLDEN[section]]
+    return pytest.mark.parametrize("entry", entries, ids=lambda entry: entry.get("name"))
+
+
+def message_of(entry):
+    if entry["kind"] == "Begin":
+        return channel.Begin(dict(entry["fields"]["seeds"]), entry["fields"]["options"])
+    return entry["kind"] and getattr(channel, entry["kind"])(**entry["fields"])
+
+
+def test_the_channel_has_the_golden_id():
+    assert str(channel.CHANNEL_ID) == GOLDEN["channel"]
+
+
+@cases("messages")
+def test_a_message_encodes_to_its_bytes(entry):
+    assert channel.encode(message_of(entry)).hex() == entry["hex"]
+
+
+@cases("messages", "later_minor")
+def test_bytes_decode_to_their_message(entry):
+    assert channel.decode(bytes.fromhex(entry["hex"])) == message_of(entry)
+
+
+@cases("messages")
+def test_every_truncation_is_an_error(entry):
+    whole = bytes.fromhex(entry["hex"])
+    for length in range(len(whole)):
+        with pytest.raises(PlayerError, match="truncated"):
+            channel.decode(whole[:length])
+
+
+@cases("garbled")
+def test_garbled_bytes_are_an_error(entry):
+    with pytest.raises(PlayerError, match="garbled"):
+        channel.decode(bytes.fromhex(entry["hex"]))
+
+
+@cases("series")
+def test_seeds_follow_the_golden_series(entry):
+    series = Series(entry["scene_seed"], entry["place"])
+    episodes = [series.next(channel.BeginCause.REQUESTED, Order(s, {})) for s in entry["given"]]
+
+    assert [episode.seed for episode in episodes] == entry["seeds"]
+
+
+@cases("draws")
+def test_an_episodes_generator_makes_the_golden_draws(entry):
+    generator = Episode(seed=entry["seed"]).random
+
+    assert [generator.random() for _ in entry["doubles"]] == entry["doubles"]
