@@ -6,6 +6,7 @@ only where the import would otherwise fail. `UNITYBRIDGE_NO_COMPAT=1` turns it o
 
 A `.pth` file installs it, because import sorters put `mlagents_envs` above `unitybridge`. So it
 runs in every interpreter of the environment, and must import nothing until it is needed.
+That is also before pytest can rewrite it, so it is marked PYTEST_DONT_REWRITE.
 """
 
 from __future__ import annotations

@@ -1,24 +1,63 @@
-"""Exact episode control for Unity ML-Agents scenes."""
+"""Exact episode control for Unity ML-Agents scenes.
+
+Every episode begins once, every action gets its outcome, and no terminal is lost or invented.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+import gymnasium
 
 import _unitybridge_compat
-
-_unitybridge_compat.install()  # for installs that run no .pth files
-
-from unitybridge._values.errors import (  # noqa: E402
+from unitybridge import _fake_ids
+from unitybridge._front.gym_env import UnityEnv
+from unitybridge._front.vector_env import UnityVectorEnv
+from unitybridge._front.wrap import wrap
+from unitybridge._links.player import Player
+from unitybridge._pool.agent_pool import AgentPool
+from unitybridge._values.errors import (
     BridgeError,
     BridgeWarning,
     PlayerError,
     SceneError,
     UsageError,
 )
-from unitybridge._values.steps import StepKind, Steps  # noqa: E402
+from unitybridge._values.steps import StepKind, Steps
 
+if TYPE_CHECKING:
+    from unitybridge._front.aec_env import UnityAECEnv as UnityAECEnv
+    from unitybridge._front.parallel_env import UnityParallelEnv as UnityParallelEnv
+
+# The PettingZoo envs are left out, so that `import *` works without that extra.
 __all__ = [
+    "AgentPool",
     "BridgeError",
     "BridgeWarning",
+    "Player",
     "PlayerError",
     "SceneError",
     "StepKind",
     "Steps",
+    "UnityEnv",
+    "UnityVectorEnv",
     "UsageError",
+    "wrap",
 ]
+
+_ON_FIRST_USE = {"UnityAECEnv": "_front.aec_env", "UnityParallelEnv": "_front.parallel_env"}
+_SUBMODULES = ("demo", "onnx", "rllib", "sb3", "testing", "torch")
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name in _ON_FIRST_USE:
+            return getattr(importlib.import_module(f"{__name__}.{_ON_FIRST_USE[name]}"), name)
+        if name in _SUBMODULES:
+            return importlib.import_module(f"{__name__}.{name}")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+_unitybridge_compat.install()  # for installs that run no .pth files
+_fake_ids.register()
+if "unitybridge/Unity-v0" not in gymnasium.registry:
+    gymnasium.register("unitybridge/Unity-v0", entry_point="unitybridge:UnityEnv")

@@ -6,7 +6,7 @@ import psutil
 
 
 class ConnectionWatch:
-    """Looks for a connection to one of our ports in the system's table. Make it while one exists."""
+    """Looks a connection up in the system's table. Make the watch while that one is open."""
 
     def __init__(self, port: int, peer_port: int | None = None) -> None:
         self._port = port

@@ -22,12 +22,16 @@ class Link(abc.ABC):
             another thread then rings its bell; any other sets it in `answer` or `pump`.
         rings: false if the pool must call `pump` to make a message arrive.
         patient: true if silence is no fault, as with the Editor, which people pause.
+        was_running: true if someone else started this player, so that our first RESET is not clean.
+        resumes: true if the link swallows that RESET, and shows the scene as it stands instead.
         name: the player, as an error message would name it.
     """
 
     message: bytes | None = None
     rings: bool = True
     patient: bool = False
+    was_running: bool = False
+    resumes: bool = False
     name: str = "The player"
 
     @abc.abstractmethod

@@ -121,7 +121,7 @@ if hasattr(os, "register_at_fork"):
 
 def _environment() -> dict[str, str]:
     # Unity's gRPC client sends even localhost through `http_proxy`, and then never arrives.
-    exempt = os.environ.get("no_proxy", os.environ.get("NO_PROXY", ""))  # noqa: SIM112
+    exempt = os.environ.get("no_proxy", os.environ.get("NO_PROXY", ""))
     return {**os.environ, "no_proxy": ",".join(filter(None, [exempt, "localhost"]))}
 
 

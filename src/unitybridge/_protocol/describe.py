@@ -60,9 +60,11 @@ def describe_sensors(
     return tuple(sensors)
 
 
-def order_matters(sensor: SensorSpec) -> bool:
-    """Whether ML-Agents' version decides how this sensor's raw floats are ordered."""
-    if sensor.declared_layout != "chw" or sensor.empty:
+def may_be_scrambled(sensor: SensorSpec, package: tuple[int, ...] | None) -> bool:
+    """Whether this sensor's floats may come in another order than it declares."""
+    if sensor.declared_layout != "chw" or sensor.compressed or sensor.empty:
+        return False
+    if package and package > _LAST_SCRAMBLED:
         return False
     return 1 < sensor.declared_shape[0] < math.prod(sensor.declared_shape)
 
@@ -94,6 +96,7 @@ def _describe_sensor(
         raw_order=_raw_order(declared_layout, package, options),
         dimension_properties=tuple(observation.dimension_properties),
         observation_type=observation.observation_type,
+        compressed=compressed,
     )
 
 

@@ -14,6 +14,7 @@ SideMessage: TypeAlias = tuple[uuid.UUID, bytes]
 ENGINE: Final = uuid.UUID("e951342c-4f7e-11ea-b238-784f4387d1f7")
 PARAMETERS: Final = uuid.UUID("534c891e-810f-11ea-a9d0-822485860400")
 FLOAT_PROPERTIES: Final = uuid.UUID("60ccf7d0-4f7e-11ea-b238-784f4387d1f7")
+STATS: Final = uuid.UUID("a1d8f7b7-cec8-50f9-b78b-d3e165a78520")
 
 _HEAD: Final = struct.Struct("<16si")
 _TIME_SCALE: Final = 2

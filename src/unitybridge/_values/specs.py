@@ -31,6 +31,7 @@ class SensorSpec:
     raw_order: Layout | None = field(compare=False)
     dimension_properties: tuple[int, ...] = field(compare=False)
     observation_type: int = field(compare=False)
+    compressed: bool = field(compare=False, default=False)
 
     @property
     def empty(self) -> bool:

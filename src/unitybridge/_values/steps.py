@@ -83,16 +83,20 @@ _COLUMNS = tuple(name for name in Steps.__annotations__ if name != "_notes")
 
 
 def take(batch: Any, rows: int | Array) -> Any:
-    """Copy one row, or some, out of an array, a dict of arrays, or None."""
+    """Copy one row, or some, out of an array, dicts and tuples of arrays, or None."""
     if isinstance(batch, dict):
-        return {name: part.take(rows, axis=0) for name, part in batch.items()}
+        return {name: take(part, rows) for name, part in batch.items()}
+    if isinstance(batch, tuple):
+        return tuple(take(part, rows) for part in batch)
     return None if batch is None else batch.take(rows, axis=0)
 
 
 def concatenate(batches: Sequence[Any]) -> Any:
-    """Join arrays, dicts of arrays, or Nones along the rows."""
+    """Join batches of one structure along the rows."""
     if isinstance(batches[0], dict):
-        return {name: np.concatenate([each[name] for each in batches]) for name in batches[0]}
+        return {name: concatenate([each[name] for each in batches]) for name in batches[0]}
+    if isinstance(batches[0], tuple):
+        return tuple(concatenate(parts) for parts in zip(*batches, strict=True))
     return None if batches[0] is None else np.concatenate(batches)
 
 

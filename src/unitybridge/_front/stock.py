@@ -1,0 +1,102 @@
+"""Our specs, rows and errors as the stock library's classes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from mlagents_envs import base_env, exception
+
+from unitybridge._values.errors import BridgeError, PlayerError, UsageError
+from unitybridge._values.specs import BehaviorSpec
+from unitybridge._values.steps import Array, Steps
+
+
+# People's loops catch the stock exceptions, so these are both.
+class StockActionError(UsageError, exception.UnityActionException):  # type: ignore[misc]
+    pass
+
+
+class StockAgentError(UsageError, IndexError):
+    pass
+
+
+class StockTimeoutError(PlayerError, exception.UnityTimeOutException):  # type: ignore[misc]
+    pass
+
+
+class StockStoppedError(
+    PlayerError,
+    exception.UnityCommunicatorStoppedException,  # type: ignore[misc]
+    exception.UnityEnvironmentException,  # type: ignore[misc]
+):
+    pass
+
+
+def stock_error(error: BridgeError) -> BridgeError:
+    if not isinstance(error, PlayerError):
+        return error
+    timed_out = error.fault in ("never_connected", "no_decision", "silent")
+    return (StockTimeoutError if timed_out else StockStoppedError)(
+        str(error), fault=error.fault, exit_code=error.exit_code, log_tail=error.log_tail
+    )
+
+
+def stock_spec(spec: BehaviorSpec) -> Any:
+    observations = [
+        base_env.ObservationSpec(
+            shape=sensor.declared_shape,
+            dimension_property=tuple(
+                map(
+                    base_env.DimensionProperty,
+                    sensor.dimension_properties or (0,) * len(sensor.declared_shape),
+                )
+            ),
+            observation_type=base_env.ObservationType(sensor.observation_type),
+            name=sensor.name,
+        )
+        for sensor in spec.sensors
+    ]
+    actions = base_env.ActionSpec(spec.actions.continuous, spec.actions.branches)
+    return base_env.BehaviorSpec(observations, actions)
+
+
+def decision_steps(spec: BehaviorSpec, steps: Steps, rows: Array) -> Any:
+    reward, group_reward = steps.reward[rows], steps.group_reward[rows]
+    for row, info in steps._notes.items():
+        early = info.get("reward_before_start", 0.0), info.get("group_reward_before_start", 0.0)
+        if any(early):  # the stock interface shows rewards as they were sent
+            reward[rows == row], group_reward[rows == row] = early
+    masks = None
+    if steps.action_mask is not None:
+        cuts = np.cumsum(spec.actions.branches)[:-1]
+        masks = np.split(~steps.action_mask[rows], cuts, axis=1)
+    return base_env.DecisionSteps(
+        _observations(spec, steps, rows),
+        reward,
+        steps.agent[rows],
+        masks,
+        steps.group[rows].tolist(),
+        group_reward,
+    )
+
+
+def terminal_steps(spec: BehaviorSpec, steps: Steps, rows: Array) -> Any:
+    return base_env.TerminalSteps(
+        _observations(spec, steps, rows),
+        steps.reward[rows],
+        steps.truncated[rows],
+        steps.agent[rows],
+        steps.group[rows].tolist(),
+        steps.group_reward[rows],
+    )
+
+
+def _observations(spec: BehaviorSpec, steps: Steps, rows: Array) -> list[Array]:
+    by_key = steps.obs if isinstance(steps.obs, dict) else {spec.observed[0].key: steps.obs}
+    return [
+        np.zeros((len(rows), *sensor.shape), np.float32)
+        if sensor.empty
+        else by_key[sensor.key].take(rows, axis=0)
+        for sensor in spec.sensors
+    ]

@@ -1,0 +1,225 @@
+"""`UnityVectorEnv`: each agent of each player is a slot of a Gymnasium vector env."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+
+from unitybridge._front.board import Board
+from unitybridge._pool import spaces
+from unitybridge._pool.core import PoolCore
+from unitybridge._pool.flight import Flight
+from unitybridge._pool.focus import Focus, Policy
+from unitybridge._pool.interrupts import guard
+from unitybridge._pool.sources import Source
+from unitybridge._protocol.channel import Level, Pace
+from unitybridge._values.actions import Actions, check_actions
+from unitybridge._values.errors import SceneError, UsageError
+from unitybridge._values.options import Options
+from unitybridge._values.stats import Stats
+from unitybridge._values.steps import Array, Info
+
+Outcome: TypeAlias = tuple[Any, Array, Array, Array, Info]
+
+
+class UnityVectorEnv(VectorEnv[Any, Any, Any]):
+    """For agents that decide on the same steps, and for one agent in each of several players.
+
+    Any other scene is refused, never padded. All players run at the same time.
+
+    Args:
+        sources: a build's path, a `Player`, a `testing.FakePlayer` or a live `UnityEnvironment`,
+            or a list of those, such as `[path] * 4`.
+        behavior, others, flatten_branches: as in `UnityEnv`.
+        autoreset_mode: SAME_STEP fits every such scene. NEXT_STEP and DISABLED need slots that can
+            wait: one agent in each player, or agents that derive from `EpisodeAgent`.
+        **options: those of `AgentPool`, such as `single_step`.
+    """
+
+    def __init__(
+        self,
+        sources: Source | list[Source],
+        *,
+        behavior: str | None = None,
+        others: Mapping[str, Policy] | None = None,
+        flatten_branches: bool = False,
+        autoreset_mode: AutoresetMode | str = AutoresetMode.SAME_STEP,
+        **options: Any,
+    ) -> None:
+        focus = Focus(behavior, others)
+        self.autoreset_mode = _as_mode(autoreset_mode)
+        self.metadata = {"autoreset_mode": self.autoreset_mode}
+        self.flatten_branches = flatten_branches
+        self._core = PoolCore(sources, Options.from_keywords(options), focus)
+        self._flight: Flight[Outcome] = Flight()
+        self._started = False
+        with self._core.closing_on_error():
+            self._core.connect()
+            assert focus.name is not None
+            self._spec = self._core.specs[focus.name]
+            self._set_pace()
+            self._board = Board(self._core, self._spec, flatten_branches)
+            self.num_envs = len(self._board.slots.agent)
+            self.single_observation_space = spaces.observation_space(self._spec)
+            self.single_action_space = spaces.action_space(
+                self._spec.actions, flattened=flatten_branches
+            )
+            self.observation_space = batch_space(self.single_observation_space, self.num_envs)
+            self.action_space = batch_space(self.single_action_space, self.num_envs)
+        # Slots whose end was returned, and whose next start was not. Never any in SAME_STEP.
+        self._resting = np.zeros(self.num_envs, bool)
+        self._restarted: set[int] = set()
+
+    def __enter__(self) -> UnityVectorEnv:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def behavior(self) -> str:
+        """The full name of the behavior that this env serves."""
+        return self._spec.name
+
+    @property
+    def stats(self) -> Stats:
+        return dataclasses.replace(self._core.stats)
+
+    def reset(
+        self,
+        *,
+        seed: int | Sequence[int | None] | None = None,
+        options: dict[str, Any] | None = None,
+    ) -> tuple[Any, Info]:
+        """Slot i gets `seed + i`. `options["reset_mask"]` names the slots to reset, if not all."""
+        # Popped from the caller's dict, as Gymnasium's own vector envs do and its wrappers expect.
+        mask = self._as_mask(options.pop("reset_mask", None) if isinstance(options, dict) else None)
+        board = self._board
+        players = self._players_to_reset(mask, specific=seed is not None or bool(options))
+        with guard:
+            seeded = self._core.reset(seed, options, players=players)
+            if isinstance(seed, int):
+                super().reset(seed=seed)
+            self._flight.forget()
+            self._started = False
+            board.drain()
+            board.clear_outcomes()
+            board.fill(mask)
+            self._resting &= ~mask
+            self._started = True
+            obs, info = board.observe(mask)
+        if seed is not None:
+            info["seeded"] = np.array([seeded.get(player, False) for player in board.slots.player])
+            info["_seeded"] = mask.copy()
+        return obs, info
+
+    def step(self, actions: Any) -> Outcome:
+        """Send one action for each slot. After a timeout or Ctrl-C, call it again."""
+        if not self._started:
+            raise UsageError("step() was called before any episode began. Call reset() first.")
+        disabled = self.autoreset_mode is AutoresetMode.DISABLED
+        if disabled and self._resting.any() and not self._flight.under_way:
+            raise UsageError(
+                f"The slots {np.flatnonzero(self._resting).tolist()} have ended. Call "
+                "reset(options={'reset_mask': terminated | truncated}) before the next step()."
+            )
+        checked = check_actions(
+            self._spec.actions, actions, self.num_envs, flattened=self.flatten_branches
+        )
+        return self._flight.step([checked], lambda: self._send(checked), self._outcome)
+
+    def close_extras(self, **kwargs: Any) -> None:
+        if hasattr(self, "_core"):  # Gymnasium also closes an env whose constructor failed
+            self._core.close()
+
+    def _send(self, actions: Actions) -> None:
+        self._restarted = set()
+        self._board.clear_outcomes()
+        if self.autoreset_mode is AutoresetMode.NEXT_STEP:
+            self._board.send(actions, ~self._resting)
+        else:
+            self._board.send(actions, None)
+
+    def _outcome(self) -> Outcome:
+        board = self._board
+        if self.autoreset_mode is AutoresetMode.SAME_STEP:
+            if self._core.options.scene_reset:
+                board.fill(None, ends_suffice=True)
+                self._reset_scenes(board.ended)
+            board.fill(None)
+            obs, info = board.observe(None)
+            board.add_final(info)
+        else:
+            self._reset_scenes(self._resting)
+            board.release(self._resting)
+            board.fill(None, ends_suffice=True, hold=self.autoreset_mode is AutoresetMode.NEXT_STEP)
+            obs, info = board.observe(None, show_ends=True)
+            self._resting = board.ended.copy()
+        return obs, board.reward, board.ended & ~board.truncated, board.truncated, info
+
+    def _reset_scenes(self, ended: Array) -> None:
+        """Under `scene_reset`, a player whose agents have all ended needs its RESET."""
+        if self._core.options.scene_reset:
+            slots = enumerate(self._board.slots.of_player)
+            due = {player for player, own in slots if ended[own].all()} - self._restarted
+            self._core.reset(players=due)
+            self._restarted |= due
+            self._board.drain()
+
+    def _set_pace(self) -> None:
+        for seat in self._core.seats:
+            talk = seat.talk
+            members = [talk.roster.members.get(agent) for agent in talk.crew]
+            parking = [each is not None and each.level == Level.EPISODE_AGENT for each in members]
+            if len(parking) == 1:
+                continue
+            if self.autoreset_mode is not AutoresetMode.SAME_STEP and not all(parking):
+                raise SceneError(
+                    f"{self.autoreset_mode.name} needs a slot to wait while the others move, but "
+                    f"the agents {talk.crew[:20]} share a player, and Unity moves them together. "
+                    "Use autoreset_mode=AutoresetMode.SAME_STEP, or one agent in each player, or "
+                    "derive the agents from the Unity package's EpisodeAgent."
+                )
+            if any(parking):
+                ahead = self.autoreset_mode is not AutoresetMode.NEXT_STEP
+                talk.set_pace(Pace(ahead=ahead, lockstep=True))
+
+    def _as_mask(self, given: Any) -> Array:
+        if given is None:
+            return np.ones(self.num_envs, bool)
+        mask = np.array(given)
+        if mask.shape != (self.num_envs,) or mask.dtype != bool or not mask.any():
+            raise UsageError(
+                f"reset_mask={given!r} cannot be used. Pass {self.num_envs} booleans, at least one "
+                "of them true."
+            )
+        if not self._started and not mask.all():
+            raise UsageError("The other slots have no episode yet. Reset them all first.")
+        return mask
+
+    def _players_to_reset(self, mask: Array, *, specific: bool) -> list[int]:
+        players = []
+        for player, own in enumerate(self._board.slots.of_player):
+            if mask[own].all():
+                players.append(player)
+            elif mask[own].any() and (specific or not self._board.begun[own][mask[own]].all()):
+                raise UsageError(
+                    f"The slots {(np.flatnonzero(mask[own]) + own.start).tolist()} share a player "
+                    "with others, which would have to move while these restart. Only slots that "
+                    "have ended can be reset alone, and without a seed or options. Reset all of "
+                    "the player's slots, or use AgentPool.restart with the Unity package."
+                )
+        return players
+
+
+def _as_mode(mode: AutoresetMode | str) -> AutoresetMode:
+    for each in AutoresetMode:
+        if mode in (each, each.value, each.name):
+            return each
+    choices = ", ".join(each.name for each in AutoresetMode)
+    raise UsageError(f"autoreset_mode={mode!r} is none of Gymnasium's AutoresetMode: {choices}.")

@@ -1,0 +1,183 @@
+"""A link through a user's own `UnityEnvironment`.
+
+It exchanges raw messages through that env's communicator, because the stock `step()` loses the
+order of the rows and fails on the other package generation's PNGs. This file is the only one that
+knows the stock class's private names, which are the same in 0.28.0 and 1.1.0.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import weakref
+from typing import Any, Final
+
+import numpy as np
+from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessageProto
+from mlagents_envs.exception import UnityEnvironmentException, UnityTimeOutException
+
+from unitybridge._links.connection import ConnectionWatch
+from unitybridge._links.link import Bell, Gone, Link, Stalled, Trouble
+from unitybridge._links.player import Player
+from unitybridge._protocol import replies
+from unitybridge._values.errors import UsageError
+from unitybridge._values.options import Options
+
+_QUIT_SECONDS: Final = 2
+_OK: Final = {"status": 200}
+_in_use: weakref.WeakSet[Any] = weakref.WeakSet()
+
+
+class LiveSource(Player):
+    def __init__(self, env: Any, options: Options) -> None:
+        if not env._loaded or env in _in_use:
+            raise UsageError(
+                "This UnityEnvironment is closed, or another env or pool drives it already. "
+                "Create a new one."
+            )
+        channels = env._side_channel_manager._side_channels_dict.values()
+        super().__init__(time_scale=None, timeout=env._timeout_wait, side_channels=channels)
+        self._env = env
+        self._as_stock = options.stock_images and options.raw_order == "auto"
+
+    def _open(self, bell: Bell, max_message_bytes: int) -> Link:
+        _in_use.add(self._env)
+        return LiveLink(self._env, self._as_stock)
+
+
+class LiveLink(Link):
+    """The stock constructor has done the handshake, so the link plays the player's part in it."""
+
+    rings = False
+    name = "The UnityEnvironment's player"
+
+    def __init__(self, env: Any, as_stock: bool) -> None:
+        self._env = env
+        self._trouble: Trouble | None = None
+        self._unsent: Any = None
+        self._started = self.was_running = not env._is_first_message
+        # Stock keeps neither an image's compression nor its order, so ours cannot be made from it.
+        shapes = [o.shape for spec in env._env_specs.values() for o in spec.observation_specs]
+        self.resumes = self.was_running and (as_stock or all(len(each) != 3 for each in shapes))
+        self._brains = [_brain(name, spec) for name, spec in env._env_specs.items()]
+        self._script = [UnityMessageProto(header=_OK)]
+        if self.resumes:
+            self._script.append(self._with_brains(_standing(env)))
+        self.message = _greeting(env).SerializeToString()
+        # Stock's `exchange` cannot be tried again after a timeout, so use the pipe beneath it.
+        servicer = getattr(env._communicator, "unity_to_external", None)
+        self._pipe = getattr(servicer, "parent_conn", None)
+        attached = self._pipe is not None and env._process is None
+        self._watch = ConnectionWatch(env._port) if attached else None
+        if self._pipe is not None:
+            _close_before_exit(self)
+
+    def answer(self, reply: bytes) -> None:
+        self.message = None
+        if self._script:
+            self.message = self._script.pop(0).SerializeToString()
+            return
+        self._started = True
+        message = UnityMessageProto.FromString(reply)
+        if self._pipe is not None:
+            self._pipe.send(message)
+        elif reply != replies.GOODBYE:
+            self._unsent = message.unity_input
+
+    def pump(self, seconds: float) -> None:
+        if self._pipe is not None:
+            if self._pipe.poll(seconds):
+                self._receive(self._pipe.recv())
+        elif self._unsent is not None:
+            inputs, self._unsent = self._unsent, None
+            self._exchange(inputs)
+
+    def trouble(self) -> Trouble | None:
+        process = self._env._process
+        if process is not None and process.poll() is not None:
+            return Gone(process.returncode)
+        return Gone() if self._watch and self._watch.lost() else self._trouble
+
+    def close(self) -> None:
+        # A player that was never reset misses the goodbye, and stock would wait its whole timeout.
+        self._close(_QUIT_SECONDS if self._started else 0)
+
+    def kill(self) -> None:
+        self._close(0)
+
+    def _close(self, grace: int) -> None:
+        if self._env._loaded:
+            process = self._env._process
+            self._env._close(grace)
+            if process is not None:
+                process.wait()
+
+    def _exchange(self, inputs: Any) -> None:
+        try:
+            output = self._env._communicator.exchange(inputs, self._env._poll_process)
+        except UnityTimeOutException:
+            self._trouble = Stalled("its communicator timed out")
+        except UnityEnvironmentException:
+            self._trouble = Gone()
+        else:
+            if output is None:
+                self._trouble = Gone()
+            else:
+                self._receive(UnityMessageProto(header=_OK, unity_output=output))
+
+    def _receive(self, message: Any) -> None:
+        self.message = (self._with_brains(message) if self._brains else message).SerializeToString()
+
+    def _with_brains(self, message: Any) -> Any:
+        """Unity sends each behavior's actions once, and stock may have had them already."""
+        for brain in self._brains:
+            message.unity_output.rl_initialization_output.brain_parameters.add(**brain)
+        self._brains = []
+        return message
+
+
+def _close_before_exit(link: LiveLink) -> None:
+    # Python joins stock's gRPC threads before it runs `atexit`, and they wait for this close.
+    reference = weakref.ref(link)
+    with contextlib.suppress(AttributeError, RuntimeError):
+        threading._register_atexit(lambda: (alive := reference()) and alive.close())  # type: ignore[attr-defined]
+
+
+def _greeting(env: Any) -> Any:
+    hello = {
+        "communication_version": replies.PROTOCOL_VERSION,
+        "capabilities": env.academy_capabilities,
+    }
+    return UnityMessageProto(header=_OK, unity_output={"rl_initialization_output": hello})
+
+
+def _brain(name: str, spec: Any) -> dict[str, Any]:
+    actions = {
+        "num_continuous_actions": spec.action_spec.continuous_size,
+        "discrete_branch_sizes": spec.action_spec.discrete_branches,
+    }
+    return {"brain_name": name, "action_spec": actions}
+
+
+def _standing(env: Any) -> Any:
+    """The decisions that the env holds, as the message that they came in."""
+    message = UnityMessageProto(header=_OK)
+    for name, (decisions, _) in env._env_state.items():
+        for agent in decisions:
+            step = decisions[agent]
+            record = message.unity_output.rl_output.agentInfos[name].value.add(
+                id=int(agent),
+                reward=float(step.reward),
+                group_id=int(step.group_id),
+                group_reward=float(step.group_reward),
+                action_mask=np.concatenate(step.action_mask).tolist() if step.action_mask else [],
+            )
+            for spec, values in zip(env._env_specs[name].observation_specs, step.obs, strict=True):
+                record.observations.add(
+                    name=spec.name,
+                    shape=spec.shape,
+                    dimension_properties=[int(each) for each in spec.dimension_property],
+                    observation_type=spec.observation_type.value,
+                    float_data={"data": values.ravel().tolist()},
+                )
+    return message

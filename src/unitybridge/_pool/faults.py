@@ -1,0 +1,106 @@
+"""Says what happened to a player, its likely cause and the cure."""
+
+from __future__ import annotations
+
+import signal
+from typing import Final
+
+from unitybridge._links.link import Gone, Link, Oversized, Stalled, Trouble
+from unitybridge._pool.conversation import Conversation, Phase
+from unitybridge._values.errors import Fault, PlayerError, SceneError
+from unitybridge._values.options import Options
+
+_NO_DECISION: Final = (
+    "Most often no agent has a Decision Requester or calls RequestDecision(). Also check that "
+    "Behavior Type is Default, that an agent is active, and that something steps the Academy."
+)
+_SILENCE: Final = (
+    "Unity speaks only when an agent decides or ends. It may hang or be paused, every agent may be "
+    "disabled, or none asks for another decision. If the agents return only on a reset, pass "
+    "scene_reset=True."
+)
+
+
+def from_trouble(
+    talk: Conversation, trouble: Trouble, timeout: float, options: Options
+) -> PlayerError:
+    if isinstance(trouble, Stalled):
+        return from_silence(talk, timeout, trouble.detail)
+    if isinstance(trouble, Oversized):
+        return _error(
+            talk.link,
+            "protocol",
+            f"sent a message that did not arrive, most likely because it is over max_message_bytes="
+            f"{options.max_message_bytes:,}. Raise that option, or send fewer or smaller "
+            "observations.",
+        )
+    return _exited(talk, trouble)
+
+
+def from_silence(talk: Conversation, timeout: float, detail: str = "") -> PlayerError:
+    waited = f"({detail})" if detail else f"within {timeout:g} s"
+    if talk.phase is Phase.GREETING:
+        cure = (
+            "Press Play while Python waits. Check that the scene has an agent, and that Project "
+            "Settings > ML-Agents has Connect Trainer on and this port."
+            if talk.link.patient
+            else "Check that the build's first scene has an agent. On a machine without a display, "
+            "pass no_graphics=True. If it only starts slowly, raise `timeout`."
+        )
+        return _error(talk.link, "never_connected", f"never connected {waited}. {cure}")
+    if not talk.trackers:
+        text = f"connected, but no agent asked for a decision {waited}. {_NO_DECISION}"
+        return _error(talk.link, "no_decision", text)
+    text = f"has gone silent: no message {waited}. {_SILENCE} If it is only slow, raise `timeout`."
+    return _error(talk.link, "silent", text)
+
+
+def pause_warning(talk: Conversation, timeout: float) -> str:
+    causes = _SILENCE if talk.trackers else _NO_DECISION
+    return (
+        f"{talk.link.name} has been silent for {timeout:g} s. Still waiting; Ctrl-C stops that. "
+        "The Editor may be paused, at a breakpoint, or out of focus with Run In Background off. "
+        + causes
+    )
+
+
+def talks_past_us(talk: Conversation, wanted: str | None, timeout: float) -> SceneError:
+    whom = "any agent" if wanted is None else repr(wanted)
+    return SceneError(
+        f"{talk.link.name} kept talking for {timeout:g} s, but with no step of {whom}. The "
+        f"behaviors that have spoken are {sorted(talk.trackers)}. If an agent changes its behavior "
+        "or team, use AgentPool. If it returns only on a reset, pass scene_reset=True. If the wait "
+        "is just long, raise `timeout`."
+    )
+
+
+def _exited(talk: Conversation, gone: Gone) -> PlayerError:
+    code = gone.exit_code
+    if code is None:
+        what, why = "disconnected", "Play mode was stopped, or the player quit or crashed."
+    elif code == 0:
+        what, why = "exited with code 0", "Its window was closed, or it called Application.Quit."
+    else:
+        what = f"exited with code {code}{_signal_name(code)}"
+        why = "It crashed, or was killed, perhaps for lack of memory."
+    if talk.phase is Phase.GREETING:
+        cure = (
+            "It had not connected yet: check that the build is whole, and on a machine without "
+            "a display pass no_graphics=True."
+        )
+    else:
+        cure = "Open a new env. For a launched build, relaunch=n replaces the player and goes on."
+    return _error(talk.link, "exited", f"{what}. {why} {cure}", code)
+
+
+def _signal_name(code: int) -> str:
+    return next((f" ({each.name})" for each in signal.Signals if each == -code), "")
+
+
+def _error(link: Link, fault: Fault, text: str, exit_code: int | None = None) -> PlayerError:
+    tail = link.log_tail()
+    if tail:
+        # Escaped, so that nothing in a log can drive the user's terminal.
+        lines = (line if line.isprintable() else repr(line)[1:-1] for line in tail.splitlines())
+        text += "\nThe end of its log:\n" + "\n".join(f"  | {line}" for line in lines)
+    return PlayerError(f"{link.name} {text}", fault=fault, exit_code=exit_code, log_tail=tail)
