@@ -9,17 +9,19 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from hypothesis import given, settings
 
-torch = pytest.importorskip("torch")
+pytest.importorskip("torch")
 
-from torch_kit.tape import (  # noqa: E402
+import torch
+from torch_kit.tape import (
     CALLS,
     PLANS,
     TapeEnv,
     assert_all_but_the_open_steps,
     play,
 )
-from unitybridge import PlayerError, StepKind, UsageError  # noqa: E402
-from unitybridge.torch import Collector, Encoder, ReplayBuffer, Transitions  # noqa: E402
+
+from unitybridge import PlayerError, StepKind, UsageError
+from unitybridge.torch import Collector, Encoder, ReplayBuffer, Transitions
 
 quickly = settings(derandomize=True, deadline=None, max_examples=20)
 

@@ -8,10 +8,12 @@ import pytest
 from gymnasium import spaces
 from gymnasium.vector.utils import concatenate, create_empty_array
 
-torch = pytest.importorskip("torch")
+pytest.importorskip("torch")
 
-from unitybridge import BridgeWarning, UsageError  # noqa: E402
-from unitybridge.torch import Encoder, FrameStack, to_tensor  # noqa: E402
+import torch
+
+from unitybridge import BridgeWarning, UsageError
+from unitybridge.torch import Encoder, FrameStack, to_tensor
 
 
 def picture(*shape):

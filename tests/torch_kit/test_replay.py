@@ -1,5 +1,6 @@
 """The replay buffer refuses a bad row at insert, and gives back exactly what it took."""
 
+import types
 import warnings
 
 import numpy as np
@@ -7,10 +8,12 @@ import psutil
 import pytest
 from gymnasium import spaces
 
-torch = pytest.importorskip("torch")
+pytest.importorskip("torch")
 
-from unitybridge import BridgeWarning, UsageError  # noqa: E402
-from unitybridge.torch import ReplayBuffer, Transitions  # noqa: E402
+import torch
+
+from unitybridge import BridgeWarning, UsageError
+from unitybridge.torch import ReplayBuffer, Transitions
 
 VECTOR = spaces.Box(-np.inf, np.inf, (3,))
 PICTURE = spaces.Box(0, 255, (84, 84, 1), np.uint8)
@@ -91,6 +94,14 @@ def test_it_keeps_the_latest_rows(sizes):
         buffer.extend(batch(range(count, count := count + size)))
     buffer.add(**row(count))
     assert_holds(buffer, range(count + 1)[-5:])
+
+
+def test_any_object_with_the_fields_is_a_batch():
+    buffer = buffer_of()
+    buffer.extend(
+        types.SimpleNamespace(**{k: [v] for k, v in row(5).items()}, action_mask="unused")
+    )
+    assert_holds(buffer, [5])
 
 
 def test_a_shape_of_one_and_a_scalar_are_the_same_action():

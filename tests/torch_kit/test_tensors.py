@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-torch = pytest.importorskip("torch")
+pytest.importorskip("torch")
 
-from unitybridge import UsageError  # noqa: E402
-from unitybridge.torch import epsilon_greedy, to_tensor  # noqa: E402
+import torch
+
+from unitybridge import UsageError
+from unitybridge.torch import epsilon_greedy, to_tensor
 
 
 @pytest.mark.parametrize(

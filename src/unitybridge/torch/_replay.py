@@ -102,13 +102,15 @@ class ReplayBuffer:
                 raise UsageError(f"This buffer does not keep {name}. Make it with {option}=True.")
         self._store(row, 1, "since add() takes one transition and extend() a batch")
 
-    def extend(self, transitions: Transitions) -> None:
-        """Store a batch, of tensors or arrays. Fields that the buffer does not keep are left out.
+    def extend(self, transitions: Any) -> None:
+        """Store a batch: `Transitions` of tensors or arrays, or anything with their attributes.
+
+        Optional fields that the buffer does not keep are left out.
 
         Raises:
             UsageError: a value does not fit its space. No row of the batch was stored.
         """
-        if not isinstance(transitions, Transitions):
+        if not hasattr(transitions, "next_obs"):
             raise UsageError(
                 f"extend() got {describe(transitions)}; expected Transitions(obs=..., action=...)."
             )
@@ -127,10 +129,10 @@ class ReplayBuffer:
         )
         return batch if self._device is None else batch.to(self._device)
 
-    def _store(self, transitions: Transitions, count: int | None, why: str) -> None:
+    def _store(self, transitions: Any, count: int | None, why: str) -> None:
         writes: list[tuple[Array, Array]] = []
         for field, columns in self._fields:
-            batches = _checked(field, getattr(transitions, field.name))
+            batches = _checked(field, getattr(transitions, field.name, None))
             count = len(batches[0]) if count is None else count
             require_rows(field.name, len(batches[0]), count, why)
             writes += zip(columns, batches, strict=True)

@@ -22,10 +22,11 @@ from unitybridge.torch._slots import Reader, SlotReader
 class PoolReader(Reader):
     def __init__(self, pool: Any) -> None:
         self._pool = pool
-        self._behavior = _only(pool.specs)
+        self._behavior = _only(pool.behaviors)
         self.observation_space = pool.observation_space(self._behavior)
         self.action_space = pool.action_space(self._behavior)
         self._action = Parts(self.action_space, "actions")
+        self._scene_reset = pool._core.options.scene_reset
         self._rows: list[Steps] = []
         self._waiting: Array = np.empty(0, np.int64)
 
@@ -44,6 +45,9 @@ class PoolReader(Reader):
                 self._rows.append(steps)
                 self._waiting = steps.episode[steps.waiting]
             _only({self._behavior, *batches})
+            stats = self._pool.stats
+            if self._scene_reset and stats.begun == stats.finished + stats.aborted:
+                self._pool.reset()  # such a scene may stay silent until then
 
     def take(self) -> Steps | None:
         rows, self._rows = self._rows, []
@@ -83,16 +87,14 @@ class WrapReader(SlotReader):
         rows = np.searchsorted(self.waiting(), self._deciding)
         checked = check_actions(self._spec, self._action.build(actions), len(rows)).take(rows)
         self.env.set_actions(self._behavior, ActionTuple(*checked))
-        self._step()
-
-    def read_on(self) -> None:
-        while not self.waiting():
-            self._step()
-
-    def _step(self) -> None:
         self.env.step()
         self.answered()
         self._read()
+
+    def read_on(self) -> None:
+        # `step` shows no decision only if the player has failed or needs its `scene_reset`.
+        if not self.waiting():
+            self.reset(None, None)
 
     def _read(self) -> None:
         _only(self.env.behavior_specs)

@@ -1,0 +1,92 @@
+"""What the kit's examples share: their flags, a progress bar and a learning curve."""
+
+import argparse
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+import torch
+from matplotlib.figure import Figure
+from tqdm import tqdm
+
+from unitybridge import Player
+from unitybridge.testing import FakePlayer, scenes
+
+
+def flags(doc, *, steps):
+    """A parser with the common flags."""
+    parser = argparse.ArgumentParser(description=doc, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--build", metavar="PATH", help="train on this Unity build, not on a fake")
+    parser.add_argument("--steps", type=int, default=steps, help="transitions to train on")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--threads", type=int, default=1, help="small networks gain from no more")
+    parser.add_argument("--out", type=Path, default=Path("runs", Path(parser.prog).stem))
+    return parser
+
+
+def start(args, scene):
+    """Seed torch, and return the build that the flags name, or else the fake scene."""
+    args.out.mkdir(parents=True, exist_ok=True)
+    torch.manual_seed(args.seed)
+    torch.set_num_threads(args.threads)
+    if args.build:
+        return Player(args.build, seed=args.seed)
+    return FakePlayer(scenes.make(scene, arenas=16), seed=args.seed)
+
+
+def require(action_space, *kinds):
+    if not isinstance(action_space, kinds):
+        names = " or ".join(kind.__name__ for kind in kinds)
+        raise SystemExit(f"This example needs {names} actions, and the scene has {action_space}.")
+
+
+class Run:
+    """Adds up each episode's rewards. The first `warmup` transitions are a random policy's."""
+
+    def __init__(self, args, *, warmup):
+        self.steps, self.warmup, self.total, self.out = 0, warmup, warmup + args.steps, args.out
+        self.bar = tqdm(total=self.total, unit="step")
+        self.open = defaultdict(float)
+        self.ends, self.returns = [], []
+
+    @property
+    def progress(self):
+        """Below 0 while warming up, then from 0 to 1."""
+        return (self.steps - self.warmup) / max(1, self.total - self.warmup)
+
+    def count(self, transitions):
+        ended = transitions.terminated | transitions.truncated
+        columns = (transitions.episode.tolist(), transitions.reward.tolist(), ended.tolist())
+        for episode, reward, is_last in zip(*columns, strict=True):
+            self.steps += 1
+            self.open[episode] += reward
+            if is_last:
+                self.ends.append(self.steps)
+                self.returns.append(self.open.pop(episode))
+                self.bar.set_postfix_str(f"return {np.mean(self.returns[-100:]):.2f}", False)
+        self.bar.update(min(self.steps, self.total) - self.bar.n)
+
+    def report(self):
+        """Print the returns of the warm-up and of the last tenth of training; save the curve."""
+        self.bar.close()
+        ends, returns = np.array(self.ends), np.array(self.returns)
+        random = returns[ends <= self.warmup]
+        trained = returns[ends > self.steps - (self.steps - self.warmup) / 10]
+        print(f"mean return: {summary(random)} at random, {summary(trained)} trained")
+
+        figure = Figure(figsize=(6, 4), layout="constrained")
+        axes = figure.add_subplot(xlabel="transitions", ylabel="mean return", title=self.out.name)
+        groups = np.array_split(np.arange(len(ends)), min(60, len(ends))) if len(ends) else []
+        axes.plot([ends[each[-1]] for each in groups], [returns[each].mean() for each in groups])
+        if len(random):
+            axes.axhline(random.mean(), color="gray", linestyle="--", label="random policy")
+            axes.legend()
+        figure.savefig(self.out / "curve.png", dpi=120)
+        print(f"saved {self.out / 'curve.png'}")
+
+
+def summary(returns):
+    if len(returns) < 2:
+        return "unknown (too few episodes ended)"
+    return f"{returns.mean():.2f} +- {returns.std(ddof=1) / len(returns) ** 0.5:.2f}"
