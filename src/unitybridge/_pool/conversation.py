@@ -39,6 +39,7 @@ class Conversation:
         progressed: the latest message moved one of the shown episodes.
         held: parked agents that must not be begun yet.
         error: why only a RESET can go on from the latest message.
+        raised: the last such error that the caller was given.
     """
 
     def __init__(
@@ -56,6 +57,7 @@ class Conversation:
         self.progressed = False
         self.held: set[int] = set()
         self.error: SceneError | None = None
+        self.raised: SceneError | None = None
         self.pace = channel.Pace(ahead=False, lockstep=False)
         self.roster = Roster()
         self.trackers: dict[str, Tracker] = {}

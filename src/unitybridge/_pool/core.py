@@ -88,6 +88,9 @@ class PoolCore:
         parsed, seeds = ResetOptions(options), self._seeds_by_seat(seed)
         seats = self._seats(players)
         self._wait(lambda: [seat for seat in seats if not seat.talk.holding])
+        for seat in seats:  # a reset recovers from the scene's error, but must not hide it
+            if seat.talk.error not in (None, seat.talk.raised):
+                _raise_failure(seat)
         resetters = {seat.index: self._resetters[seat.index] for seat in seats}
         if options and any(resetter.has_package for resetter in resetters.values()):
             parsed.for_package()  # refuse bad options before any player is touched
@@ -171,7 +174,7 @@ class PoolCore:
             for seat in seats:
                 seat.wanted_since = max(seat.wanted_since, started)
                 if seat.failed:
-                    seat.raise_failure()
+                    _raise_failure(seat)
             while self.shared.unserved:
                 self._serve_others()
             for seat in seats:
@@ -246,6 +249,11 @@ class PoolCore:
             seeds = range(check_seed(seed), check_seed(seed) + sum(counts))
         ends = list(itertools.accumulate(counts))
         return [seeds[end - count : end] for end, count in zip(ends, counts, strict=True)]
+
+
+def _raise_failure(seat: Seat) -> None:
+    seat.talk.raised = seat.talk.error
+    seat.raise_failure()
 
 
 def _close_seats(seats: list[Seat], owner: int) -> None:

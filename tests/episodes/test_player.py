@@ -1,0 +1,109 @@
+"""Finding and launching builds, and waiting for the Editor."""
+
+import os
+import pickle
+import shutil
+
+import pytest
+from mlagents_envs.side_channel.environment_parameters_channel import EnvironmentParametersChannel
+
+from support.agents import Countdown
+from support.probe import probe_scene
+from support.stock import free_port
+from unitybridge import Player, UnityEnv, UsageError
+from unitybridge.testing import FakePlayer
+
+pytestmark = pytest.mark.skipif(os.name != "posix", reason="the stand-in builds are shell scripts")
+
+
+@pytest.fixture(scope="module")
+def script(tmp_path_factory):
+    return FakePlayer(Countdown(steps=1)).build(tmp_path_factory.mktemp("build") / "Game")
+
+
+def plays(source):
+    with UnityEnv(source) as env:
+        env.reset()
+        return env.step([1])[2]
+
+
+@pytest.mark.parametrize(
+    ("executable", "given"),
+    [
+        ("Jeu été [1].v2.x86_64", "Jeu été [1].v2.x86_64"),
+        ("Jeu été [1].v2.x86_64", "Jeu été [1].v2"),
+        ("Game.x86_64", "."),
+        ("Game.exe", "Game"),
+        ("Game.app/Contents/MacOS/My Product", "Game.app"),
+        ("Game.app/Contents/MacOS/Game", "Game"),
+    ],
+)
+def test_a_build_launches_however_it_is_spelled(tmp_path, script, executable, given):
+    folder = tmp_path / "my.app builds; $(x) ü"
+    (folder / executable).parent.mkdir(parents=True)
+    shutil.copy(script, folder / executable)
+
+    assert plays(str(folder / given))
+
+
+def test_a_missing_build_names_the_path_and_its_neighbours(tmp_path, script):
+    shutil.copy(script, tmp_path / "Arm.x86_64")
+
+    with pytest.raises(UsageError, match=r"no Unity build at .*Amr.*nearby: .*Arm\.x86_64.*Editor"):
+        UnityEnv(tmp_path / "Amr")
+
+
+def test_a_build_that_lost_its_permission_names_the_command(tmp_path, script):
+    shutil.copyfile(script, tmp_path / "My Game.x86_64")
+
+    with pytest.raises(UsageError, match=r"chmod \+x '.*My Game\.x86_64'"):
+        UnityEnv(tmp_path / "My Game")
+
+
+def test_the_build_gets_its_flags(tmp_path, script):
+    launcher = tmp_path / "Launcher.x86_64"
+    launcher.write_text(f'#!/bin/sh\nprintf "%s\\n" "$@" > "$0.args"\nexec "{script}" "$@"\n')
+    launcher.chmod(0o755)
+
+    assert plays(Player(launcher, no_graphics=True, args=["--level", "two words"]))
+
+    args = (tmp_path / "Launcher.x86_64.args").read_text().splitlines()
+    assert args[0] == "--mlagents-port"
+    assert args[2:7] == ["-nographics", "-batchmode", "--level", "two words", "-logFile"]
+
+
+@pytest.mark.parametrize("port", [None, free_port], ids=["editor", "own_port"])
+def test_a_player_that_dials_in_is_served(port):
+    port, editor = port and port(), FakePlayer(Countdown(steps=1))
+
+    with editor.dial(port or 5004):
+        assert plays(Player(port=port, seed=11))
+        assert editor.log.seed == 11
+
+
+def test_a_pickled_player_keeps_its_side_channels(tmp_path):
+    parameters = EnvironmentParametersChannel()
+    parameters.set_float_parameter("p", 2)
+    build = FakePlayer(probe_scene("l")).build(tmp_path / "Game")
+
+    with UnityEnv(pickle.loads(pickle.dumps(Player(build, side_channels=[parameters])))) as env:
+        assert env.reset()[0][4] == 2
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        {"path": ""},
+        {"args": "-batchmode"},
+        {"port": 70_000},
+        {"timeout": 0},
+        {"time_scale": float("nan")},
+        {"seed": -1},
+        {"side_channels": EnvironmentParametersChannel()},
+        {"side_channels": [EnvironmentParametersChannel(), EnvironmentParametersChannel()]},
+    ],
+    ids=lambda bad: next(iter(bad)),
+)
+def test_a_bad_setting_is_refused_at_once(bad):
+    with pytest.raises(UsageError, match=rf"{next(iter(bad))}.*Pass "):
+        Player(**bad)
