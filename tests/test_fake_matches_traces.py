@@ -11,7 +11,7 @@ from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessagePro
 from PIL import Image
 
 from support.outside import TRACES
-from support.probe import Tally, f32, forum_loop, probe_scene, scene_from
+from support.probe import Tally, f32, forum_loop, load_trace, probe_scene, scene_from
 from unitybridge.testing import FakePlayer, FakeUnityEnvironment
 
 PATHS = sorted(TRACES.glob("*.json"))
@@ -83,7 +83,7 @@ class Replay:
         player = FakePlayer(scene_from(trace["scene"], package_version=version, log_limit=None))
         self.link = player._open(queue.SimpleQueue(), 2**31)
         self.log = player.log
-        self.checked = 0
+        self.checked = self.differing_bytes = 0
 
     def send(self, message):
         self.link.answer(base64.b64decode(message))
@@ -96,8 +96,10 @@ class Replay:
     def expect(self, message):
         if message is None:
             assert self.receive() is None
-        else:
-            assert parsed(self.receive()) == parsed(base64.b64decode(message))
+            return
+        said, wanted = self.receive(), base64.b64decode(message)
+        assert parsed(said) == parsed(wanted)
+        self.differing_bytes += said != wanted and PNG_START not in wanted
 
     def new_events(self):
         events = self.log.events
@@ -109,30 +111,39 @@ class Replay:
         self.send(handshake["python_to_player"])
         self.expect(handshake["player_to_python_2"])
 
+    def run_to_cut(self, events):
+        """For a player that ran on until the recorder stopped it."""
+        cut = next((i for i, e in enumerate(events) if e["e"] == "max_frames_reached"), None)
+        last = max((event["frame"] for event in events), default=0)
+        while self.link.scene.frame < last:
+            assert (self.link.message, self.link.trouble()) == (None, None)
+            self.link.pump(-1.0)  # one frame
+        assert self.new_events() == recorded(events[:cut])
+        self.link.pump(-1.0)
+        assert self.log.exit_code is None
+
     def shut_down(self, shutdown):
-        events = shutdown["events"]
-        cut = next((e for e in events if e["e"] == "max_frames_reached"), None)
         if self.link.message is not None and shutdown["python_to_player"]:
             self.send(shutdown["python_to_player"])
-        if cut is None:
-            self.receive()
-            self.link.close()
-            assert self.log.exit_code == shutdown["exit_code"]
-        else:  # the player ran on, until the recorder stopped it
-            events = events[: events.index(cut)]
-            while self.link.scene.frame < cut["frame"] and self.link.trouble() is None:
-                self.link.pump(-1.0)
-            assert self.log.exit_code is None
-        assert self.new_events() == recorded(events)
+        if was_cut(shutdown):
+            self.run_to_cut(shutdown["events"])
+            return
+        self.receive()
+        self.link.close()
+        assert self.log.exit_code == shutdown["exit_code"]
+        assert self.new_events() == recorded(shutdown["events"])
+
+
+def was_cut(part):
+    timed_out = part.get("error", {}).get("type") == "UnityTimeOutException"
+    return timed_out or any(event["e"] == "max_frames_reached" for event in part["events"])
 
 
 def test_there_are_traces():
     assert PATHS, f"{TRACES} holds no .json file"
 
 
-@pytest.mark.parametrize("path", PATHS, ids=lambda path: path.stem)
-def test_the_fake_says_and_does_what_ml_agents_did(path):
-    trace = json.loads(path.read_text(encoding="utf-8"))
+def replayed(trace):
     replay = Replay(trace)
     replay.shake_hands(trace["handshake"])
 
@@ -141,10 +152,32 @@ def test_the_fake_says_and_does_what_ml_agents_did(path):
             continue
         print("exchange", number)
         replay.send(exchange["python_to_player"])
+        if was_cut(exchange):
+            replay.run_to_cut(exchange["events"])
+            return replay
         replay.expect(exchange["player_to_python"])
         assert replay.new_events() == recorded(exchange["events"])
 
     replay.shut_down(trace["shutdown"])
+    return replay
+
+
+@pytest.mark.parametrize("path", PATHS, ids=lambda path: path.stem)
+def test_the_fake_says_and_does_what_ml_agents_did(path):
+    assert replayed(json.loads(path.read_text(encoding="utf-8"))).checked
+
+
+@pytest.mark.parametrize("scene", ["a", "d4", "i1", "j", "k1", "k2", "l", "v2_k2"])
+def test_the_fake_serializes_to_the_same_bytes_as_c_sharp(scene):
+    assert replayed(load_trace(scene)).differing_bytes == 0
+
+
+@pytest.mark.parametrize("change", [{"end_delay_frames": 2}, {"end_kind": "interrupt"}])
+def test_a_slightly_different_scene_does_not_match(change):
+    trace = load_trace("c2")
+    trace["scene"]["agents"][0].update(change)
+    with pytest.raises(AssertionError):
+        replayed(trace)
 
 
 @pytest.mark.parametrize(

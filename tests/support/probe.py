@@ -161,6 +161,8 @@ class ProbeScene(Scene):
 
     def __init__(self, parameters, **fields):
         self.plans = [{"index": i, **plan} for i, plan in enumerate(parameters["agents"])]
+        if fields.get("package_version", "").startswith("2.0."):  # it has no DecisionStep
+            self.plans = [{**plan, "offset": 0} for plan in self.plans]
         self.entries = parameters.get("timeline", [])
         self.probes = {p["index"]: Probe(**p) for p in self.plans if not p.get("spawn_later")}
         self.groups = {}
@@ -205,6 +207,8 @@ class ProbeScene(Scene):
 
     def operate(self, op, entry):
         probe, value = self.probes.get(entry.get("agent")), entry.get("value", 0)
+        if probe is None and "agent" in entry and op != "spawn":
+            return
         match op:
             case "spawn":
                 plan = next(plan for plan in self.plans if plan["index"] == entry["agent"])

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 import numpy as np
 
 from unitybridge._values.errors import SceneError
+from unitybridge.testing._log import KINDS
 
 if TYPE_CHECKING:
     from unitybridge.testing._academy import Academy
@@ -45,9 +46,10 @@ class MonoBehaviour:
             setattr(self, name, value)
 
     def __init_subclass__(cls) -> None:
-        for name in vars(cls):
+        for name, value in vars(cls).items():
             ours = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
-            if name[0].isupper() and not name.isupper() and hasattr(cls.__mro__[1], ours):
+            in_pascal_case = name[0].isupper() and not name.isupper()
+            if in_pascal_case and hasattr(cls, ours) and not isinstance(value, type):
                 raise SceneError(f"{cls.__name__}.{name} would never be used. Name it {ours}.")
 
     def before_scene_load(self) -> None:
@@ -143,6 +145,8 @@ class MonoBehaviour:
 
     def record(self, kind: str, /, **data: Any) -> None:
         """Add an event of your own to the game's log. Keep `data` to what JSON can hold."""
+        if kind in KINDS:
+            raise SceneError(f"The fake logs events of the kind {kind!r} itself. Pick another.")
         self._engine.log._add(kind, self._engine.frame, self.name, data)
 
     def _attach(self) -> None:

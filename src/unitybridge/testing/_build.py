@@ -19,6 +19,7 @@ from unitybridge.testing._scene import Scene
 
 VERSION: Final = 1
 _CHILD: Final = "unitybridge.testing._child"
+_INSTALLED: Final = {"site-packages", "dist-packages"}
 _MARK: Final = b"unitybridge fake build"
 
 
@@ -41,13 +42,14 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def _is_out_of_reach(module: types.ModuleType) -> bool:
-    if "AssertionRewriting" in type(getattr(module, "__loader__", None)).__name__:
-        return not module.__name__.startswith("unitybridge.")
-    file = getattr(module, "__file__", None)
-    if file is None or "." in module.__name__ or module.__name__ == "__main__":
+    name, file = module.__name__, getattr(module, "__file__", None)
+    if file is None or name.startswith("unitybridge.") or _INSTALLED & set(Path(file).parts):
         return False
-    spec = PathFinder.find_spec(module.__name__)
-    return spec is None and Path(file).name != "__init__.py"
+    # A test module's name depends on pytest's import mode, and importing it would be slow.
+    if "AssertionRewriting" in type(getattr(module, "__loader__", None)).__name__:
+        return True
+    is_lone_file = "." not in name and Path(file).name != "__init__.py"
+    return is_lone_file and PathFinder.find_spec(name) is None
 
 
 def dump_scene(scene: Scene) -> bytes:

@@ -30,7 +30,7 @@ _OPTIONS: Final = (
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 100),
 )
-# A real player that has lost its trainer, or has hung, stays for ever. A fake should not litter.
+# A real player that has no trainer, is silent or has hung stays for ever. A fake should not litter.
 _LONELY_SECONDS: Final = 600.0
 _LONELY_FRAME_SECONDS: Final = 0.02
 
@@ -45,7 +45,7 @@ class _Trainer:
 
     def __init__(self, port: int, *, keep_dialling: bool) -> None:
         self._channel = grpc.insecure_channel(f"127.0.0.1:{port}", options=_OPTIONS)
-        self._call = self._channel.unary_unary(_METHOD)
+        self._call: Any = self._channel.unary_unary(_METHOD)
         self._keep_dialling = keep_dialling
 
     def exchange(self, message: bytes, say: Callable[[str], None]) -> bytes | None:
@@ -61,7 +61,7 @@ class _Trainer:
 
 def _play(engine: Engine, trainer: _Trainer | None, save: Callable[[], None]) -> None:
     game = engine.play()
-    reply, lonely_until = None, time.monotonic() + _LONELY_SECONDS
+    reply, heard_at, heard_frame = None, time.monotonic(), 0
     while True:
         try:
             message, reply = game.send(reply), None
@@ -70,10 +70,13 @@ def _play(engine: Engine, trainer: _Trainer | None, save: Callable[[], None]) ->
         if message is not None:
             save()
             reply = trainer.exchange(message, engine.say) if trainer else None
-        elif not engine.academy.is_communicator_on:
+            heard_at, heard_frame = time.monotonic(), engine.frame
+            continue
+        stalled = engine.frame - heard_frame > engine.scene.max_silent_frames
+        if stalled or not engine.academy.is_communicator_on:
             save()
             time.sleep(_LONELY_FRAME_SECONDS)
-            if time.monotonic() > lonely_until:
+            if time.monotonic() > heard_at + _LONELY_SECONDS:
                 return
         elif engine.frame % 256 == 0:
             save()

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import inspect
 import time
 from collections import Counter
 from collections.abc import Callable
+from types import GeneratorType
 from typing import TYPE_CHECKING, Any, Final
 
 import numpy as np
@@ -21,6 +23,8 @@ if TYPE_CHECKING:
     from unitybridge.testing._scene import Scene
 
 _FRAME_HOOKS: Final = ("fixed_update", "update")
+# People give Python the same seed, and a sampled action must not be the game's own draw.
+_SALT: Final = int.from_bytes(b"Unity", "big")
 
 
 class Hung(BaseException):
@@ -121,9 +125,8 @@ class Engine:
                 f"{script.name} is in a scene already, or has played in one. "
                 f"Make a new {type(script).__name__} for each place that needs one."
             )
-        name = script.name or type(script).__name__
-        script.name = f"{name} ({self._names[name]})" if self._names[name] else name
-        self._names[name] += 1
+        _check_hooks(script)
+        give_name(script, self._names)
         game_object = script._game_object = GameObject(self, script)
         self._objects.append(game_object)
         for hook, hooked in self._hooked.items():
@@ -165,7 +168,7 @@ class Engine:
             raise Hung("it never connects, since the scene has connects=False")
         seed = yield from self.academy._connect()
         if seed is not None:
-            self.random = np.random.default_rng(seed % 2**32)
+            self.random = np.random.default_rng([seed % 2**32, _SALT])
             self.log._facts["seed"] = seed
             self.record("seed", seed=seed)
         for game_object in placed:
@@ -207,7 +210,8 @@ class Engine:
         for game_object in tuple(self._hooked[hook]):
             if not (game_object.on and game_object.started):
                 continue
-            for asked in getattr(game_object.script, hook)() or ():
+            routine = getattr(game_object.script, hook)()
+            for asked in routine if isinstance(routine, GeneratorType) else ():
                 if asked is not STEP:
                     raise SceneError(
                         f"{game_object.script.name}.{hook} yielded {asked!r}, but it may yield "
@@ -227,6 +231,24 @@ class Engine:
         self.academy._disposed = True
         for game_object in tuple(self._objects):
             game_object.destroy()
+
+
+def give_name(script: MonoBehaviour, taken: Counter[str]) -> None:
+    base = name = script.name or type(script).__name__
+    while taken[name]:
+        name = f"{base} ({taken[base]})"
+        taken[base] += 1
+    taken[base] = taken[base] or 1
+    script.name = name
+
+
+def _check_hooks(script: MonoBehaviour) -> None:
+    for hook, value in vars(script).items():
+        if inspect.isfunction(getattr(type(script), hook, None)) and not callable(value):
+            raise SceneError(
+                f"{type(script).__name__} has set self.{hook} to {value!r}, which hides the "
+                f"method {hook}. Give that attribute another name."
+            )
 
 
 def check_is_script(script: object) -> None:

@@ -76,7 +76,8 @@ class JournalWriter:
     def _line(self, count: int) -> bytes:
         log = self._log
         events = list(itertools.islice(reversed(log._events), count))[::-1]
-        return json.dumps([log._counts, log._facts, events], default=_plain).encode() + b"\n"
+        line = json.dumps([log._counts, log._facts, events], default=_plain, skipkeys=True)
+        return line.encode() + b"\n"
 
 
 def _plain(value: Any) -> Any:

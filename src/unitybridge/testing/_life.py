@@ -200,13 +200,16 @@ class AgentLife:
             )
         self._update_sensors()
         self._observe()
-        if self._zeros.discrete:
-            self._mask._clear()
-            self.agent.write_discrete_action_mask(self._mask)
+        self._write_mask()
         self._done = False
         self._put_row(self.reward, self.group_reward, interrupted=False)
         self.reward = self.group_reward = 0.0
         self.wants_decision = False
+
+    def _write_mask(self) -> None:
+        if self._zeros.discrete:
+            self._mask._clear()
+            self.agent.write_discrete_action_mask(self._mask)
 
     def _put_row(self, reward: float, group_reward: float, *, interrupted: bool) -> None:
         self._policy_id = self.id

@@ -11,7 +11,14 @@ from unitybridge._values.errors import UsageError
 if TYPE_CHECKING:
     from unitybridge.testing._agent import Agent
 
-# An agent's last frame runs on after Python has gone, with zeros for actions.
+KINDS: Final = frozenset(
+    {
+        *("launch", "seed", "engine_config", "parameter", "reset_command", "environment_reset"),
+        *("initialize", "begin", "decision", "action", "terminal", "end", "disable"),
+        *("print", "disconnect", "quit", "crash", "hang", "exit"),
+    }
+)
+# The last frame runs on after Python has gone, with zeros for actions.
 _FAREWELL: Final = "disconnect"
 
 

@@ -69,6 +69,8 @@ class FakePlayer(Player):
     """
 
     def __init__(self, scene: Scene | Agent, *, process: bool = False, **options: Any) -> None:
+        for name in options.keys() & Scene.__annotations__.keys() - {"side_channels"}:
+            raise UsageError(f"{name} is a field of the scene. Pass Scene(agent, {name}=...).")
         super().__init__(None, **options)
         self.scene = as_scene(scene)
         self.process = process

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import numbers
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Final, NoReturn, SupportsIndex
 
@@ -12,7 +13,7 @@ from mlagents_envs.side_channel import SideChannel
 from unitybridge._values.errors import SceneError
 from unitybridge.testing._agent import Agent
 from unitybridge.testing._behaviour import MonoBehaviour
-from unitybridge.testing._engine import Crashed, Hung, check_is_script
+from unitybridge.testing._engine import Crashed, Hung, check_is_script, give_name
 from unitybridge.testing._package import Package
 
 _NUMBERS: Final = {
@@ -55,18 +56,23 @@ class Scene(MonoBehaviour):
     log_limit: int | None = 20_000
 
     _pristine: Scene | Exception | None = None
-    _originals: Sequence[MonoBehaviour] = ()
+    _originals: Sequence[object] = ()
     _in_use = False
 
     def __init__(self, *scripts: MonoBehaviour, **fields: Any) -> None:
-        self.scripts = scripts
+        self.scripts = scripts or self.scripts
         super().__init__(**fields)
+        self._prepare()
+
+    def _prepare(self) -> None:
         self._check_fields()
+        taken: Counter[str] = Counter()
+        for script in (self, *self.scripts):
+            check_is_script(script)
+            give_name(script, taken)  # now, so that a child process's log knows them by these names
 
     def _check_fields(self) -> None:
         Package.of(self.package_version)
-        for script in self.scripts:
-            check_is_script(script)
         for name, kind in _NUMBERS.items():
             value = getattr(self, name)
             if (name, value) != ("log_limit", None) and (not isinstance(value, kind) or value < 0):
@@ -135,6 +141,7 @@ def _same(scene: Scene) -> Scene:
 def as_scene(given: Scene | Agent) -> Scene:
     """The scene itself, or the one that a bare agent gets and keeps."""
     if isinstance(given, Scene):
+        given._prepare()  # a subclass need not have called __init__
         return given
     check_is_script(given)
     if given._home is None:
@@ -151,7 +158,7 @@ def borrow(scene: Scene) -> Scene:
     if scene._in_use:
         return copy.deepcopy(scene)
     if scene._pristine is None:
-        scene._check_fields()
+        scene._prepare()
         scene._pristine = _snapshot(scene)
     else:
         _rewind(scene, scene._as_it_was())
@@ -160,7 +167,7 @@ def borrow(scene: Scene) -> Scene:
 
 
 def _snapshot(scene: Scene) -> Scene | Exception:
-    scene._originals = [scene, *scene.scripts]
+    scene._originals = [scene, *scene.scripts, *scene.side_channels]
     try:
         return copy.deepcopy(scene)
     except Exception as error:  # only a second run needs the copy

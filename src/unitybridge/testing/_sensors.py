@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import abc
-import contextlib
 import io
 from array import array
 from collections.abc import Sequence
@@ -81,13 +80,17 @@ def _write_floats(proto: Any, values: array[float]) -> Sequence[float]:
 
 
 def _floats(value: ArrayLike, sensor: Sensor) -> array[float]:
-    with contextlib.suppress(ValueError):  # a ragged list
+    try:
+        if isinstance(value, list | tuple) and value and isinstance(value[0], float | int):
+            return array("f", value)
         numbers = np.asarray(value)
         if numbers.dtype.kind in "biuf":
             return array("f", numbers.astype(np.float32).tobytes())
+    except (TypeError, ValueError):  # a ragged or mixed list
+        pass
     raise SceneError(
         f"{sensor._owner} gave {value!r} to its sensor {sensor.name!r}. "
-        "Give it a number, or a list or array of numbers."
+        "Give it a number, a list of numbers or an array."
     )
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -27,7 +26,8 @@ class FakeCommunicator(Communicator):  # type: ignore[misc]
         log: what the game saw.
     """
 
-    def __init__(self, scene: Scene | Agent) -> None:
+    def __init__(self, scene: Scene | Agent, *, timeout_wait: float = 60.0) -> None:
+        self._timeout = timeout_wait
         self._link = LocalLink(as_scene(scene))
         self.scene = self._link.scene
         self.log = self._link.log
@@ -47,7 +47,7 @@ class FakeCommunicator(Communicator):  # type: ignore[misc]
         self._link.close()
 
     def _receive(self) -> Any:
-        self._link.pump(math.inf)
+        self._link.pump(self._timeout)
         trouble = self._link.trouble()
         if isinstance(trouble, Stalled):
             raise UnityTimeOutException(f"The fake player does not respond: {trouble.detail}.")
@@ -55,6 +55,8 @@ class FakeCommunicator(Communicator):  # type: ignore[misc]
             raise UnityEnvironmentException(
                 f"Environment shut down with return code {trouble.exit_code}."
             )
+        if self._link.message is None:
+            raise UnityTimeOutException(f"The fake player was silent for {self._timeout} s.")
         return UnityMessageProto.FromString(self._link.message)
 
 
@@ -74,7 +76,7 @@ class FakeUnityEnvironment(UnityEnvironment):  # type: ignore[misc]
                 "FakeUnityEnvironment launches nothing, so it takes no file_name. For a fake that "
                 "UnityEnvironment can launch, use FakePlayer(scene).build(path)."
             )
-        self._fake = FakeCommunicator(scene)
+        self._fake = FakeCommunicator(scene, timeout_wait=options.get("timeout_wait", 60))
         self.scene, self.log = self._fake.scene, self._fake.log
         # The stock class appends its analytics channel to the caller's list.
         options["side_channels"] = list(options.get("side_channels") or ())

@@ -38,7 +38,10 @@ GOODBYE: Final = status_message(_GOODBYE)
 
 def nested(number: int, body: bytes) -> bytes:
     """A length-delimited protobuf field."""
-    head, size = bytearray([number << 3 | 2]), len(body)
+    size = len(body)
+    if size <= 0x7F:
+        return b"%c%c%b" % (number << 3 | 2, size, body)
+    head = bytearray([number << 3 | 2])
     while size > 0x7F:
         head.append(size & 0x7F | 0x80)
         size >>= 7
@@ -97,7 +100,10 @@ class Behavior:
         if 0 < len(protos) < len(self.deciding):
             raise _bad_reply(f"{len(protos)} actions for {len(self.deciding)} agents", self.name)
         for agent_id, proto in zip(self.deciding, protos, strict=False):
-            continuous, discrete = tuple(proto.continuous_actions), tuple(proto.discrete_actions)
+            continuous, discrete = (
+                tuple(proto.continuous_actions[:]),
+                tuple(proto.discrete_actions[:]),
+            )
             sizes = len(continuous), len(discrete)
             if sizes[0] not in (0, self.continuous) or sizes[1] not in (0, len(self.branches)):
                 raise _bad_reply(f"{sizes[0]} continuous and {sizes[1]} discrete values", self.name)

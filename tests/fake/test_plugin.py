@@ -1,0 +1,36 @@
+"""The pytest plugin, as another project would meet it."""
+
+import json
+import os
+import subprocess
+import sys
+
+import psutil
+
+USERS_TESTS = """
+import json, pathlib, queue, sys
+
+AT_START = list(sys.modules)
+
+
+def test_leaves_a_child_running(fake_player, fake_build):
+    from unitybridge.testing import Agent
+
+    player, bell = fake_player(Agent(), process=True), queue.SimpleQueue()
+    player._open(bell, 2**20)
+    bell.get(timeout=60)
+    assert fake_build(Agent()).exists()
+    pathlib.Path("seen.json").write_text(json.dumps([AT_START, player.log.pid]))
+"""
+
+
+def test_the_plugin_loads_nothing_heavy_and_stops_what_a_test_left_running(tmp_path):
+    (tmp_path / "test_mine.py").write_text(USERS_TESTS)
+    command = [sys.executable, "-m", "pytest", "-p", "unitybridge"]  # by its entry point
+    alone = {**os.environ, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    subprocess.run(command, cwd=tmp_path, env=alone, check=True)
+
+    modules, pid = json.loads((tmp_path / "seen.json").read_text())
+    assert "_unitybridge_pytest" in modules
+    assert not {"unitybridge", "numpy", "grpc", "gymnasium", "mlagents_envs"} & set(modules)
+    assert not psutil.pid_exists(pid)
