@@ -32,6 +32,7 @@ SCENES: Final = {
     "dials": BuiltIn("dials:dials_scene", "unitybridge/FakeDials-v0", vector=True),
     "signpost": BuiltIn("doors:signpost_scene", "unitybridge/FakeSignpost-v0", vector=True),
     "cue": BuiltIn("doors:cue_scene", "unitybridge/FakeCue-v0", vector=True),
+    "tictactoe": BuiltIn("tictactoe:tictactoe_scene"),
 }
 
 
