@@ -1,0 +1,1 @@
+"""What demonstrations and models share: their files, and the behavior that they belong to."""

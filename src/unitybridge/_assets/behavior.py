@@ -1,0 +1,177 @@
+"""Finds the behavior behind an env or a demo, and checks values against it."""
+
+from __future__ import annotations
+
+import reprlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Final
+
+import gymnasium
+import numpy as np
+
+from unitybridge._protocol.describe import may_be_scrambled
+from unitybridge._values.actions import Actions
+from unitybridge._values.errors import UsageError
+from unitybridge._values.specs import ActionSpec, BehaviorSpec, SensorSpec
+from unitybridge._values.steps import Array
+
+# The classes whose reset and step pass observations and actions on as they are.
+_TRANSPARENT: Final = frozenset(
+    """Wrapper RewardWrapper TimeLimit Autoreset PassiveEnvChecker OrderEnforcing NormalizeReward
+    RecordEpisodeStatistics RenderCollection RecordVideo HumanRendering ArrayConversion NumpyToTorch
+    VectorWrapper VectorRewardWrapper DictInfoToList
+    Monitor VecEnv VecEnvWrapper VecMonitor VecCheckNan VecVideoRecorder""".split()  # noqa: SIM905
+)
+_LIBRARIES: Final = ("gymnasium.", "stable_baselines3.")
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A behavior as some env shows it.
+
+    Attributes:
+        wrappers: those that may change observations or actions, innermost first.
+        source: the env or demo under all wrappers.
+    """
+
+    spec: BehaviorSpec
+    flattened: bool
+    wrappers: tuple[Any, ...]
+    source: Any
+
+    def refuse_wrappers(self, why: str) -> None:
+        if self.wrappers:
+            raise UsageError(
+                f"{why}, and the wrapper {type(self.wrappers[0]).__name__} may change observations "
+                "or actions. Use the env without it. If it changes neither, pass env.unwrapped."
+            )
+
+
+def find_behavior(env: Any, behavior: str | None) -> Subject:
+    wrappers: list[Any] = []
+    while (inner := _inner(env)) is not None:
+        if not _is_transparent(env):
+            wrappers.insert(0, env)
+        env = inner
+    own = getattr(env, "_spec", None)
+    core = getattr(env, "_core", None)
+    if not isinstance(own, BehaviorSpec) and core is None:
+        raise UsageError(
+            f"env is a {type(env).__name__}, which does not say what sensors the agent has in "
+            "Unity. Pass one of unitybridge's envs, an AgentPool, or a Demo."
+        )
+    specs = {own.name: own} if isinstance(own, BehaviorSpec) else getattr(core, "specs", {})
+    spec = _choose(specs, behavior)
+    as_stock = core is not None and core.options.stock_images and core.options.raw_order == "auto"
+    if as_stock and any(may_be_scrambled(sensor, None) for sensor in spec.sensors):
+        raise UsageError(
+            f"{spec.name!r} has uncompressed images, which wrap() hands out as the stock library "
+            "does. ML-Agents 3.0.0 to 4.0.0 scrambles them for Python, but not for a model. Train "
+            "with wrap(..., raw_order='hwc') on those versions, or raw_order='chw' on later ones."
+        )
+    return Subject(spec, bool(getattr(env, "flatten_branches", False)), tuple(wrappers), env)
+
+
+def library_name(kind: type) -> str | None:
+    """The name of one of Gymnasium's or SB3's own classes. SB3 is never imported for this."""
+    return kind.__name__ if kind.__module__.startswith(_LIBRARIES) else None
+
+
+def summary(spec: BehaviorSpec) -> str:
+    sensors = ", ".join(f"{each.key} {each.dtype}{list(each.shape)}" for each in spec.observed)
+    return (
+        f"the sensors ({sensors}), {spec.actions.continuous} continuous actions and the branches "
+        f"{list(spec.actions.branches)}"
+    )
+
+
+def env_actions(spec: ActionSpec, actions: Actions, flattened: bool) -> Any:
+    """A batch of actions, shaped like the action space."""
+    if not spec.branches:
+        return actions.continuous
+    discrete = actions.discrete.astype(np.int64)
+    if flattened or len(spec.branches) == 1:
+        discrete = np.asarray(np.ravel_multi_index(tuple(discrete.T), spec.branches), np.int64)
+    return {"continuous": actions.continuous, "discrete": discrete} if spec.continuous else discrete
+
+
+def branch_mask(flat: Array, branches: tuple[int, ...]) -> Array:
+    """The reverse of `flatten_mask`, for a batch."""
+    grid = flat.reshape(len(flat), *branches)
+    axes = range(1, grid.ndim)
+    each = [grid.any(axis=tuple(other for other in axes if other != axis)) for axis in axes]
+    return np.concatenate(each, axis=1)
+
+
+def numbers(value: Any, name: str) -> Array:
+    """An array, a tensor or a list of those, as an array whose values are finite as float32."""
+    try:
+        array = np.asarray(_without_tensors(value))
+    except (TypeError, ValueError, Warning):
+        array = np.array(None)
+    if array.dtype.kind not in "biuf":
+        raise UsageError(f"{name} is {reprlib.repr(value)}, not a regular array of numbers.")
+    if array.dtype.kind == "f" and not np.abs(array).max(initial=0) <= np.finfo(np.float32).max:
+        raise UsageError(f"{name} holds a NaN, or a value that is infinite as float32.")
+    return array
+
+
+def sensor_batches(spec: BehaviorSpec, obs: Any, name: str) -> dict[str, Array]:
+    """A batch of observations, checked, and by sensor even if there is only one."""
+    keys = [sensor.key for sensor in spec.observed]
+    if len(keys) == 1:
+        return {keys[0]: _batch(spec.observed[0], obs, name)}
+    if not isinstance(obs, Mapping) or obs.keys() != set(keys):
+        found = f"has the keys {list(obs)}" if isinstance(obs, Mapping) else "is not a dict"
+        raise UsageError(f"{name} {found}. Pass a dict with the keys {keys}, as the env gives it.")
+    return {
+        each.key: _batch(each, obs[each.key], f"{name}[{each.key!r}]") for each in spec.observed
+    }
+
+
+def _batch(sensor: SensorSpec, value: Any, name: str) -> Array:
+    array = numbers(value, name)
+    if array.shape[1:] != sensor.shape:
+        raise UsageError(
+            f"{name} has shape {array.shape}. Pass a batch of observations of shape {sensor.shape}."
+        )
+    if (array.dtype == np.uint8) != (sensor.dtype == "uint8"):
+        raise UsageError(f"{name} is {array.dtype}. Pass it as the env gives it: {sensor.dtype}.")
+    return array.astype(sensor.dtype, copy=False)
+
+
+def _without_tensors(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_without_tensors(each) for each in value]
+    return value.detach().cpu().numpy() if hasattr(value, "detach") else value
+
+
+def _inner(env: Any) -> Any:
+    if isinstance(env, gymnasium.Wrapper | gymnasium.vector.VectorWrapper):
+        return env.env
+    names = {library_name(kind) for kind in type(env).__mro__}
+    if "VecEnvWrapper" in names:
+        return env.venv
+    return env.envs[0] if names & {"DummyVecEnv", "SyncVectorEnv"} else None
+
+
+def _is_transparent(wrapper: Any) -> bool:
+    if library_name(type(wrapper)) in ("DummyVecEnv", "SyncVectorEnv"):
+        return True
+    kinds = type(wrapper).__mro__
+    owners = (
+        next((kind for kind in kinds if method in vars(kind)), None)
+        for method in ("reset", "step", "step_async", "step_wait")
+    )
+    return all(owner is None or library_name(owner) in _TRANSPARENT for owner in owners)
+
+
+def _choose(specs: Mapping[str, BehaviorSpec], behavior: str | None) -> BehaviorSpec:
+    if not specs:
+        raise UsageError("The env knows no behavior yet. Call its reset() first.")
+    names = [name for name in specs if behavior in (None, name, name.partition("?team=")[0])]
+    # The teams of one behavior share a model.
+    if len({(name.partition("?team=")[0], specs[name].sensors) for name in names}) != 1:
+        raise UsageError(f"behavior={behavior!r} does not name one. Pass one of {list(specs)}.")
+    return specs[names[0]]

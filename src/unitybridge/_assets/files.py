@@ -1,0 +1,111 @@
+"""Opens users' files, and says what one is when it is not what was asked for."""
+
+from __future__ import annotations
+
+import os
+import uuid
+from pathlib import Path
+from typing import Final, Literal, TypeAlias
+
+from unitybridge._values.errors import UsageError
+
+PathLike: TypeAlias = str | os.PathLike[str]
+Kind: TypeAlias = Literal["demo", "model"]
+
+HEADER_BYTES: Final = 33  # DemonstrationWriter.MetaDataBytes, and a byte for the length
+_WANTED: Final[dict[Kind | None, str]] = {
+    "demo": "a demonstration (.demo)",
+    "model": "an ONNX model",
+    None: "a demonstration (.demo) or an ONNX model",
+}
+_READER: Final = {"demo": "unitybridge.demo.read", "model": "unitybridge.onnx"}
+_TO_EXPORT: Final = " Turn a trained policy into a model with unitybridge.onnx.export."
+_SIGNATURES: Final = (
+    (b"version https://git-lfs", "a Git LFS pointer", " Fetch the real file with `git lfs pull`."),
+    (b"/annex/objects/", "a git-annex pointer", " Fetch the real file with `git annex get`."),
+    (b"fileFormatVersion:", "a Unity .meta file", " Pass the file beside it, without `.meta`."),
+    (b"PK\x03\x04", "a zip archive or a PyTorch checkpoint", _TO_EXPORT),
+    (b"\x80\x02", "a Python pickle", _TO_EXPORT),
+    (b"\x80\x04", "a Python pickle", _TO_EXPORT),
+    (b"\x80\x05", "a Python pickle", _TO_EXPORT),
+    (b"\x10\0\0\0\0\0\0\0", "a Barracuda model (.nn)", " Use the ONNX file of the same run."),
+    (b"\x1f\x8b\x08", "a gzip archive", " Unpack it first."),
+    (b"\x89PNG", "a PNG image", ""),
+    (b"\xff\xd8\xff", "a JPEG image", ""),
+    (b"\x93NUMPY", "a NumPy array", ""),
+    (b"%PDF", "a PDF document", ""),
+    (b"<!DOCTYPE html", "a web page", " Download the raw file instead."),
+    (b"<html", "a web page", " Download the raw file instead."),
+)
+
+
+def as_path(path: PathLike) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise UsageError(f"path is a {type(path).__name__}. Pass a str or a pathlib.Path.")
+    return Path(path)
+
+
+def load(path: Path, wanted: Kind) -> bytes:
+    """The bytes of a file that starts as the wanted kind does."""
+    identify(path, wanted)
+    return _read(path, -1)
+
+
+def identify(path: Path, wanted: Kind | None = None) -> Kind:
+    """The file's kind, by its first bytes. Any other than the wanted one is refused by name."""
+    head = _read(path, 512)
+    kind = _kind(head)
+    if kind is not None and wanted in (kind, None):
+        return kind
+    what, cure = (_WANTED[kind], f" Open it with {_READER[kind]}.") if kind else _other(head)
+    raise UsageError(f"{path} is {what}, not {_WANTED[wanted]}.{cure}")
+
+
+def save(path: Path, data: bytes) -> None:
+    """Write all or nothing, since Unity imports a file as soon as it appears."""
+    draft = path.parent / f".{uuid.uuid4().hex}.tmp"
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            draft.write_bytes(data)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise UsageError(f"{path} cannot be written: {error.strerror}.") from error
+
+
+def _read(path: Path, size: int) -> bytes:
+    try:
+        if path.exists() and not path.is_file():
+            raise UsageError(f"{path} is {'a folder, ' if path.is_dir() else ''}not a file.")
+        with path.open("rb") as file:
+            return file.read(size)
+    except OSError as error:
+        raise UsageError(f"{path} cannot be read: {error.strerror}.") from error
+
+
+def _kind(head: bytes) -> Kind | None:
+    # A demo opens with its header's length and then field 1, the api_version. Version 0 leaves
+    # that out, and starts with field 2, the name.
+    if len(head) >= 3 and 2 <= head[0] < HEADER_BYTES and head[1] in b"\x08\x12":
+        padding = head[1 + head[0] : HEADER_BYTES]
+        if not any(padding):
+            return "demo"
+    # A model opens with field 1, the ir_version, and then another of ModelProto's fields.
+    if len(head) >= 3 and head[0] == 8 and 0 < head[1] < 64 and head[2] in b"\x12\x1a\x22(2:B":
+        return "model"
+    return None
+
+
+def _other(head: bytes) -> tuple[str, str]:
+    if not head:
+        return "an empty file", " Record, export or copy it again."
+    start = head.removeprefix(b"\xef\xbb\xbf").lstrip(b"\r\n ").lower()
+    for signature, what, cure in _SIGNATURES:
+        if start.startswith(signature.lower()):
+            return what, cure
+    text = head.decode("utf-8-sig", errors="replace")[:-1]  # the last character may be cut in two
+    if "\ufffd" not in text and "".join(text.split()).isprintable() and len(head) > 2:
+        return "a text file", ""
+    return f"a file of an unknown kind, which starts with the bytes {head[:8].hex(' ')}", ""

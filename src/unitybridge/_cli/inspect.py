@@ -1,0 +1,78 @@
+"""`unitybridge inspect FILE`: what a demonstration or a model holds."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = subparsers.add_parser(
+        "inspect",
+        help="describe a .demo file or an ONNX model",
+        description="Describe a demonstration's spaces, episodes and returns, or a model's tensors "
+        "and whatever breaks ML-Agents' contract. Exits with 1 if a model breaks it.",
+    )
+    parser.add_argument(
+        "file", metavar="FILE", type=Path, help="a .demo, a folder of them, or a model"
+    )
+    demos = parser.add_argument_group("for a demonstration")
+    demos.add_argument(
+        "--plot", metavar="PNG", type=Path, help="save a plot of its returns, lengths and actions"
+    )
+    demos.add_argument(
+        "--action-record",
+        choices=("next", "same"),
+        default="next",
+        help="which record holds an observation's action: the next, as Unity records (default), or "
+        "the same, as in files converted in 2019 or written for Unity's trainer",
+    )
+    models = parser.add_argument_group("for a model")
+    models.add_argument(
+        "--oldest-package",
+        type=int,
+        choices=(2, 3, 4),
+        default=2,
+        help="the oldest major version of ML-Agents that must run it (default: 2)",
+    )
+    parser.set_defaults(run=run)
+
+
+def run(args: argparse.Namespace) -> int:
+    from unitybridge._assets import files
+    from unitybridge._values.errors import UsageError
+
+    if args.file.is_dir() or files.identify(args.file) == "demo":
+        from unitybridge._cli import inspect_demo
+
+        demo, lines = inspect_demo.describe(args.file, args.action_record)
+        _show(lines)
+        if args.plot is None:
+            _show(["", "For a plot of returns, lengths and actions, add: --plot demo.png"])
+            return 0
+        from unitybridge._cli import inspect_plot
+
+        inspect_plot.save(demo, args.plot, _printable(f"{args.file.name}: {demo.behavior}"))
+        _show(["", f"Saved {args.plot}"])
+        return 0
+    if args.plot is not None:
+        raise UsageError(f"--plot is for demonstrations, and {args.file} is a model. Leave it out.")
+    from unitybridge._cli import inspect_model
+
+    ok, lines = inspect_model.describe(args.file, args.oldest_package)
+    _show(lines)
+    return 0 if ok else 1
+
+
+def _show(lines: Iterable[str]) -> None:
+    encoding = sys.stdout.encoding or "utf-8"
+    for line in lines:
+        print(_printable(line).encode(encoding, "backslashreplace").decode(encoding))
+
+
+def _printable(text: str) -> str:
+    """Names come from the file, and must not steer the terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

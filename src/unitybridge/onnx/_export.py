@@ -1,0 +1,65 @@
+"""From a PyTorch policy to a model that Unity runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from unitybridge._assets import files
+from unitybridge._assets.behavior import find_behavior
+from unitybridge._values.errors import UsageError, needs_extra
+from unitybridge.onnx import _contract
+from unitybridge.onnx._check import Report, examine
+
+
+def export(
+    policy: Callable[..., Any],
+    env: Any,
+    path: files.PathLike,
+    *,
+    behavior: str | None = None,
+    state: Any = None,
+    clip: bool = False,
+    observations: Any = None,
+    oldest_package: int = 2,
+) -> Report:
+    """Write a model that acts in Unity as `policy` does in `env`. If it would not, write nothing.
+
+    `policy(obs)` gets a batch of tensors, shaped and typed like the env's observations. For
+    continuous actions it returns them, or a `Normal`. For discrete ones it returns a score for each
+    choice (logits or Q-values, branches end to end or as a list), or `Categorical`s. For both, it
+    returns a dict with the keys "continuous" and "discrete". The model applies the masks, and draws
+    only from distributions. A policy with a parameter named `action_mask` is given the mask too.
+
+    Args:
+        policy: a module, a method or a function. It runs in eval mode, and is left as it was.
+        env: the env, `AgentPool` or `Demo` that it was trained on, with its wrappers. It may be
+            closed.
+        behavior: which of the env's behaviors, if it has several.
+        state: for a recurrent policy, one agent's state at an episode's start: a tensor, or a tuple
+            or dict of them. The call is then `output, state = policy(obs, state)`, all batched.
+        clip: clamp continuous actions to the action space, as SB3 does outside its policies.
+        observations: a batch from under any wrappers to try the model on, in place of random ones.
+        oldest_package: the oldest major version of ML-Agents that must be able to import it.
+
+    Raises:
+        UsageError: the policy does not fit the env, needs an operator that Unity lacks, or acts
+            differently as a model.
+    """
+    with needs_extra("torch", "unitybridge.onnx.export"):
+        from unitybridge.onnx import _graph, _source, _trace, _verify
+
+    _contract.check_package(oldest_package)
+    path = files.as_path(path)
+    if path.suffix.lower() != ".onnx":
+        raise UsageError(f"Unity imports a model by its suffix. Make {path} end in .onnx.")
+    subject = find_behavior(env, behavior)
+    samples = _verify.sample_observations(subject, observations)
+    with _source.borrowed(policy, subject, state, clip) as source:
+        model = _trace.trace(_graph.Graph(source), samples)
+        report = examine(model, subject.spec, oldest_package)
+        if report.problems:
+            raise UsageError(f"The policy cannot run in Unity. {' '.join(report.problems)}")
+        _verify.compare(model, source, samples)
+    files.save(path, model.proto.SerializeToString())
+    return report

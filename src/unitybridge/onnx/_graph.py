@@ -1,0 +1,134 @@
+"""The policy between Unity's tensors: everything that the env did, as one module to trace."""
+
+from __future__ import annotations
+
+from itertools import pairwise
+from typing import Any, Final
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from unitybridge._values.specs import SensorSpec
+from unitybridge.onnx._answers import Continuous, Discrete
+from unitybridge.onnx._contract import CONTINUOUS, DISCRETE, MASKS, MEMORY_IN, MEMORY_OUT
+from unitybridge.onnx._source import Source
+
+_HUGE: Final = 1e30  # above any score, and far enough below infinity to add and subtract
+
+
+class Graph(nn.Module):
+    """From the tensors named in `input_names` to those in `output_names`."""
+
+    def __init__(self, source: Source) -> None:
+        super().__init__()
+        self.source = source
+        spec = source.spec
+        self._branches = spec.actions.branches
+        self.memory_size = sum(part.numel() for part in source.initial)
+        self.input_names = [f"obs_{i}" for i, sensor in enumerate(spec.sensors) if not sensor.empty]
+        self.output_names = [*CONTINUOUS[:2]] if spec.actions.continuous else []
+        if self._branches:
+            self.input_names.append(MASKS)
+            self.output_names += DISCRETE[:2]
+        if self.memory_size:
+            self.input_names.append(MEMORY_IN)
+            self.output_names.append(MEMORY_OUT)
+
+    def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
+        source = self.source
+        inputs = dict(zip(self.input_names, tensors, strict=True))
+        pairs = zip(source.spec.observed, tensors, strict=False)
+        obs = {sensor.key: _as_in_env(sensor, batch) for sensor, batch in pairs}
+        mask = inputs.get(MASKS)
+        if mask is not None and source.flattened:
+            mask = self._flatten_mask(mask)
+        state = self._unpack(inputs[MEMORY_IN]) if self.memory_size else []
+        answer = source(obs, mask > 0.5 if mask is not None and source.takes_mask else None, state)
+        outputs: list[Tensor] = []
+        if answer.continuous is not None:
+            outputs += self._continuous(answer.continuous)
+        if answer.discrete is not None and mask is not None:
+            outputs += self._discrete(answer.discrete, mask)
+        if self.memory_size:
+            outputs.append(self._pack(answer.state))
+        return tuple(outputs)
+
+    def _continuous(self, answer: Continuous) -> list[Tensor]:
+        mean, deviation, squash = answer
+        best = self.source.send(squash(mean))
+        if deviation is None:
+            return [best, best]
+        return [self.source.send(squash(mean + deviation * torch.randn_like(mean))), best]
+
+    def _discrete(self, answer: Discrete, mask: Tensor) -> list[Tensor]:
+        if answer.scores is None:
+            assert answer.chosen is not None
+            return [self._unflatten(answer.chosen)] * 2
+        # The trainer's arithmetic, which every engine runs. Unclamped, -inf * 0 would be NaN.
+        scores = answer.scores.clamp(-_HUGE, _HUGE) * mask - (1 - mask) * (2 * _HUGE)
+        edges = np.cumsum([0, *self.source.choices]).tolist()
+        parts = [scores[:, start:end] for start, end in pairwise(edges)]
+        best = self._unflatten(torch.cat([part.argmax(1, keepdim=True) for part in parts], 1))
+        if not answer.drawn:
+            return [best, best]
+        draw: Any = _Draw.apply
+        return [self._unflatten(torch.cat([draw(part) for part in parts], 1)), best]
+
+    def _flatten_mask(self, mask: Tensor) -> Tensor:
+        """A combination is allowed if all its choices are: count them, as one dense layer."""
+        picks = np.indices(self._branches).reshape(len(self._branches), -1).T
+        weight = np.zeros((len(picks), sum(self._branches)), np.float32)
+        np.put_along_axis(weight, picks + np.cumsum([0, *self._branches[:-1]]), 1, axis=1)
+        bias = np.full(len(picks), 1 - len(self._branches), np.float32)
+        return torch.relu(nn.functional.linear(mask, torch.tensor(weight), torch.tensor(bias)))
+
+    def _unflatten(self, index: Tensor) -> Tensor:
+        """In floats, since opset 9 has no Mod. The half keeps each quotient off a whole number."""
+        if not self.source.flattened:
+            return index
+        sizes = np.array([self._branches], np.float32)
+        spans = np.cumprod(sizes[:, ::-1], axis=1)[:, ::-1].copy()
+        middle = index.float() + 0.5
+        steps = torch.floor(middle / torch.tensor(spans / sizes))
+        return (steps - torch.floor(middle / torch.tensor(spans)) * torch.tensor(sizes)).long()
+
+    def _unpack(self, memory: Tensor) -> list[Tensor]:
+        """Unity starts each episode with zeros, so the memory holds the state less its first."""
+        memory = memory.reshape(-1, self.memory_size)
+        state, start = [], 0
+        for first in self.source.initial:
+            size = first.numpy().size
+            part = memory[:, start : start + size].reshape(-1, *first.numpy().shape)
+            state.append(part + first if first.any() else part)
+            start += size
+        return state
+
+    def _pack(self, state: list[Tensor]) -> Tensor:
+        parts = [
+            (part - first if first.any() else part).reshape(-1, first.numpy().size)
+            for part, first in zip(state, self.source.initial, strict=True)
+        ]
+        return torch.cat(parts, 1).reshape(-1, 1, self.memory_size)
+
+
+class _Draw(torch.autograd.Function):
+    """Multinomial on logits. `torch.multinomial` would export the log of a probability of 0."""
+
+    @staticmethod
+    def forward(context: Any, logits: Tensor) -> Tensor:
+        return logits.argmax(1, keepdim=True)  # only its shape and dtype are kept
+
+    @staticmethod
+    def symbolic(graph: Any, logits: Any) -> Any:
+        drawn = graph.op("Multinomial", logits, dtype_i=7, sample_size_i=1)
+        return drawn.setType(logits.type().with_dtype(torch.int64).with_sizes([None, 1]))
+
+
+def _as_in_env(sensor: SensorSpec, batch: Tensor) -> Tensor:
+    if sensor.layout == "hwc":
+        batch = batch.permute(0, 2, 3, 1)
+    if sensor.dtype == "uint8":
+        # Rounded before the cast, which Barracuda skips and Sentis truncates.
+        batch = torch.floor(batch * 255 + 0.5).clamp(0, 255).to(torch.uint8)
+    return batch

@@ -1,0 +1,235 @@
+"""Runs an ML-Agents model as Unity would, against unitybridge's envs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, Final
+
+import numpy as np
+
+from unitybridge._assets import files
+from unitybridge._assets.behavior import (
+    Subject,
+    branch_mask,
+    env_actions,
+    find_behavior,
+    numbers,
+    sensor_batches,
+)
+from unitybridge._values.actions import Actions
+from unitybridge._values.errors import UsageError
+from unitybridge._values.seeds import check_seed
+from unitybridge._values.specs import BehaviorSpec, SensorSpec
+from unitybridge._values.steps import Array, StepKind, Steps, take
+from unitybridge.onnx import _contract
+from unitybridge.onnx._check import misfits
+from unitybridge.onnx._contract import CONTINUOUS, DISCRETE, MASKS, MEMORY_IN, MEMORY_OUT, Head
+from unitybridge.onnx._model import Model, RunError, Runner
+
+# `others` never shows an episode's end, so the memories of agents that are gone must age out.
+_MOST_MEMORIES: Final = 2**16
+
+
+class Policy:
+    """A model's actions for an env, with masks honoured and a fresh memory for each episode.
+
+    Call it as `policy(obs, info)` with what a `UnityEnv` or `UnityVectorEnv` last returned, or as
+    `policy(steps)` with a behavior's `Steps`, for the actions of the waiting rows.
+
+    Args:
+        path: a model from `mlagents-learn`, in either contract, or from `export`.
+        env: the env, `AgentPool` or `Demo` that it will serve. It may be left out for `Steps` with
+            channel-first images, as in `others`, where the env does not exist yet.
+        behavior: which of the env's behaviors, if it has several.
+        deterministic: as Deterministic Inference in Unity, but for models without such outputs too.
+        seed: for the actions that the model draws.
+    """
+
+    def __init__(
+        self,
+        path: files.PathLike,
+        env: Any = None,
+        *,
+        behavior: str | None = None,
+        deterministic: bool = False,
+        seed: int | None = None,
+    ) -> None:
+        self._path = path
+        self._model = model = Model.load(path)
+        self._deterministic = deterministic
+        self._random = np.random.default_rng(None if seed is None else check_seed(seed))
+        self._memories: dict[tuple[int, int], Array] = {}
+        self._subject: Subject | None = None
+        if model.version not in (2, 3) or not (model.actions.continuous or model.actions.branches):
+            raise self._unusable("it lacks the version_number or the actions of an ML-Agents model")
+        try:
+            self._runner = Runner(model, seed=seed, greedy=deterministic)
+            model.placeholders(1)
+        except RunError as error:
+            raise self._unusable(str(error)) from error
+        if env is not None:
+            self._adopt(find_behavior(env, behavior))
+
+    def __call__(self, obs: Any, info: Mapping[str, Any] | None = None) -> Any:
+        if isinstance(obs, Steps):
+            return self._for_steps(obs)
+        if self._subject is None:
+            raise UsageError("To call it as policy(obs, info), make it as Policy(path, env).")
+        spec = self._subject.spec
+        if not isinstance(info, Mapping) and (self._model.memory or spec.actions.branches):
+            raise UsageError(
+                "This model needs info, a dict with the masks and the starts of episodes. "
+                "Call policy(obs, info) with both as reset() or step() returned them."
+            )
+        single = _is_single(spec, obs)
+        batches = sensor_batches(spec, _with_batch_axis(obs) if single else obs, "obs")
+        count = len(next(iter(batches.values()), [0]))
+        info = info if isinstance(info, Mapping) else {}
+        starts = np.broadcast_to(info.get("_clean_start", "clean_start" in info), count)
+        agents = [(-1, slot) for slot in range(count)]
+        actions = self._act(spec, batches, self._mask(info, count), agents, starts)
+        result = env_actions(spec.actions, actions, self._subject.flattened)
+        return take(result, 0) if single else result
+
+    def _for_steps(self, steps: Steps) -> Any:
+        subject = self._subject or self._adopt(_guess(self._model, steps))
+        agents = list(zip(steps.player.tolist(), steps.agent.tolist(), strict=True))
+        for row in np.flatnonzero(steps.kind >= StepKind.LAST):
+            self._memories.pop(agents[row], None)
+        rows = np.flatnonzero(steps.waiting)
+        spec = subject.spec
+        actions = Actions.zeros(spec.actions, 0)
+        if len(rows):
+            batches = sensor_batches(spec, take(steps.obs, rows), "steps.obs")
+            mask, starts = take(steps.action_mask, rows), steps.kind[rows] == StepKind.FIRST
+            actions = self._act(spec, batches, mask, [agents[row] for row in rows], starts)
+        return env_actions(spec.actions, actions, flattened=False)
+
+    def _adopt(self, subject: Subject) -> Subject:
+        subject.refuse_wrappers("A model takes what Unity's sensors give")
+        if found := list(misfits(self._model, subject.spec)):
+            raise UsageError(f"{self._path} was made for another behavior. {' '.join(found)}")
+        self._subject = subject
+        return subject
+
+    def _mask(self, info: Mapping[str, Any], count: int) -> Array | None:
+        assert self._subject is not None
+        branches, flattened = self._subject.spec.actions.branches, self._subject.flattened
+        if not branches or info.get("action_mask") is None:
+            return None
+        mask = np.atleast_2d(numbers(info["action_mask"], "info['action_mask']")) != 0
+        wanted = (count, math.prod(branches) if flattened else sum(branches))
+        if mask.shape != wanted:
+            raise UsageError(f"info['action_mask'] has shape {mask.shape}, and not {wanted}.")
+        return branch_mask(mask, branches) if flattened else mask
+
+    def _act(
+        self,
+        spec: BehaviorSpec,
+        batches: Mapping[str, Array],
+        mask: Array | None,
+        agents: Sequence[tuple[int, int]],
+        starts: Array,
+    ) -> Actions:
+        model, count = self._model, len(agents)
+        inputs = observation_inputs(model, spec, batches, count)
+        if mask is not None and MASKS in inputs:
+            inputs[MASKS] = mask.astype(np.float32)
+        if "epsilon" in inputs and not self._deterministic:
+            inputs["epsilon"] = self._random.standard_normal(inputs["epsilon"].shape, np.float32)
+        for row, agent in enumerate(agents if model.memory else ()):
+            if not starts[row] and agent in self._memories:
+                inputs[MEMORY_IN][row] = self._memories[agent]
+        try:
+            outputs = self._runner(inputs)
+            actions = self._actions(spec, outputs, mask, count)
+            if model.memory:
+                self._remember(agents, outputs[MEMORY_OUT].reshape(inputs[MEMORY_IN].shape))
+        except (RunError, KeyError, ValueError) as error:
+            raise self._unusable(f"it fails on a batch of {count} ({error})") from error
+        return actions
+
+    def _actions(
+        self, spec: BehaviorSpec, outputs: Mapping[str, Array], mask: Array | None, count: int
+    ) -> Actions:
+        def output(head: Head) -> Array:
+            names = (head.deterministic,) * self._deterministic + (head.plain, _contract.OLD_ACTION)
+            name = next((name for name in names if name in outputs), head.plain)
+            return outputs[name].reshape(count, -1)
+
+        actions, branches = Actions.zeros(spec.actions, count), spec.actions.branches
+        if spec.actions.continuous:
+            actions.continuous[:] = output(CONTINUOUS)
+        if branches and self._model.version == 2:
+            actions.discrete[:] = self._draw(output(DISCRETE), mask, branches)
+        elif branches:
+            actions.discrete[:] = output(DISCRETE)
+        return actions
+
+    def _draw(self, scores: Array, mask: Array | None, branches: tuple[int, ...]) -> Array:
+        """In the old contract Unity draws, from log-probabilities. Gumbel noise does the same."""
+        if not self._deterministic:
+            scores = scores + self._random.gumbel(size=scores.shape)
+        if mask is not None:
+            scores = np.where(mask, scores, -np.inf)
+        parts = np.split(scores, np.cumsum(branches)[:-1], axis=1)
+        return np.stack([part.argmax(axis=1) for part in parts], axis=1)
+
+    def _remember(self, agents: Sequence[tuple[int, int]], memories: Array) -> None:
+        for agent, memory in zip(agents, memories, strict=True):
+            self._memories.pop(agent, None)
+            self._memories[agent] = memory.copy()
+        while len(self._memories) > _MOST_MEMORIES:
+            del self._memories[next(iter(self._memories))]
+
+    def _unusable(self, why: str) -> UsageError:
+        return UsageError(
+            f"{self._path} cannot be run: {why}. See what `unitybridge inspect` says."
+        )
+
+
+def observation_inputs(
+    model: Model, spec: BehaviorSpec, batches: Mapping[str, Array], count: int
+) -> dict[str, Array]:
+    """The observations as Unity gives them to a model, and placeholders for its other inputs."""
+    inputs = model.placeholders(count)
+    shapes = [_contract.input_shape(sensor) for sensor in spec.sensors]
+    for name, indices in _contract.sensor_inputs(shapes, model.version).items():
+        sensors = [spec.sensors[index] for index in indices if not spec.sensors[index].empty]
+        if sensors:
+            parts = [as_in_unity(sensor, batches[sensor.key]) for sensor in sensors]
+            inputs[name] = np.ascontiguousarray(np.concatenate(parts, axis=1))
+    return inputs
+
+
+def as_in_unity(sensor: SensorSpec, batch: Array) -> Array:
+    if sensor.dtype == "uint8":
+        batch = batch.astype(np.float32) / np.float32(255)
+    return batch.transpose(0, 3, 1, 2) if sensor.layout == "hwc" else batch
+
+
+def _is_single(spec: BehaviorSpec, obs: Any) -> bool:
+    if not spec.observed:
+        return True
+    first = spec.observed[0]
+    value = obs.get(first.key, ()) if isinstance(obs, Mapping) else obs
+    return numbers(value, "obs").shape == first.shape
+
+
+def _with_batch_axis(obs: Any) -> Any:
+    return {key: [value] for key, value in obs.items()} if isinstance(obs, Mapping) else [obs]
+
+
+def _guess(model: Model, steps: Steps) -> Subject:
+    """The behavior that these rows show. Empty sensors, which they leave out, are the model's."""
+    batches = steps.obs if isinstance(steps.obs, dict) else {"obs": steps.obs}
+    seen = [(key, batch.shape[1:], batch.dtype.name) for key, batch in batches.items()]
+    for index in range(len(model.inputs)):
+        if (name := f"obs_{index}") in model.inputs and 0 in model.row_shape(name):
+            seen.insert(index, (name, model.row_shape(name), "float32"))
+    sensors = tuple(
+        SensorSpec(key, shape, dtype, None, key, shape, None, None, (), 0)
+        for key, shape, dtype in seen
+    )
+    return Subject(BehaviorSpec("these steps", sensors, model.actions), False, (), None)

@@ -1,0 +1,143 @@
+"""A user's policy: how it is called, and what its answer means."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import inspect
+import math
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.utils import _pytree as trees
+
+from unitybridge._assets.behavior import Subject, summary
+from unitybridge._values.errors import UsageError
+from unitybridge.onnx import _answers
+from unitybridge.onnx._answers import Continuous, Discrete
+from unitybridge.onnx._wrappers import Wrappers, clamp
+
+
+class Answer(NamedTuple):
+    continuous: Continuous | None
+    discrete: Discrete | None
+    state: list[Tensor]
+
+
+class Source:
+    """Calls the policy through the env's wrappers.
+
+    Attributes:
+        initial: the parts of one agent's first state.
+        choices: the size of each discrete choice that the policy makes.
+    """
+
+    def __init__(
+        self, policy: Callable[..., Any], subject: Subject, state: Any, clip: bool
+    ) -> None:
+        self.spec = spec = subject.spec
+        if not spec.observed or not (spec.actions.continuous or spec.actions.branches):
+            raise UsageError(f"A model needs observations and actions; this has {summary(spec)}.")
+        self.flattened = subject.flattened and len(spec.actions.branches) > 1
+        branches = spec.actions.branches
+        self.choices = (math.prod(branches),) if self.flattened else branches
+        self.takes_mask = bool(branches) and "action_mask" in _parameters(policy)
+        self._policy, self._clip = policy, clip
+        self._wrappers = Wrappers(subject.wrappers)
+        parts, self._structure = trees.tree_flatten(() if state is None else state)
+        if not all(isinstance(part, Tensor) and part.dtype == torch.float32 for part in parts):
+            raise UsageError(
+                f"state is {_answers.describe(state)}. Pass one agent's first state as float32 "
+                "tensors with no batch axis, such as torch.zeros(64), or a tuple (h, c) of them."
+            )
+        self.initial: list[Tensor] = [part.detach().cpu() for part in parts]
+
+    def __call__(self, obs: dict[str, Tensor], mask: Tensor | None, state: list[Tensor]) -> Answer:
+        """`obs` is by sensor, and `mask` covers `choices`, true for allowed."""
+        rows = len(next(iter(obs.values())))
+        given = self._wrappers.observation(obs if len(obs) > 1 else next(iter(obs.values())))
+        arguments = [given, trees.tree_unflatten(state, self._structure)] if state else [given]
+        try:
+            output = self._policy(*arguments, **({"action_mask": mask} if self.takes_mask else {}))
+        except Exception as error:
+            raise UsageError(
+                f"The policy raised {type(error).__name__}: {error}. It was called on the CPU with "
+                f"{' and '.join(map(_answers.describe, arguments))}. A recurrent policy needs "
+                "state=, and one that takes only certain values needs observations=."
+            ) from error
+        if state:
+            output, state = self._split_state(output, state)
+        width = self.spec.actions.continuous
+        continuous, discrete = _answers.split(output, bool(width), bool(self.choices))
+        return Answer(
+            _answers.continuous(continuous, rows, width) if width else None,
+            _answers.discrete(discrete, rows, self.choices) if self.choices else None,
+            state,
+        )
+
+    def send(self, action: Tensor) -> Tensor:
+        """A continuous action as it reaches Unity."""
+        return self._wrappers.action(
+            clamp(action, *self._wrappers.bounds) if self._clip else action
+        )
+
+    def _split_state(self, output: Any, before: list[Tensor]) -> tuple[Any, list[Tensor]]:
+        if isinstance(output, tuple | list) and len(output) == 2:
+            state = output[1]
+            keys = self._structure.context
+            if isinstance(state, Mapping) and isinstance(keys, list) and state.keys() == set(keys):
+                state = {key: state[key] for key in keys}
+            after = trees.tree_leaves(state)
+            if _answers.describe(after) == _answers.describe(before):
+                return output[0], after
+        raise UsageError(
+            f"The policy returned {_answers.describe(output)}. With state=, it must return "
+            f"(output, state), with the state shaped as it was given: {_answers.describe(before)}."
+        )
+
+
+@contextlib.contextmanager
+def borrowed(
+    policy: Callable[..., Any], subject: Subject, state: Any, clip: bool
+) -> Iterator[Source]:
+    """The policy on the CPU and in eval mode. Modes and torch's random state are put back after."""
+    if not callable(policy):
+        raise UsageError(
+            f"policy is a {type(policy).__name__}. Pass a torch.nn.Module, or a function from "
+            "observations to actions: export(policy, env, path)."
+        )
+    owner = getattr(policy, "__self__", policy)
+    if isinstance(owner, nn.Module) and any(not each.is_cpu for each in owner.parameters()):
+        policy = copy.deepcopy(policy)  # a bound method's copy is bound to a copy
+        owner = getattr(policy, "__self__", policy)
+        assert isinstance(owner, nn.Module)
+        owner.cpu()
+    training: list[nn.Module] = []
+    thread = threading.get_ident()
+
+    def evaluate(module: nn.Module, *_: object) -> None:
+        if module.training and threading.get_ident() == thread:
+            training.append(module)
+            module.training = False
+
+    # A function's modules show themselves only when they are called.
+    hook = nn.modules.module.register_module_forward_pre_hook(evaluate)
+    try:
+        for module in owner.modules() if isinstance(owner, nn.Module) else ():
+            evaluate(module)
+        with torch.no_grad(), torch.random.fork_rng(devices=[]):
+            yield Source(policy, subject, state, clip)
+    finally:
+        hook.remove()
+        for module in training:
+            module.training = True
+
+
+def _parameters(policy: Callable[..., Any]) -> Mapping[str, Any]:
+    try:
+        return inspect.signature(getattr(policy, "forward", policy)).parameters
+    except (TypeError, ValueError):  # a built-in, such as torch.tanh
+        return {}

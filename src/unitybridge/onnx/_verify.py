@@ -1,0 +1,183 @@
+"""Runs an exported model beside its policy, by the env's own rules for masks and branches."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from typing import Any, Final, NoReturn
+
+import numpy as np
+import torch
+
+from unitybridge._assets.behavior import Subject, sensor_batches
+from unitybridge._values.actions import flatten_mask
+from unitybridge._values.errors import BridgeWarning, UsageError
+from unitybridge._values.specs import SensorSpec
+from unitybridge._values.steps import Array, take
+from unitybridge.onnx._answers import Discrete
+from unitybridge.onnx._contract import CONTINUOUS, DISCRETE, MASKS, MEMORY_IN, MEMORY_OUT
+from unitybridge.onnx._model import Model, RunError, Runner
+from unitybridge.onnx._policy import observation_inputs
+from unitybridge.onnx._source import Answer, Source
+
+_SIZES: Final = (1, 7)
+_EPISODES: Final = 4  # for each size
+_STEPS: Final = 6
+_ROWS: Final = _EPISODES * _STEPS * sum(_SIZES)
+_TOLERANCE: Final = 1e-3
+
+
+def sample_observations(subject: Subject, given: Any) -> dict[str, Array]:
+    """Observations by sensor: the caller's, a demo's own, or random ones of many magnitudes."""
+    random = np.random.default_rng(0)
+    if given is None and hasattr(subject.source, "next_obs") and len(subject.source):
+        given = subject.source.obs
+    if given is None:
+        return {sensor.key: _random(sensor, random) for sensor in subject.spec.observed}
+    batches = sensor_batches(subject.spec, given, "observations")
+    counts = {len(batch) for batch in batches.values()}
+    if 0 in counts or len(counts) > 1:
+        raise UsageError("observations needs the same number of rows for each sensor, 1 or more.")
+    rows: dict[str, Array] = take(batches, random.integers(max(counts, default=1), size=_ROWS))
+    return rows
+
+
+def compare(model: Model, source: Source, samples: Mapping[str, Array]) -> None:
+    """Play short episodes, each side with its own memory, and raise at the first difference."""
+    trial = _Trial(model, source)
+    at = 0
+    for size in _SIZES * _EPISODES:
+        trial.begin(size)
+        for _ in range(_STEPS):
+            trial.step(take(dict(samples), np.arange(at, at + size)))
+            at += size
+    if not trial.compared:
+        raise UsageError(
+            "The policy gave NaN or infinity for every observation that it was tried on. Either it "
+            "has diverged, or it takes only certain values: pass real ones as observations=."
+        )
+    if trial.ignores_masks:
+        warnings.warn(
+            "The policy chooses its discrete actions without seeing the masks, so the model "
+            "ignores them too. Return scores, or take a parameter named action_mask.",
+            BridgeWarning,
+            stacklevel=3,
+        )
+
+
+class _Trial:
+    def __init__(self, model: Model, source: Source) -> None:
+        self._model, self._source = model, source
+        self._runner = Runner(model, seed=0)
+        self._random = np.random.default_rng(0)
+        self.compared = 0
+        self.ignores_masks = False
+
+    def begin(self, size: int) -> None:
+        self._size = size
+        self._state = [first.expand(size, *first.shape).clone() for first in self._source.initial]
+        self._memory = np.zeros((size, 1, self._model.memory), np.float32)
+
+    def step(self, obs: dict[str, Array]) -> None:
+        source = self._source
+        inputs = observation_inputs(self._model, source.spec, obs, self._size)
+        mask = None
+        if branches := source.spec.actions.branches:
+            mask = self._mask(branches)
+            inputs[MASKS] = mask.astype(np.float32)
+            mask = flatten_mask(mask, branches) if source.flattened else mask
+        if self._model.memory:
+            inputs[MEMORY_IN] = self._memory
+        answer = self._ask(obs, mask)
+        try:
+            outputs = self._runner(inputs)
+        except RunError as error:
+            self._refuse(f"it fails: {error}")
+        self._compare(answer, outputs, mask)
+        self._state, self._memory = answer.state, outputs.get(MEMORY_OUT, self._memory)
+
+    def _ask(self, obs: dict[str, Array], mask: Array | None) -> Answer:
+        tensors = {key: torch.tensor(batch) for key, batch in obs.items()}
+        before = torch.get_rng_state()
+        answer = self._source(tensors, None if mask is None else torch.tensor(mask), self._state)
+        if not torch.equal(before, torch.get_rng_state()):
+            raise UsageError(
+                "The policy draws random numbers, so it has no deterministic action to export. "
+                "Return its mean or its scores, or the Normal or Categorical that it draws from."
+            )
+        return answer
+
+    def _mask(self, branches: tuple[int, ...]) -> Array:
+        draws = (self._random.random((self._size, size)) for size in branches)
+        return np.hstack([(each > 0.4) | (each == each.max(1, keepdims=True)) for each in draws])
+
+    def _compare(self, answer: Answer, outputs: Mapping[str, Array], mask: Array | None) -> None:
+        usable = np.ones(self._size, bool)  # a policy may be undefined on random observations
+        if answer.continuous is not None:
+            best = self._source.send(answer.continuous.squash(answer.continuous.mean)).numpy()
+            usable &= np.isfinite(best).all(axis=1)
+            self._require_close(CONTINUOUS.deterministic, outputs, best, usable)
+        if answer.discrete is not None and mask is not None:
+            usable &= self._compare_discrete(answer.discrete, outputs, mask)
+        if answer.state:
+            pairs = zip(answer.state, self._source.initial, strict=True)
+            packed = torch.cat([(part - first).reshape(self._size, -1) for part, first in pairs], 1)
+            self._require_close(MEMORY_OUT, outputs, packed[:, None].numpy(), usable)
+        self.compared += int(usable.sum())
+
+    def _compare_discrete(self, answer: Discrete, outputs: Mapping[str, Array], mask: Array) -> Any:
+        source, name = self._source, DISCRETE.deterministic
+        branches, picks = source.spec.actions.branches, outputs[name]
+        if picks.shape != (self._size, len(branches)) or ((picks < 0) | (picks >= branches)).any():
+            self._refuse(f"{name} is {picks.tolist()}, which does not fit the branches {branches}")
+        if source.flattened:
+            picks = np.asarray(np.ravel_multi_index(tuple(picks.T), branches))[:, None]
+        if answer.scores is None:
+            assert answer.chosen is not None
+            self.ignores_masks = not source.takes_mask
+            if not np.array_equal(picks, answer.chosen.numpy()):
+                self._refuse(
+                    f"it chooses {picks.tolist()}, and the policy {answer.chosen.tolist()}"
+                )
+            return True
+        scores = np.where(mask, answer.scores.numpy(), -np.inf)
+        starts = np.cumsum([0, *source.choices[:-1]])
+        best = np.maximum.reduceat(scores, starts, axis=1)
+        usable = np.isfinite(best).all(axis=1)
+        # By score, since rounding may break a near tie either way.
+        if not _close(np.take_along_axis(scores, picks + starts, 1)[usable], best[usable], 0.01):
+            self._refuse(f"{name} is not the allowed action with the policy's highest score")
+        return usable
+
+    def _require_close(
+        self, name: str, outputs: Mapping[str, Array], wanted: Array, usable: Array
+    ) -> None:
+        found = outputs[name]
+        if found.shape != wanted.shape:
+            self._refuse(f"{name} has shape {found.shape}, and the policy gives {wanted.shape}")
+        if not _close(found[usable], wanted[usable]):
+            self._refuse(f"{name} is off by {np.abs(found[usable] - wanted[usable]).max():.3g}")
+
+    def _refuse(self, why: str) -> NoReturn:
+        raise UsageError(
+            f"The exported model does not act as the policy does: on a batch of {self._size}, "
+            f"{why}. Nothing was written. Tracing keeps only tensor operations, so look in the "
+            "policy for an `if` on a value, numpy, .item(), len(obs), or a state that it keeps."
+        )
+
+
+def _close(found: Array, wanted: Array, share: float = 1.0) -> bool:
+    scale = max(1.0, float(np.abs(wanted[np.isfinite(wanted)]).max(initial=0)))
+    return np.allclose(found, wanted, rtol=0, atol=share * _TOLERANCE * scale, equal_nan=True)
+
+
+def _random(sensor: SensorSpec, random: np.random.Generator) -> Array:
+    shape = (_ROWS, *sensor.shape)
+    if sensor.dtype == "uint8":
+        return random.integers(256, size=shape, dtype=np.uint8)
+    if sensor.layout:
+        return random.random(shape, np.float32)
+    column = (_ROWS, *(1,) * len(sensor.shape))
+    values = random.standard_normal(shape) * random.choice([0.1, 1, 1, 10], column)
+    # Some rows have one sign only, for policies that take a root or a logarithm.
+    return np.asarray(np.where(random.random(column) < 0.25, np.abs(values), values), np.float32)
