@@ -32,6 +32,7 @@ class GrpcLink(Link):
         self._watch: ConnectionWatch | None = None
         self._lost_at: float | None = None
         self._process: PlayerProcess | None = None
+        self._kill_at: float | None = None
         self._closed = False
         self._server = Server(port, max_message_bytes, self._deliver)
         port = self._server.port
@@ -54,40 +55,42 @@ class GrpcLink(Link):
         self._server.answer(reply)
 
     def trouble(self) -> Trouble | None:
+        dropped = self._server.dropped
         code = self._process.exit_code() if self._process else None
+        if code is None:
+            if not dropped and not (self._watch is not None and self._watch.lost()):
+                return None
+            self._lost_at = self._lost_at or time.monotonic()
+            if self._process and time.monotonic() < self._lost_at + _EXIT_CODE_SECONDS:
+                return None
         # Unity quits in good order when its message is refused. A crash can cut one short too.
-        if self._server.dropped and (code is None or 0 <= code < 128):
-            return Oversized()
-        if code is not None:
-            return Gone(code)
-        if self._lost_at is None and self._watch is not None and self._watch.lost():
-            self._lost_at = time.monotonic()
-        if self._lost_at is None:
-            return None
-        if self._process and time.monotonic() < self._lost_at + _EXIT_CODE_SECONDS:
-            return None
-        return Gone()
+        return Oversized() if self._server.dropped and not code else Gone(code)
 
     def log_tail(self) -> str:
         return self._process.log_tail() if self._process else ""
 
+    def dismiss(self) -> None:
+        if self._kill_at is None:
+            # Academy subscribes to the quit command only after the handshake.
+            grace = QUIT_SECONDS if self._replies >= _HANDSHAKE_REPLIES else 0.0
+            self._kill_at = time.monotonic() + grace
+            self._server.dismiss()
+
     def close(self) -> None:
-        # Academy subscribes to the quit command only after the handshake, and misses one before.
-        self._close(QUIT_SECONDS if self._replies >= _HANDSHAKE_REPLIES else 0.0)
-
-    def kill(self) -> None:
-        self._close(0.0)
-
-    def _close(self, grace: float) -> None:
         if self._closed:
             return
         self._closed = True
-        self._server.dismiss()
         try:
+            self.dismiss()
             if self._process is not None:
-                self._process.stop(grace)
+                self._process.stop(max(0.0, (self._kill_at or 0.0) - time.monotonic()))
         finally:
             self._server.stop()
+
+    def kill(self) -> None:
+        self.dismiss()
+        self._kill_at = 0.0
+        self.close()
 
     def _deliver(self, message: bytes) -> None:
         self.message = message

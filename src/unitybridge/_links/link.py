@@ -11,6 +11,8 @@ import queue
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from unitybridge._values.errors import Fault
+
 Bell: TypeAlias = "queue.SimpleQueue[None]"
 
 
@@ -48,6 +50,9 @@ class Link(abc.ABC):
     def log_tail(self) -> str:
         return ""
 
+    def dismiss(self) -> None:  # noqa: B027
+        """Ask the player to quit, ahead of `close`, so that several can leave at the same time."""
+
     @abc.abstractmethod
     def close(self) -> None:
         """Stop the player, if it is ours, and free everything. Safe to call twice."""
@@ -59,9 +64,10 @@ class Link(abc.ABC):
 
 @dataclass(frozen=True)
 class Gone:
-    """The process has ended or the connection has closed."""
+    """The process has ended or the connection has closed. `hint` is a cause that the link knows."""
 
     exit_code: int | None = None
+    hint: str = ""
 
 
 @dataclass(frozen=True)
@@ -76,4 +82,12 @@ class Oversized:
     """The player sent a message over the limit, which grpcio dropped."""
 
 
-Trouble: TypeAlias = Gone | Stalled | Oversized
+@dataclass(frozen=True)
+class Explained:
+    """The link cannot go on, and has its own words for why. A new launch would not help."""
+
+    fault: Fault
+    text: str
+
+
+Trouble: TypeAlias = Gone | Stalled | Oversized | Explained

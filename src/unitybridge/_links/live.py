@@ -8,6 +8,7 @@ knows the stock class's private names, which are the same in 0.28.0 and 1.1.0.
 from __future__ import annotations
 
 import contextlib
+import os
 import threading
 import weakref
 from typing import Any, Final
@@ -17,14 +18,19 @@ from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessagePro
 from mlagents_envs.exception import UnityEnvironmentException, UnityTimeOutException
 
 from unitybridge._links.connection import ConnectionWatch
-from unitybridge._links.link import Bell, Gone, Link, Stalled, Trouble
+from unitybridge._links.link import Bell, Explained, Gone, Link, Stalled, Trouble
 from unitybridge._links.player import Player
+from unitybridge._links.process import Watchdog, log_named_in, read_tail
 from unitybridge._protocol import replies
 from unitybridge._values.errors import UsageError
 from unitybridge._values.options import Options
 
 _QUIT_SECONDS: Final = 2
 _OK: Final = {"status": 200}
+_STOCK_LIMIT: Final = (
+    "A player also quits when a message is over 4 MB, the stock library's limit. "
+    "wrap(Player(path)) has a limit of its own, far higher."
+)
 _in_use: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
@@ -67,8 +73,10 @@ class LiveLink(Link):
         # Stock's `exchange` cannot be tried again after a timeout, so use the pipe beneath it.
         servicer = getattr(env._communicator, "unity_to_external", None)
         self._pipe = getattr(servicer, "parent_conn", None)
-        attached = self._pipe is not None and env._process is None
-        self._watch = ConnectionWatch(env._port) if attached else None
+        self.patient = self._pipe is not None and env._process is None
+        self._watch = ConnectionWatch(env._port) if self.patient else None
+        # Stock starts its player in a session of its own, so the pid names the group too.
+        self._watchdog = Watchdog(env._process.pid) if self._pipe and env._process else None
         if self._pipe is not None:
             _close_before_exit(self)
 
@@ -80,23 +88,30 @@ class LiveLink(Link):
         self._started = True
         message = UnityMessageProto.FromString(reply)
         if self._pipe is not None:
-            self._pipe.send(message)
+            with contextlib.suppress(OSError):  # closed by its owner, which `trouble` reports
+                self._pipe.send(message)
         elif reply != replies.GOODBYE:
             self._unsent = message.unity_input
 
     def pump(self, seconds: float) -> None:
         if self._pipe is not None:
-            if self._pipe.poll(seconds):
+            if not self._pipe.closed and self._pipe.poll(seconds):
                 self._receive(self._pipe.recv())
         elif self._unsent is not None:
             inputs, self._unsent = self._unsent, None
             self._exchange(inputs)
 
     def trouble(self) -> Trouble | None:
+        if not self._env._loaded:
+            return Explained("exited", "The wrapped UnityEnvironment was closed. Create a new one.")
         process = self._env._process
         if process is not None and process.poll() is not None:
-            return Gone(process.returncode)
-        return Gone() if self._watch and self._watch.lost() else self._trouble
+            return Gone(process.returncode, "" if process.returncode else _STOCK_LIMIT)
+        return Gone(None, _STOCK_LIMIT) if self._watch and self._watch.lost() else self._trouble
+
+    def log_tail(self) -> str:
+        # Stock names a log only when it is given `log_folder`.
+        return read_tail(log_named_in(getattr(self._env._process, "args", ())))
 
     def close(self) -> None:
         # A player that was never reset misses the goodbye, and stock would wait its whole timeout.
@@ -106,11 +121,15 @@ class LiveLink(Link):
         self._close(0)
 
     def _close(self, grace: int) -> None:
-        if self._env._loaded:
-            process = self._env._process
-            self._env._close(grace)
-            if process is not None:
-                process.wait()
+        try:
+            if self._env._loaded:
+                process = self._env._process
+                self._env._close(grace)
+                if process is not None:
+                    process.wait()
+        finally:
+            if self._watchdog is not None:
+                self._watchdog.dismiss()
 
     def _exchange(self, inputs: Any) -> None:
         try:
@@ -138,9 +157,15 @@ class LiveLink(Link):
 
 def _close_before_exit(link: LiveLink) -> None:
     # Python joins stock's gRPC threads before it runs `atexit`, and they wait for this close.
-    reference = weakref.ref(link)
+    reference, owner = weakref.ref(link), os.getpid()
+
+    def close() -> None:
+        # A forked worker runs this too when it ends, and must leave its parent's player alone.
+        if os.getpid() == owner and (alive := reference()):
+            alive.close()
+
     with contextlib.suppress(AttributeError, RuntimeError):
-        threading._register_atexit(lambda: (alive := reference()) and alive.close())  # type: ignore[attr-defined]
+        threading._register_atexit(close)  # type: ignore[attr-defined]
 
 
 def _greeting(env: Any) -> Any:

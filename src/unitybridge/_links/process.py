@@ -19,6 +19,7 @@ from unitybridge._values.errors import PlayerError
 
 _TAIL_BYTES: Final = 4096
 _TAIL_LINES: Final = 20
+_WATCH: Final = 'read _; kill -s KILL -- "-$1"; [ -z "$2" ] || rm -rf -- "$2"'
 _lifelines: set[int] = set()
 
 
@@ -26,7 +27,7 @@ class PlayerProcess:
     def __init__(self, executable: Path, args: Sequence[str]) -> None:
         self._folder = Path(tempfile.mkdtemp(prefix="unitybridge-"))
         self._console = self._folder / "console.log"
-        self._log = _log_named_in(args)
+        self._log = log_named_in(args)
         if self._log is None:
             self._log = self._folder / "player.log"
             args = [*args, "-logFile", str(self._log)]
@@ -49,13 +50,13 @@ class PlayerProcess:
                 f"Unity build for this system ({sys.platform}) and processor.",
                 fault="launch",
             ) from error
-        self._watchdog = _Watchdog(self._process.pid) if sys.platform != "win32" else None
+        self._watchdog = Watchdog(self._process.pid, self._folder)
 
     def exit_code(self) -> int | None:
         return self._process.poll()
 
     def log_tail(self) -> str:
-        tails = (_tail(path) for path in (self._log, self._console) if path is not None)
+        tails = map(read_tail, (self._log, self._console))
         return "\n".join(tail for tail in tails if tail)
 
     def stop(self, grace: float) -> None:
@@ -66,8 +67,7 @@ class PlayerProcess:
         finally:
             self._kill_tree()
             self._process.wait()
-            if self._watchdog is not None:
-                self._watchdog.dismiss()
+            self._watchdog.dismiss()
             shutil.rmtree(self._folder, ignore_errors=True)
 
     def _kill_tree(self) -> None:
@@ -81,19 +81,38 @@ class PlayerProcess:
         self._process.kill()
 
 
-class _Watchdog:
+class Watchdog:
     """A shell that kills a process group when our end of its pipe closes, however we die.
 
     Linux's parent-death signal would not do: it fires when the launching *thread* ends, and it
-    misses the children of a launch script.
+    misses the children of a launch script. Where there is no shell, as on Windows, it does nothing.
+
+    Args:
+        folder: to remove after the kill.
     """
 
-    def __init__(self, group: int) -> None:
+    def __init__(self, group: int, folder: Path | None = None) -> None:
+        self._shell: subprocess.Popen[bytes] | None = None
+        self._lifeline = -1
+        if sys.platform != "win32":
+            with contextlib.suppress(OSError):
+                self._start(str(group), str(folder or ""))
+
+    def dismiss(self) -> None:
+        if self._shell is not None:
+            self._shell.kill()
+            self._shell.wait()
+        if self._lifeline in _lifelines:
+            _lifelines.remove(self._lifeline)
+            os.close(self._lifeline)
+        self._lifeline = -1
+
+    def _start(self, group: str, folder: str) -> None:
         theirs, self._lifeline = os.pipe()
         _lifelines.add(self._lifeline)
         try:
             self._shell = subprocess.Popen(
-                ["/bin/sh", "-c", 'read _; kill -s KILL -- "-$1"', "unitybridge", str(group)],
+                ["/bin/sh", "-c", _WATCH, "unitybridge", group, folder],
                 stdin=theirs,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
@@ -101,12 +120,6 @@ class _Watchdog:
             )
         finally:
             os.close(theirs)
-
-    def dismiss(self) -> None:
-        self._shell.kill()
-        self._shell.wait()
-        _lifelines.discard(self._lifeline)
-        os.close(self._lifeline)
 
 
 def _drop_lifelines() -> None:
@@ -125,15 +138,15 @@ def _environment() -> dict[str, str]:
     return {**os.environ, "no_proxy": ",".join(filter(None, [exempt, "localhost"]))}
 
 
-def _log_named_in(args: Sequence[str]) -> Path | None:
+def log_named_in(args: Sequence[str]) -> Path | None:
     for flag, value in zip(args, [*args[1:], "-"], strict=False):
         if flag.lower() == "-logfile":
             return Path(value)
     return None
 
 
-def _tail(path: Path) -> str:
-    if not path.is_file():
+def read_tail(path: Path | None) -> str:
+    if path is None or not path.is_file():
         return ""
     with contextlib.suppress(OSError), path.open("rb") as log:
         log.seek(max(0, path.stat().st_size - _TAIL_BYTES))

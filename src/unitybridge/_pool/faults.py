@@ -5,11 +5,12 @@ from __future__ import annotations
 import signal
 from typing import Final
 
-from unitybridge._links.link import Gone, Link, Oversized, Stalled, Trouble
+from unitybridge._links.link import Explained, Gone, Link, Oversized, Stalled, Trouble
 from unitybridge._pool.conversation import Conversation, Phase
-from unitybridge._values.errors import Fault, PlayerError, SceneError
+from unitybridge._values.errors import BridgeError, Fault, PlayerError, SceneError
 from unitybridge._values.options import Options
 
+_LOG_MARK: Final = "\nThe end of its log:\n"
 _NO_DECISION: Final = (
     "Most often no agent has a Decision Requester or calls RequestDecision(). Also check that "
     "Behavior Type is Default, that an agent is active, and that something steps the Academy."
@@ -24,6 +25,8 @@ _SILENCE: Final = (
 def from_trouble(
     talk: Conversation, trouble: Trouble, timeout: float, options: Options
 ) -> PlayerError:
+    if isinstance(trouble, Explained):
+        return PlayerError(trouble.text, fault=trouble.fault)
     if isinstance(trouble, Stalled):
         return from_silence(talk, timeout, trouble.detail)
     if isinstance(trouble, Oversized):
@@ -74,6 +77,26 @@ def talks_past_us(talk: Conversation, wanted: str | None, timeout: float) -> Sce
     )
 
 
+def add_cure(error: PlayerError, ours: bool, relaunches: int, has_played: bool) -> None:
+    """What the caller can do now, for a fault that no relaunch will mend."""
+    if not has_played:
+        return
+    cure = "Open a new env." if error.fault == "exited" else "The same call again waits on."
+    if relaunches:
+        cure += f" Its {relaunches} relaunches are used up; raise `relaunch` to allow more."
+    elif ours:
+        cure += " With relaunch=n, a player that crashes or hangs is replaced."
+    text, mark, log = str(error).partition(_LOG_MARK)
+    error.args = (f"{text} {cure}{mark}{log}",)
+
+
+def with_log(error: BridgeError, link: Link) -> BridgeError:
+    """For an error of the codec's, which knows nothing of the player's log."""
+    if isinstance(error, PlayerError) and (tail := link.log_tail()):
+        error.log_tail, error.args = tail, (f"{error}{_quoted(tail)}",)
+    return error
+
+
 def _exited(talk: Conversation, gone: Gone) -> PlayerError:
     code = gone.exit_code
     if code is None:
@@ -81,26 +104,31 @@ def _exited(talk: Conversation, gone: Gone) -> PlayerError:
     elif code == 0:
         what, why = "exited with code 0", "Its window was closed, or it called Application.Quit."
     else:
-        what = f"exited with code {code}{_signal_name(code)}"
+        what = f"exited with code {code}{_meaning(code)}"
         why = "It crashed, or was killed, perhaps for lack of memory."
     if talk.phase is Phase.GREETING:
-        cure = (
+        why = (
             "It had not connected yet: check that the build is whole, and on a machine without "
             "a display pass no_graphics=True."
         )
-    else:
-        cure = "Open a new env. For a launched build, relaunch=n replaces the player and goes on."
-    return _error(talk.link, "exited", f"{what}. {why} {cure}", code)
+    return _error(talk.link, "exited", f"{what}. {why} {gone.hint}".rstrip(), code)
 
 
-def _signal_name(code: int) -> str:
+def _meaning(code: int) -> str:
+    if code > 255:  # Windows' crashes are documented in hexadecimal
+        return f" (0x{code:08X})"
     return next((f" ({each.name})" for each in signal.Signals if each == -code), "")
 
 
 def _error(link: Link, fault: Fault, text: str, exit_code: int | None = None) -> PlayerError:
     tail = link.log_tail()
-    if tail:
-        # Escaped, so that nothing in a log can drive the user's terminal.
-        lines = (line if line.isprintable() else repr(line)[1:-1] for line in tail.splitlines())
-        text += "\nThe end of its log:\n" + "\n".join(f"  | {line}" for line in lines)
-    return PlayerError(f"{link.name} {text}", fault=fault, exit_code=exit_code, log_tail=tail)
+    message = f"{link.name} {text}{_quoted(tail)}"
+    return PlayerError(message, fault=fault, exit_code=exit_code, log_tail=tail)
+
+
+def _quoted(tail: str) -> str:
+    # Escaped, so that nothing in a log can drive the user's terminal.
+    lines = (
+        line if line.isprintable() else repr(line)[1:-1] for line in tail.expandtabs(4).splitlines()
+    )
+    return _LOG_MARK + "\n".join(f"  | {line}" for line in lines) if tail else ""

@@ -1,0 +1,211 @@
+"""However Python leaves, no player, port, thread or file stays behind."""
+
+import gc
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import textwrap
+import threading
+
+import psutil
+import pytest
+
+from support import loopback
+from support.outside import missing
+from support.stock import free_port, stock_env
+from support.stunts import eventually, is_gone, opening, sooner_than
+from unitybridge import AgentPool, Player, PlayerError, UnityEnv, UnityVectorEnv, UsageError, wrap
+
+LONG = 100
+DEAF = [("ignore_goodbye",), ("spawn",), *opening(0, 1)]
+STOCK = "wrap(UnityEnvironment(build, base_port=port, timeout_wait=100))"
+
+
+def is_free(port):
+    with socket.socket() as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            probe.bind(("127.0.0.1", port))
+        except OSError:
+            return False
+    return True
+
+
+def holdings():
+    gc.collect()
+    me = psutil.Process()
+    return threading.active_count(), me.num_fds(), len(me.children())
+
+
+@pytest.fixture
+def scratch(tmp_path, monkeypatch):
+    """The temporary folder that players' logs go to."""
+    folder = tmp_path / "scratch"
+    folder.mkdir()
+    monkeypatch.setenv("TMPDIR", str(folder))
+    monkeypatch.setattr(tempfile, "tempdir", None)
+    return folder
+
+
+def run_script(build, make, body):
+    """Starts a user's script, and returns once its env has been reset."""
+    if make == STOCK and not loopback.is_isolated():
+        missing("the stock server needs a network namespace with only loopback")
+    head = f"""
+        import multiprocessing, signal, sys, time
+        from mlagents_envs.environment import UnityEnvironment
+        from unitybridge import UnityEnv, wrap
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        build, port = sys.argv[1], int(sys.argv[2])
+        env = {make}
+        env.reset()
+        print("ready", flush=True)
+    """
+    code = textwrap.dedent(head) + textwrap.dedent(body)
+    command = [sys.executable, "-W", "ignore", "-c", code, build.path, str(free_port())]
+    script = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    assert "ready\n" in iter(script.stdout.readline, ""), script.stderr.read()
+    return script
+
+
+@pytest.mark.parametrize("front", [UnityEnv, UnityVectorEnv, AgentPool, wrap])
+def test_close_works_twice_and_before_the_first_reset(stunt, front):
+    build = stunt([("mark", "up"), *opening(0)])
+    env = front(Player(build, timeout=LONG))
+    assert build.reached("up")
+
+    with sooner_than(LONG / 10):
+        env.close()
+        env.close()
+
+    assert is_gone(build.pid()) and is_free(build.port())
+    with pytest.raises(UsageError, match="closed"):
+        env.reset()
+
+
+def test_closing_a_stock_env_that_was_never_reset_does_not_wait_for_its_timeout(stunt):
+    build = stunt([("ignore_goodbye",), *opening(0)])
+    env = wrap(stock_env(build.path, timeout_wait=LONG))
+
+    with sooner_than(LONG / 10):
+        env.close()
+        env.close()
+
+    assert is_gone(build.pid())
+
+
+def test_players_that_ignore_the_goodbye_share_one_grace_and_go_with_their_children(stunt):
+    builds = [stunt(DEAF) for _ in range(5)]
+    env = UnityVectorEnv(builds)
+
+    with sooner_than(5 * 2 - 1):  # each alone may take 2 s
+        env.close()
+
+    for build in builds:
+        child = int((build.folder / "grandchild").read_text())
+        assert is_gone(build.pid()) and eventually(lambda child=child: is_gone(child))
+
+
+def test_opening_and_closing_50_times_leaks_nothing(stunt, scratch):
+    build = stunt(opening(0))
+    UnityEnv(build).close()  # grpcio keeps some things from its first use on
+    idle = stunt([]).path
+    idle.write_text("#!/bin/sh\nexec sleep 100\n")
+    before = holdings()
+
+    for turn in range(50):
+        (UnityEnv(build) if turn % 25 == 0 else wrap(idle)).close()
+
+    assert eventually(lambda: all(map(int.__le__, holdings(), before))), (holdings(), before)
+    assert not list(scratch.iterdir())
+
+
+def test_eight_players_start_at_once_with_no_port_given(stunt):
+    build = stunt(opening(0))
+
+    with AgentPool([build] * 8):
+        assert len({build.port(launch) for launch in range(8)}) == 8
+
+
+def test_an_env_that_is_dropped_stops_its_player(stunt):
+    build = stunt(opening(0))
+
+    UnityEnv(build).reset()
+    gc.collect()
+
+    assert is_gone(build.pid()) and is_free(build.port())
+
+
+def test_a_failed_launch_frees_the_port_and_stops_the_others(stunt, scratch):
+    good, bad, port = stunt(opening(0)), stunt([]).path, free_port()
+    bad.write_bytes(b"MZ a build for Windows")
+    children = psutil.Process().children()
+
+    with pytest.raises(PlayerError, match="could not be started") as caught:
+        AgentPool([good, Player(bad, port=port)])
+
+    assert caught.value.fault == "launch" and is_free(port)
+    assert psutil.Process().children() == children and not list(scratch.iterdir())
+
+
+def test_a_port_that_is_taken_is_named():
+    with socket.create_server(("127.0.0.1", 0)) as holder:
+        port = holder.getsockname()[1]
+        with pytest.raises(PlayerError, match=f"Port {port} is in use"):
+            UnityEnv(Player(port=port))
+
+
+def test_a_player_outlives_the_thread_that_launched_it(stunt):
+    build, envs = stunt(opening(0, 1)), []
+    launcher = threading.Thread(target=lambda: envs.append(UnityEnv(build)))
+    launcher.start()
+    launcher.join()
+
+    with envs[0] as env:
+        env.reset()
+        assert env.step([0.5])[0] == 1
+
+
+@pytest.mark.parametrize("make", ["UnityEnv(build)", STOCK], ids=["ours", "stock"])
+@pytest.mark.parametrize("how", ["forgets", "ctrl_c", "killed"])
+def test_python_exits_and_takes_its_player_along(stunt, scratch, make, how):
+    # Each of these would stay for good if only its connection closed.
+    build = stunt(
+        [("ignore_goodbye",), *opening(0), ("mark", "hung")] if how != "forgets" else opening(0)
+    )
+    step = "env.step()" if make == STOCK else "env.step([0.5])"
+
+    with run_script(build, make, "" if how == "forgets" else step) as script:
+        if how != "forgets":
+            assert build.reached("hung")
+            script.send_signal(signal.SIGINT if how == "ctrl_c" else signal.SIGKILL)
+        _, complaints = script.communicate(timeout=LONG / 4)
+
+    assert script.returncode == {"forgets": 0, "ctrl_c": -signal.SIGINT, "killed": -9}[how]
+    assert complaints.count("Traceback") == (how == "ctrl_c"), complaints
+    assert eventually(lambda: is_gone(build.pid()) and not list(scratch.iterdir()))
+    assert is_free(build.port())
+
+
+@pytest.mark.parametrize("make", ["UnityEnv(build)", STOCK], ids=["ours", "stock"])
+def test_a_forked_worker_neither_stops_the_player_nor_keeps_it_alive(stunt, make):
+    build = stunt([("ignore_goodbye",), *opening(0, 1)])
+    body = f"""
+        fork = multiprocessing.get_context("fork")
+        brief, lasting = fork.Process(target=int), fork.Process(target=time.sleep, args=[100])
+        brief.start(), brief.join(), lasting.start()
+        {"env.step()" if make == STOCK else "env.step([0.5])"}
+        print(lasting.pid, flush=True)
+        time.sleep(100)
+    """
+
+    with run_script(build, make, body) as script:
+        worker = int(script.stdout.readline() or pytest.fail(script.stderr.read()))
+        try:
+            script.kill()
+            assert eventually(lambda: is_gone(build.pid())) and not is_gone(worker)
+        finally:
+            os.kill(worker, signal.SIGKILL)
