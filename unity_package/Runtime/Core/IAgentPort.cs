@@ -9,7 +9,8 @@ namespace UnityBridge
         /// <summary>The id on the agent's rows, which lasts until it is disabled.</summary>
         int WireId { get; }
         string Name { get; }
-        bool IsEnabled { get; }
+        /// <summary>Whether it is disabled, under an ML-Agents that does not say so at once.</summary>
+        bool LeftUnheard { get; }
         /// <summary>Whether its decisions go to Python, and not to a model or a heuristic.</summary>
         bool IsRemote { get; }
         int StepCount { get; }

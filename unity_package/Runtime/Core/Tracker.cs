@@ -102,7 +102,7 @@ namespace UnityBridge
         /// <summary>Catches up with a disable that nobody reported, a late HELLO or a new Behavior Type.</summary>
         public void Refresh()
         {
-            if (!Port.IsEnabled)
+            if (Port.LeftUnheard)
             {
                 Leave(reported: true);
                 return;

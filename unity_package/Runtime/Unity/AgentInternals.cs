@@ -26,6 +26,8 @@ namespace UnityBridge
 
         public static bool HasWireIds => k_WireId != null;
 
+        public static bool HearsDisables => k_Disabled != null;
+
         public static int WireId(Agent agent) => HasWireIds ? (int)k_WireId.GetValue(agent) : Codec.NoAgent;
 
         public static bool LastTerminalWasInterrupted(Agent agent) =>

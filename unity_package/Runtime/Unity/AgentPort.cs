@@ -25,7 +25,7 @@ namespace UnityBridge
 
         public string Name => m_Agent == null ? "" : m_Agent.name;
 
-        public bool IsEnabled => m_Agent != null && m_Agent.isActiveAndEnabled;
+        public bool LeftUnheard => !AgentInternals.HearsDisables && (m_Agent == null || !m_Agent.isActiveAndEnabled);
 
         public bool IsRemote => m_Behavior.BehaviorType == BehaviorType.Default;
 

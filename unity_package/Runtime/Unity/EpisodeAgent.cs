@@ -111,6 +111,8 @@ namespace UnityBridge
             // The Agent collects its actuators as it initializes, so the hooks must be there by then.
             _ = Hooks;
             base.OnEnable();
+            // Throws if it initialized earlier, without them, and so would never begin.
+            _ = Hooks.AttachedTracker;
         }
 
         static void Pad(VectorSensor sensor, int size)

@@ -53,11 +53,15 @@ namespace UnityBridge
 
         internal Tracker Tracker { get; private set; }
 
+        internal Tracker AttachedTracker => Tracker ?? throw new InvalidOperationException(
+            $"The EpisodeHooks on \"{name}\" do not know their agent: it has not been enabled since they were " +
+            "added. Add the component in the Inspector, or before the agent is enabled or LazyInitialize is called.");
+
         /// <summary>EndEpisode, with a word for Python's <c>info["end_label"]</c>. Does nothing between episodes.</summary>
-        public void End(string label = "") => Tracker?.Stop(EndReason.Ended, label);
+        public void End(string label = "") => AttachedTracker.Stop(EndReason.Ended, label);
 
         /// <summary>EpisodeInterrupted, with a word for Python's <c>info["end_label"]</c>.</summary>
-        public void Interrupt(string label = "") => Tracker?.Stop(EndReason.Interrupted, label);
+        public void Interrupt(string label = "") => AttachedTracker.Stop(EndReason.Interrupted, label);
 
         /// <summary>Called by ML-Agents each time the agent is enabled, perhaps before this component's Awake.</summary>
         public override IActuator[] CreateActuators()
