@@ -2,6 +2,8 @@ using System;
 using System.Collections.Generic;
 using StandIn;
 using Unity.MLAgents;
+using Unity.MLAgents.Policies;
+using UnityBridge;
 using UnityBridge.Samples;
 using UnityEngine;
 
@@ -26,7 +28,7 @@ namespace Probes
             for (var i = 0; i < scene.Arms; i++)
             {
                 var arm = new GameObject("Arm").AddComponent<ArmAgent>();
-                var hooks = arm.GetComponent<UnityBridge.EpisodeHooks>();
+                var hooks = arm.GetComponent<EpisodeHooks>();
                 hooks.Ended.AddListener(episode => Events.Add("arm_end", ("reason", (int)episode.EndReason)));
             }
         }
@@ -70,6 +72,10 @@ namespace Probes
         void Activate(AgentSpec spec)
         {
             m_Agents[spec.Index].gameObject.SetActive(true);
+            if (spec.LateHooks)
+            {
+                m_Agents[spec.Index].gameObject.AddComponent<EpisodeHooks>();
+            }
             if (spec.Group >= 0)
             {
                 Group(spec.Group).RegisterAgent(m_Agents[spec.Index]);
@@ -94,6 +100,7 @@ namespace Probes
                     Events.Add("end_call", ("agent", entry.Agent));
                     agent.EndEpisode();
                     break;
+                case "to_heuristic": agent.GetComponent<BehaviorParameters>().BehaviorType = BehaviorType.HeuristicOnly; break;
                 case "request": agent.RequestDecision(); break;
                 case "add_reward": agent.AddReward(entry.Value); break;
                 case "group_reward": Group(entry.Group).AddGroupReward(entry.Value); break;

@@ -44,6 +44,7 @@ namespace Probes
             {
                 var hooks = body.AddComponent<EpisodeHooks>();
                 hooks.SeedUnityRandom = spec.SeedUnityRandom;
+                hooks.Beginning.AddListener(episode => probe.Note("begin_event"));
             }
             if (spec.GoalSensor)
             {

@@ -65,5 +65,7 @@ namespace Probes
         public bool SeedUnityRandom { get; set; }
         public bool GoalSensor { get; set; }
         public int? Parent { get; set; }
+        /// <summary>Its EpisodeHooks are added only once it is running.</summary>
+        public bool LateHooks { get; set; }
     }
 }

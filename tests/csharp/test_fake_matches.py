@@ -156,6 +156,7 @@ def test_the_package_keeps_the_order_that_the_pool_relies_on(pairs, seed):
             n.agent for n in heard.of(Ended) if n.reported and n.reason != EndReason.DISABLED
         }
         assert promised <= {row.id for row in rows if row.done}
+    assert len(running) + len(gone) >= sum(a["level"] > 0 for a in pairs[seed][0].scene["agents"])
 
 
 def test_the_random_scenes_reach_every_kind_of_begin_and_end(pairs):

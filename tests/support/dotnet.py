@@ -24,6 +24,9 @@ QUIET = {
     "DOTNET_NOLOGO": "1",
     "DOTNET_SYSTEM_GLOBALIZATION_INVARIANT": "1",
     "DOTNET_EnableDiagnostics": "0",
+    # These processes are short, so optimizing, spinning and parallel collection only cost time.
+    "DOTNET_TC_CallCountThreshold": "7FFF",
+    "DOTNET_ThreadPool_UnfairSemaphoreSpinLimit": "0",
     "DOTNET_TieredPGO": "0",
     "DOTNET_gcServer": "0",
 }
@@ -91,7 +94,11 @@ def build():
     out.mkdir(parents=True, exist_ok=True)
     while not (out / "result").exists():
         if _claim(out / "builder"):
-            _compile(dotnet, out)
+            try:
+                _compile(dotnet, out)
+            except BaseException:
+                (out / "builder").unlink()
+                raise
         time.sleep(0.1)
     code, output = json.loads((out / "result").read_text())
     assert code == 0, f"{output}\nTo build the same sources again, delete {CACHE}."

@@ -42,7 +42,9 @@ class Talker:
         try:
             self._listen()
             handshake = UnityMessageProto(header={"status": 200})
-            handshake.unity_input.rl_initialization_input.communication_version = "1.5.0"
+            terms = handshake.unity_input.rl_initialization_input
+            terms.communication_version = "1.5.0"
+            terms.capabilities.baseRLCapabilities = terms.capabilities.hybridActions = True
             self._answer(handshake)
             self.say(*greeting, reset=True)
         except BaseException:

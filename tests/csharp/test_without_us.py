@@ -1,0 +1,69 @@
+"""Under the stock library, or with no Python at all, agents begin and run by themselves."""
+
+import numpy as np
+import pytest
+from mlagents_envs.base_env import ActionTuple
+
+from support import dotnet
+from support.levels import FakeGame, scene_of
+from support.stock import stock_env
+from unitybridge._protocol.channel import BeginCause, EndReason
+
+
+def open_stock(game, tmp_path):
+    if isinstance(game, FakeGame):
+        return stock_env(game.source.build(tmp_path / "Fake"))
+    return stock_env(game.source.path, additional_args=game.arguments)
+
+
+@pytest.mark.parametrize("level", [1, 2])
+def test_agents_run_under_the_stock_library(game_of, tmp_path, level):
+    game = game_of(scene_of(level=level, end_after_actions=2))
+    env, terminals = open_stock(game, tmp_path), []
+    try:
+        env.reset()
+        assert len(env.get_steps("Probe?team=0")[1]) == 0
+        for step in range(6):
+            env.set_actions("Probe?team=0", ActionTuple(np.full((1, 1), step + 1, np.float32)))
+            env.step()
+            terminals += env.get_steps("Probe?team=0")[1].reward.tolist()
+        env.reset()
+        env.step()
+        seen = game.episodes()
+        assert game.complaints() == []
+    finally:
+        env.close()
+
+    assert terminals == [102, 104, 106]
+    assert seen[:4] == [[1, 2], [3, 4], [5, 6], []]
+    assert seen[4] == [0] * (3 - level)  # ML-Agents adds a zero action to the one that Python sent
+
+
+def alone(scene, frames, tmp_path):
+    [events] = dotnet.replay([(scene, [], frames)], tmp_path)
+    return lambda kind, *keys: [tuple(e[key] for key in keys) for e in events if e["e"] == kind]
+
+
+@pytest.mark.parametrize("level", [1, 2])
+def test_agents_run_with_no_python(tmp_path, level):
+    seen = alone(scene_of(level=level, end_after_actions=2), 6, tmp_path)
+
+    assert seen("action", "frame", "continuous") == [(frame, [0.5]) for frame in range(1, 7)]
+    assert seen("hook_begin", "index", "cause")[:3] == [
+        (0, BeginCause.FIRST),
+        (1, BeginCause.AFTER_END),
+        (2, BeginCause.AFTER_END),
+    ]
+    assert seen("hook_end", "index", "reason") == [(index, EndReason.ENDED) for index in range(3)]
+    assert seen("log", "level").count(("info",)) == len(seen("log", "level"))
+
+
+def test_with_no_python_a_hook_that_throws_is_logged_and_the_episode_runs(tmp_path):
+    seen = alone(scene_of(level=2, end_after_actions=2, fault="begin_hook"), 4, tmp_path)
+
+    assert seen("begin", "frame") == [(1,), (3,)] and len(seen("action")) == 4
+    assert sum("The begin_hook broke" in text for (text,) in seen("log", "text")) == 1
+
+
+def test_the_sample_reaches_by_itself(tmp_path):
+    assert alone({"arms": 1}, 12, tmp_path)("arm_end", "frame") == [(4,), (8,), (12,)]
