@@ -38,6 +38,7 @@ class GameEpisode:
     Attributes:
         agent: the agent's name.
         cause: why it began: first_step, reset_command, end, interrupt, max_step or enabled.
+            For an `EpisodeAgent` it is the `Episode`'s.
         observations: one for each row sent, the terminal included: the sensors' values joined in
             wire order, without images and sensors of more than 1,024 values.
         rewards: one for each row sent.
