@@ -52,8 +52,8 @@ class Backlog:
         return {behavior: join(parts) for behavior, parts in self._batches[0].items()}
 
     def drop(self) -> None:
-        self._batches.popleft()
-        self._holds_aborts &= bool(self._batches)
+        self._holds_aborts &= len(self._batches) > 1
+        del self._batches[0]  # last, and no call: after a call Python would raise a pending Ctrl-C
 
     def _prune(self) -> None:
         batches = (

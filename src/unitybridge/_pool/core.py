@@ -47,7 +47,7 @@ class PoolCore:
         self.seats: list[Seat] = []
         # Also runs when the pool is collected, and at exit.
         self._close = weakref.finalize(self, _close_seats, self.seats, os.getpid())
-        with self.closing_on_error():
+        with self.closing_on_error(), guard:
             for index, (player, seed) in enumerate(as_players(sources, options)):
                 self.seats.append(Seat(index, player, seed, self.shared))
         self._resetters = [Resetter(seat, self.shared) for seat in self.seats]
@@ -261,3 +261,5 @@ def _close_seats(seats: list[Seat], owner: int) -> None:
         with contextlib.ExitStack() as stack:
             for seat in seats:
                 stack.callback(seat.close)
+            for seat in seats:  # all at once, so that their grace periods overlap
+                seat.dismiss()
