@@ -8,8 +8,10 @@ from typing import Any, Final
 from google.protobuf.message import DecodeError
 from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessageProto
 
-from unitybridge._protocol import describe, replies
+from unitybridge._protocol import describe, replies, wire
 from unitybridge._protocol.rows import Rows, decode_rows
+from unitybridge._protocol.template import Template
+from unitybridge._protocol.wire import Surprise
 from unitybridge._values.errors import PlayerError, SceneError
 from unitybridge._values.options import Options
 from unitybridge._values.specs import ActionSpec, BehaviorSpec
@@ -42,6 +44,7 @@ class Decoder:
         self.legacy_actions = False
         self._options = options
         self._actions: dict[str, ActionSpec] = {}
+        self._templates: dict[bytes, tuple[str, Template]] = {}
 
     def read_greeting(self, data: bytes) -> None:
         hello = _parse(data).unity_output.rl_initialization_output
@@ -57,6 +60,23 @@ class Decoder:
         self.legacy_actions = not hello.capabilities.hybridActions
 
     def read(self, data: bytes) -> Message:
+        known: dict[str, Rows] = {}
+        try:
+            lists, side_data = _cut(data)
+        except Surprise:
+            return self.read_plainly(data, known)
+        for key in sorted(lists):
+            try:
+                name, template = self._templates[key]
+                known[name] = template.read(data, *lists[key])
+            except (KeyError, Surprise):
+                pass
+        if len(known) < len(lists):
+            return self.read_plainly(data, known)
+        return Message(False, known, side_data)
+
+    def read_plainly(self, data: bytes, known: dict[str, Rows]) -> Message:
+        """Through protobuf, which takes any message. `known` has rows that are decoded already."""
         parsed = _parse(data)
         if parsed.header.status != _OK:
             return Message(leaving=True)
@@ -66,7 +86,7 @@ class Decoder:
         side_data = output.rl_output.side_channel
         try:
             rows = {
-                name: self._rows(name, records.value)
+                name: known.get(name) or self._rows(name, records.value)
                 for name, records in sorted(output.rl_output.agentInfos.items())
                 if records.value
             }
@@ -80,7 +100,34 @@ class Decoder:
                 raise _malformed(f"it has rows of {name[:80]!r}, whose spec was never sent")
             sensors = describe.describe_sensors(records[0], self.package, self._options)
             self.specs[name] = BehaviorSpec(name, sensors, self._actions[name])
-        return decode_rows(self.specs[name], records, self._options.max_image_bytes)
+        spec = self.specs[name]
+        rows = decode_rows(spec, records, self._options.max_image_bytes)
+        # Not sooner: only now are the declared shapes known to be those of real data.
+        if name.encode() not in self._templates and Template.fits(spec):
+            self._templates[name.encode()] = name, Template(spec)
+        return rows
+
+
+def _cut(data: bytes) -> tuple[dict[bytes, tuple[int, int]], bytes]:
+    """Of an ordinary step: where each behavior's records lie, if it has any, and the side data."""
+    if not data.startswith(replies.OK):
+        raise Surprise
+    output = wire.only(2, data, len(replies.OK), len(data))
+    lists, side_data = {}, b""
+    for number, start, end in wire.spans(data, *wire.only(1, data, *output)):
+        if number == 3:
+            side_data = data[start:end]
+            continue
+        entry = list(wire.spans(data, start, end))
+        if number != 2 or len(entry) != 2 or entry[0][0] != 1 or entry[1][0] != 2:
+            raise Surprise
+        (_, name_start, name_end), (_, start, end) = entry
+        key = data[name_start:name_end]
+        if key in lists or key.decode(errors="ignore").encode() != key:
+            raise Surprise
+        if start < end:
+            lists[key] = start, end
+    return lists, side_data
 
 
 def _parse(data: bytes) -> Any:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import io
 import struct
+import zlib
 from collections.abc import Iterator, Sequence
 from typing import Final
 
 import numpy as np
-from PIL import PngImagePlugin
+from PIL import Image, PngImagePlugin
 
 from unitybridge._values.specs import Layout, SensorSpec
 from unitybridge._values.steps import Array
@@ -16,6 +17,10 @@ from unitybridge._values.steps import Array
 _SIGNATURE: Final = b"\x89PNG\r\n\x1a\n"
 _HEADER: Final = struct.Struct(">8s8xIIBB")
 _CHUNK_OVERHEAD: Final = 12
+_CHUNK: Final = struct.Struct(">I4s")
+_PLAIN_RGB: Final = struct.Struct(">II5s")
+# These say how to display the pixels, and Pillow leaves the pixels as they are.
+_HINTS: Final = frozenset({b"sRGB", b"gAMA", b"cHRM", b"pHYs"})
 _PLANES: Final = {0: 1, 2: 3, 4: 2, 6: 4}  # by PNG colour type: grey, RGB, and each with alpha
 
 
@@ -52,8 +57,9 @@ def from_png(data: bytes, mapping: Sequence[int], sensor: SensorSpec) -> Array:
     wanted = len(mapping) or channels
     parts: list[Array] = []
     count = 0
-    for png in _split(data):
-        parts.append(_planes(png, height, width))
+    for png, chunks in _split(data):
+        rgb = _plain_rgb(chunks, height, width)
+        parts.append(_planes(png, height, width) if rgb is None else rgb)
         count += len(parts[-1])
         if count >= wanted:
             break  # Unity pads the last PNG to three planes; more would only cost memory
@@ -62,13 +68,10 @@ def from_png(data: bytes, mapping: Sequence[int], sensor: SensorSpec) -> Array:
     planes = parts[0] if len(parts) == 1 else np.concatenate(parts)
     if sensor.dtype == "float32":
         planes = planes.astype(np.float32) / np.float32(255)
-    image = _mix(planes, mapping or _default_mapping(channels, count), channels)
+    if not mapping and channels == 1 and count >= 3:
+        mapping = [0, 0, 0]  # grey comes as RGB, and is the plain mean of the three
+    image = _mix(planes, mapping, channels) if mapping else planes[:channels]
     return image if sensor.layout == "chw" else image.transpose(1, 2, 0)
-
-
-def _default_mapping(channels: int, planes: int) -> Sequence[int]:
-    # Grey comes as RGB, and is the plain mean of the three.
-    return [0, 0, 0] if channels == 1 and planes >= 3 else range(channels)
 
 
 def _mix(planes: Array, mapping: Sequence[int], channels: int) -> Array:
@@ -85,21 +88,44 @@ def _mix(planes: Array, mapping: Sequence[int], channels: int) -> Array:
     return np.rint(means).astype(np.uint8) if planes.dtype == np.uint8 else means
 
 
-def _split(data: bytes) -> Iterator[bytes]:
-    """Walk the chunks, since the signature can also occur inside compressed data."""
+def _split(data: bytes) -> Iterator[tuple[bytes, list[tuple[bytes, bytes]]]]:
+    """Each PNG, and its chunks by kind. The signature can also occur inside compressed data."""
     start = 0
     while start < len(data):
         if not data.startswith(_SIGNATURE, start):
             raise ImageError("it is not a PNG")
         at = start + len(_SIGNATURE)
-        kind = b""
+        kind, chunks = b"", []
         while kind != b"IEND":
-            kind = data[at + 4 : at + 8]
-            at += int.from_bytes(data[at : at + 4], "big") + _CHUNK_OVERHEAD
-            if at > len(data):
+            if at + _CHUNK_OVERHEAD > len(data):
                 raise ImageError("the PNG is cut short")
-        yield data[start:at]
+            size, kind = _CHUNK.unpack_from(data, at)
+            end = at + size + _CHUNK_OVERHEAD
+            if end > len(data):
+                raise ImageError("the PNG is cut short")
+            body = data[at + _CHUNK.size : end - 4]
+            if zlib.crc32(body, zlib.crc32(kind)) != int.from_bytes(data[end - 4 : end], "big"):
+                raise ImageError(f"the PNG is damaged (its {kind!r} chunk fails its checksum)")
+            chunks.append((kind, body))
+            at = end
+        yield data[start:at], chunks
         start = at
+
+
+def _plain_rgb(chunks: list[tuple[bytes, bytes]], height: int, width: int) -> Array | None:
+    """What Unity's EncodeToPNG writes, straight through Pillow's decoder. None for all else."""
+    header = _PLAIN_RGB.pack(width, height, b"\x08\x02\x00\x00\x00")
+    pixels = [body for kind, body in chunks if kind == b"IDAT"]
+    hints = chunks[1 : -1 - len(pixels)]
+    if chunks[0] != (b"IHDR", header) or not all(kind in _HINTS for kind, _ in hints):
+        return None
+    try:
+        image = Image.frombytes("RGB", (width, height), b"".join(pixels), "zip", "RGB")
+    except ValueError:
+        return None
+    # With each line's planes apart, channel-first order costs a copy of lines and not of bytes.
+    lines = np.frombuffer(image.tobytes("raw", "RGB;L"), np.uint8)
+    return lines.reshape(height, 3, width).transpose(1, 0, 2)
 
 
 def _planes(png: bytes, height: int, width: int) -> Array:

@@ -94,7 +94,7 @@ def _observations(spec: BehaviorSpec, index: int, records: Sequence[Any]) -> Arr
                 f"{_who(spec, record)} sent an observation on the sensor {sensor.key!r} that "
                 f"cannot be used: {error}. Fix the sensor, or the values that it is given."
             ) from error
-    return np.stack(each) if each else np.zeros((0, *sensor.shape), sensor.dtype)
+    return np.array(each) if each else np.zeros((0, *sensor.shape), sensor.dtype)
 
 
 def _observation(sensor: SensorSpec, observation: Any) -> Array:
