@@ -1,0 +1,70 @@
+"""What is measured, and the ratio that each row must reach."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Scene:
+    """`agents` is for each behavior. A sensor with three dimensions sends PNGs."""
+
+    agents: int
+    sensors: tuple = ((64,),)
+    behaviors: int = 1
+    masks: bool = False
+    ending: float = 0.02
+    frame_seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class Row:
+    """`ours` against `base`, both named in `loops.LOOPS`. With `echo`, also the limit."""
+
+    label: str
+    scene: Scene
+    target: float | None
+    ours: str = "vector"
+    base: str = "stock"
+    echo: bool = True
+
+
+ONE, SIXTEEN = Scene(1, ((8,),)), Scene(16)
+WRAP = {"ours": "wrap", "base": "unwrapped", "echo": False}
+WRAP_PLAYER = {"ours": "wrap_player", "echo": False}
+AT_MOST_A_TENTH_MORE = 1 / 1.1
+MOST_GROWTH = 1.5
+
+ROWS = {
+    "1": Row("1 agent x 8 floats", ONE, 1.5),
+    "16": Row("16 x 64", SIXTEEN, 2.5),
+    "masks": Row("16 x 64, discrete masks", Scene(16, masks=True), 2.5),
+    "256": Row("256 x 64", Scene(256), 12),
+    "1024": Row("1024 x 64", Scene(1024), 25),
+    "pool": Row(
+        "256 x 3 sensors, 2 behaviors, AgentPool",
+        Scene(128, ((35,), (21,), (8,)), behaviors=2),
+        10,
+        ours="pool",
+    ),
+    "png": Row("16 x 84x84x3 PNG", Scene(16, ((3, 84, 84),)), 2.5),
+    "episodes": Row(
+        "one-action episodes, UnityEnv",
+        Scene(1, ((8,),), ending=1.0),
+        3,
+        ours="episodes",
+        base="stock_episodes",
+    ),
+    "wrap-1": Row("wrap(env), 1 x 8", ONE, AT_MOST_A_TENTH_MORE, **WRAP),
+    "wrap-16": Row("wrap(env), 16 x 64", SIXTEEN, AT_MOST_A_TENTH_MORE, **WRAP),
+    "wrap-256": Row("wrap(env), 256 x 64", Scene(256), AT_MOST_A_TENTH_MORE, **WRAP),
+    "player-1": Row("wrap(Player()), 1 x 8", ONE, None, **WRAP_PLAYER),
+    "player-256": Row("wrap(Player()), 256 x 64", Scene(256), None, **WRAP_PLAYER),
+    "players": Row(
+        "two players against one, 5 ms frames",
+        Scene(16, frame_seconds=0.005),
+        1.7,
+        ours="two_players",
+        base="vector",
+        echo=False,
+    ),
+}
+GROWTH = Scene(1024), Scene(10_240)
