@@ -1,0 +1,260 @@
+"""`UnityMultiAgentEnv`: the cast's turns as RLlib's dicts."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any, Final, TypeAlias
+
+import numpy as np
+from gymnasium import Space, spaces
+from ray.rllib.env.multi_agent_env import MultiAgentEnv
+
+from unitybridge._front.match import Row
+from unitybridge._pool.core import PoolCore
+from unitybridge._pool.flight import Flight
+from unitybridge._pool.infos import row_info
+from unitybridge._pool.interrupts import guard
+from unitybridge._pool.spaces import action_space, observation_space
+from unitybridge._values.actions import Actions, check_actions
+from unitybridge._values.errors import SceneError, UsageError
+from unitybridge._values.seeds import check_seed
+from unitybridge._values.specs import BehaviorSpec
+from unitybridge._values.stats import Stats
+from unitybridge._values.steps import Info, StepKind
+from unitybridge.rllib._cast import Cast, Life, Turn, name_of
+from unitybridge.rllib._settings import parse
+
+ByName: TypeAlias = dict[Any, Any]
+Outcome: TypeAlias = tuple[ByName, ByName, ByName, ByName, ByName]
+
+_NAMES_PER_AGENT: Final = 8
+_FEWEST_NAMES: Final = 64
+_MOST_SCOUTING_STEPS: Final = 10_000
+_CHECKERS_RESET: Final[tuple[int, Info]] = (42, {})  # in ray.rllib.utils.pre_checks.env
+
+
+class UnityMultiAgentEnv(MultiAgentEnv):
+    """Every agent of one player. Use it as `config.environment(UnityMultiAgentEnv, env_config=)`.
+
+    Each of Unity's episodes is one RLlib agent, with a name such as `Striker_team1_7`. RLlib's
+    episode ends when all of them have. Where they never end together, it is cut now and then:
+    the agents are truncated and go on under new names, and Unity notices nothing.
+
+    The keys of `env_config`:
+        source: a build's path, a `Player` or a `testing.FakePlayer`. Each env launches its own,
+            with a seed of its own, which `config.debugging(seed=)` makes repeatable.
+        late_behaviors: behaviors or teams that do not decide on the first step. RLlib needs their
+            spaces in advance, so the scene is played with random actions until they have spoken.
+        max_agents: the names for each behavior in one RLlib episode. By default 8 for each agent
+            that the scene starts with, and at least 64.
+        horizon: the steps after which RLlib's episode is cut.
+        lossy_cuts: allow a cut while an action is still out, in scenes where one always is. That
+            action gets a row with `info["aborted"]` in place of its outcome.
+        flatten_branches: offer the discrete branches as one `Discrete` of all combinations.
+        mask_in_observation: observe `{"action_mask": ..., "observations": ...}` where there are
+            discrete actions, as RLlib's masking modules expect.
+        group_reward_weight: how much of the group's reward is added to an agent's own.
+        Any option of `AgentPool`, such as `single_step`. Images are channel-last by default.
+    """
+
+    def __init__(self, config: Mapping[str, Any] | None = None) -> None:
+        self._settings, options = parse(config)
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.metadata = {"render_modes": []}  # RLlib writes into it
+        self._runner = getattr(config, "worker_index", None) or 0
+        self._core = PoolCore(self._settings.source_with_own_seed(), options)
+        self._cast = Cast(self._core, self._settings.horizon, self._settings.lossy_cuts)
+        self._flight: Flight[Outcome] = Flight()
+        self._asked: dict[str, Row] = {}
+        self._was_reset = False
+        self._on_trial = True  # RLlib has kept none of the steps so far
+        with self._core.closing_on_error(), guard:
+            self._core.connect()
+            population = len(self._core.seats[0].talk.crew)
+            self._scout()
+        room = self._settings.max_agents or max(_FEWEST_NAMES, _NAMES_PER_AGENT * population)
+        self._cast.room = dict.fromkeys(self._core.specs, room)
+        self.observation_spaces, self.action_spaces = {}, {}
+        for behavior, spec in self._core.specs.items():
+            names = [name_of(behavior, number) for number in range(room)]
+            self.observation_spaces |= dict.fromkeys(names, self._observation_space(spec))
+            self.action_spaces |= dict.fromkeys(names, self._action_space(spec))
+        self.agents, self.possible_agents = [], list(self.action_spaces)
+
+    @property
+    def stats(self) -> Stats:
+        return dataclasses.replace(self._core.stats)
+
+    def reset(
+        self, *, seed: int | None = None, options: Info | None = None
+    ) -> tuple[ByName, ByName]:
+        """After an end or a cut, Unity gets no command unless there is a seed or options."""
+        # RLlib tries each new env with one seed, which would make all runners play alike.
+        trial = not self._was_reset and (seed, options) == _CHECKERS_RESET
+        seed = None if seed is None or trial else self._own_seed(seed)
+        cast, extra = self._cast, {}
+        with guard:
+            plays_on = cast.under_way and (self._on_trial or not cast.names)
+            if seed is not None or options or not plays_on:
+                seeded = self._core.reset(seed, options)[0]
+                extra = {} if seed is None else {"seeded": seeded}
+            cast.dismiss()
+            self._flight.forget()
+            self._was_reset, self._on_trial = True, trial
+            joined = cast.begin()
+        self.agents = list(joined)
+        infos = {name: self._first_info(life.row) | extra for name, life in joined.items()}
+        return {name: self._observe(life.row) for name, life in joined.items()}, infos
+
+    def step(self, action_dict: ByName) -> Outcome:  # type: ignore[override]
+        """Send an action for each agent that has just observed and has not ended."""
+        cast = self._cast
+        if not self._flight.under_way:
+            if not cast.names:
+                when = "after the episode ended" if self._was_reset else "before any episode began"
+                raise UsageError(f"step() was called {when}. Call reset() first.")
+            self._asked = {cast.names[id_]: life.row for id_, life in cast.waiting.items()}
+        if not isinstance(action_dict, Mapping) or action_dict.keys() != self._asked.keys():
+            given = list(action_dict)[:20] if isinstance(action_dict, Mapping) else action_dict
+            raise UsageError(
+                f"step() got actions for {given!r}. Pass a dict with one for each of "
+                f"{list(self._asked)[:20]}. Nothing was sent."
+            )
+        rows = self._asked
+        actions = [self._checked(name, row, action_dict[name]) for name, row in rows.items()]
+        return self._flight.step(
+            actions,
+            lambda: self._send(list(rows.values()), actions),
+            lambda: self._outcome(cast.advance()),
+        )
+
+    def close(self) -> None:
+        """Stop the player. Safe to call twice."""
+        self._core.close()
+
+    def _own_seed(self, seed: int) -> int:
+        """RLlib's seeds are consecutive, and overlap between runners that hold several envs."""
+        return int(np.random.SeedSequence([check_seed(seed), self._runner]).generate_state(1)[0])
+
+    def _scout(self) -> None:
+        random = np.random.default_rng()
+        for _ in range(_MOST_SCOUTING_STEPS):
+            known = {name for full in self._core.specs for name in (full, full.split("?team=")[0])}
+            if not (awaited := sorted(set(self._settings.late_behaviors) - known)):
+                return
+            self._cast.listen()
+            rows = [life.row for life in self._cast.waiting.values()]
+            self._send(rows, [self._random_action(row, random) for row in rows])
+            self._cast.listen()
+        raise SceneError(
+            f"The late_behaviors {awaited} did not speak in {_MOST_SCOUTING_STEPS} steps of random "
+            f"play; only {list(self._core.specs)} did. Check the names, or let them decide sooner."
+        )
+
+    def _random_action(self, row: Row, random: np.random.Generator) -> Actions:
+        spec = self._core.specs[row.behavior].actions
+        action = Actions.zeros(spec, 1)
+        action.continuous[0] = random.uniform(-1, 1, spec.continuous)
+        if row.steps.action_mask is not None:
+            masks = np.split(row.steps.action_mask[row.at], np.cumsum(spec.branches)[:-1])
+            action.discrete[0] = [(mask + random.random(len(mask))).argmax() for mask in masks]
+        return action
+
+    def _checked(self, name: str, row: Row, action: Any) -> Actions:
+        spec = self._core.specs[row.behavior].actions
+        try:
+            return check_actions(spec, action, None, flattened=self._settings.flatten_branches)
+        except UsageError as error:
+            raise UsageError(f"The action for {name}: {error}") from None
+
+    def _send(self, rows: list[Row], actions: list[Actions]) -> None:
+        by_behavior = defaultdict(list)
+        for row, action in zip(rows, actions, strict=True):
+            by_behavior[row.behavior].append((row.episode, *action))
+        for parts in by_behavior.values():
+            episodes, *columns = zip(*parts, strict=True)
+            self._cast.send(list(episodes), Actions(*map(np.concatenate, columns)))
+
+    def _outcome(self, turn: Turn) -> Outcome:
+        lives = turn.answered | turn.joined | turn.unanswered
+        obs = {name: self._observe(life.row) for name, life in lives.items()}
+        rewards, terminated = dict.fromkeys(lives, 0.0), dict.fromkeys(lives, False)
+        truncated = dict(terminated)
+        infos = {name: self._first_info(life.row) for name, life in turn.joined.items()}
+        infos |= {name: {"aborted": True, "cut": True} for name in turn.unanswered}
+        for name, life in turn.answered.items():
+            row = life.row
+            rewards[name] = self._reward(row.reward, float(row.steps.group_reward[row.at]))
+            terminated[name] = row.terminated
+            # Once each agent has a flag of its own, RLlib marks them all terminated if any ever
+            # was, and stops bootstrapping. So in the last step only `__all__` says truncated.
+            truncated[name] = row.truncated and not turn.last
+            infos[name] = self._later_info(life, cut=turn.last and not row.ended)
+        terminated["__all__"] = turn.last and all(terminated.values())
+        truncated["__all__"] = turn.last and not terminated["__all__"]
+        self.agents = list(dict.fromkeys([*self._cast.names.values(), *lives]))
+        return obs, rewards, terminated, truncated, infos
+
+    def _reward(self, own: float, group: float) -> float:
+        return own + self._settings.group_reward_weight * group
+
+    def _info(self, row: Row) -> Info:
+        spec = self._core.specs[row.behavior].actions
+        return row_info(row.steps, row.at, spec, flattened=self._settings.flatten_branches)
+
+    def _first_info(self, row: Row) -> Info:
+        info = self._info(row) | {"continued": row.kind != StepKind.FIRST}
+        info.pop("group_reward", None)  # an earlier action earned it
+        return info
+
+    def _later_info(self, life: Life, *, cut: bool) -> Info:
+        info = self._info(life.row)
+        if cut:
+            info["cut"] = True
+        elif life.row.kind == StepKind.LAST:
+            info["episode"] = {"r": self._reward(life.reward, life.group_reward), "l": life.steps}
+        return info
+
+    def _shows_mask(self, spec: BehaviorSpec) -> bool:
+        return self._settings.mask_in_observation and bool(spec.actions.branches)
+
+    def _observe(self, row: Row) -> Any:
+        obs = _as_floats(row.obs)
+        if self._shows_mask(self._core.specs[row.behavior]):
+            mask = self._info(row)["action_mask"].astype(np.float32)
+            return {"action_mask": mask, "observations": obs}
+        return obs
+
+    def _observation_space(self, spec: BehaviorSpec) -> Space[Any]:
+        floats = tuple(dataclasses.replace(each, dtype="float32") for each in spec.sensors)
+        space = observation_space(dataclasses.replace(spec, sensors=floats))
+        if not self._shows_mask(spec):
+            return space
+        size = (np.prod if self._settings.flatten_branches else np.sum)(spec.actions.branches)
+        mask = spaces.Box(0.0, 1.0, (int(size),), np.float32)
+        return spaces.Dict({"action_mask": mask, "observations": space})
+
+    def _action_space(self, spec: BehaviorSpec) -> Space[Any]:
+        return action_space(spec.actions, flattened=self._settings.flatten_branches)
+
+
+def _as_floats(obs: Any) -> Any:
+    """RLlib's default models take no uint8."""
+    if isinstance(obs, dict):
+        return {key: _as_floats(part) for key, part in obs.items()}
+    return obs / np.float32(255) if obs.dtype == np.uint8 else obs
+
+
+def log_returns(*, episode: Any, metrics_logger: Any, **_: Any) -> None:
+    """For `config.callbacks(on_episode_step=log_returns)`: the returns of Unity's own episodes.
+
+    RLlib's `episode_return_mean` adds up all agents between two cuts. This puts the mean of each
+    runner's last 100 whole episodes in `result["env_runners"]["unity_return_mean"]`, under keys
+    such as `Striker_team1`.
+    """
+    for name, info in episode.get_infos(-1).items():
+        if "episode" in info:
+            key = "unity_return_mean", name.rpartition("_")[0]
+            metrics_logger.log_value(key, info["episode"]["r"], reduce="mean", window=100)

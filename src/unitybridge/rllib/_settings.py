@@ -1,0 +1,89 @@
+"""What `env_config` may hold."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import math
+import numbers
+import os
+import secrets
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from unitybridge._links.player import Player
+from unitybridge._pool.sources import Source
+from unitybridge._values.errors import UsageError
+from unitybridge._values.options import Options
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`UnityMultiAgentEnv` documents each."""
+
+    source: Source
+    late_behaviors: Sequence[str] = ()
+    max_agents: int | None = None
+    horizon: int = 1000
+    lossy_cuts: bool = False
+    flatten_branches: bool = False
+    mask_in_observation: bool = False
+    group_reward_weight: float = 0.0
+
+    def __post_init__(self) -> None:
+        late, weight = self.late_behaviors, self.group_reward_weight
+        names = isinstance(late, list | tuple) and all(isinstance(each, str) for each in late)
+        for name, holds, wanted in (
+            (
+                "source",
+                not isinstance(self.source, list | tuple),
+                "one source; for more players, raise num_env_runners or num_envs_per_env_runner",
+            ),
+            ("late_behaviors", names, "a list of behaviors' names"),
+            ("max_agents", self.max_agents is None or _counts(self.max_agents), "1 or more"),
+            ("horizon", _counts(self.horizon), "1 or more"),
+            (
+                "group_reward_weight",
+                isinstance(weight, numbers.Real) and math.isfinite(weight),
+                "a number",
+            ),
+            *(
+                (flag, getattr(self, flag) in (False, True), "True or False")
+                for flag in ("lossy_cuts", "flatten_branches", "mask_in_observation")
+            ),
+        ):
+            if not holds:
+                raise UsageError(f"env_config has {name}={getattr(self, name)!r}. Pass {wanted}.")
+
+    def source_with_own_seed(self) -> Source:
+        """Drawn, since nothing that RLlib tells an env is unique to it.
+
+        `vector_index` is always 0, and evaluation and restarted runners reuse a `worker_index`.
+        """
+        source = self.source
+        if isinstance(source, str | os.PathLike):
+            source = Player(source)
+        if isinstance(source, Player):
+            source = copy.copy(source)
+            source.seed = secrets.randbits(31)
+        return source
+
+
+def parse(config: Mapping[str, Any] | None) -> tuple[Settings, Options]:
+    if not isinstance(config, Mapping) or "source" not in config:
+        raise UsageError(
+            f"UnityMultiAgentEnv got {config!r}, which names no source. Use "
+            "config.environment(UnityMultiAgentEnv, env_config={'source': path_or_player})."
+        )
+    own = [field.name for field in dataclasses.fields(Settings)]
+    rest = {key: value for key, value in config.items() if key not in own}
+    try:
+        options = Options.from_keywords({"image_layout": "hwc", **rest})  # as RLlib's CNNs read
+    except UsageError as error:
+        raise UsageError(f"{error} env_config also takes {', '.join(own)}.") from None
+    return Settings(**{key: config[key] for key in own if key in config}), options
+
+
+def _counts(value: Any) -> bool:
+    return isinstance(value, numbers.Integral) and int(value) > 0

@@ -1,0 +1,251 @@
+"""`UnityVecEnv`: each agent of each player as one env of a Stable-Baselines3 `VecEnv`.
+
+It only reshapes `UnityVectorEnv`, so it fits and refuses the same scenes.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Mapping
+from typing import Any, Final, Literal
+
+import numpy as np
+from gymnasium import Space, Wrapper, spaces
+from gymnasium.vector import AutoresetMode
+
+from unitybridge._front.vector_env import UnityVectorEnv
+from unitybridge._pool.focus import Policy
+from unitybridge._pool.sources import Source
+from unitybridge._values.errors import SceneError, UsageError, needs_extra
+from unitybridge._values.stats import Stats
+from unitybridge._values.steps import Array, Info
+
+with needs_extra("sb3", "unitybridge.sb3"):
+    from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices
+    from torch import nn
+
+__all__ = ["UnityVecEnv"]
+
+_KEEP_FLOATS: Final = (
+    "Pass images='float32', and for a CNN also policy_kwargs={'normalize_images': False}."
+)
+_SHARED_ATTRIBUTES: Final = ("action_space", "behavior", "observation_space", "render_mode")
+
+
+class UnityVecEnv(VecEnv):
+    """Pass it to any algorithm as it is, or in `VecMonitor` to have returns logged.
+
+    An episode's last info has `terminal_observation` and `TimeLimit.truncated`. `MaskablePPO` finds
+    the masks by itself. A seed and options apply to the next `reset` only.
+
+    Args:
+        sources, behavior, others, flatten_branches: as in `UnityVectorEnv`.
+        images: "uint8" gives every image as 0 to 255, which is what SB3's policies take for an
+            image; floats from 0 to 1 are rounded to that. "float32" leaves floats as they are,
+            and gives PNGs as 0 to 1.
+        **options: those of `AgentPool`, such as `single_step` and `relaunch`.
+    """
+
+    def __init__(
+        self,
+        sources: Source | list[Source],
+        *,
+        behavior: str | None = None,
+        others: Mapping[str, Policy] | None = None,
+        flatten_branches: bool = False,
+        images: Literal["uint8", "float32"] = "uint8",
+        **options: Any,
+    ) -> None:
+        if images not in ("uint8", "float32"):
+            raise UsageError(f"images={images!r} is not one of ('uint8', 'float32').")
+        if "autoreset_mode" in options:
+            raise UsageError("SB3 always resets in the same step. Leave autoreset_mode out.")
+        self._env = env = UnityVectorEnv(
+            sources,
+            behavior=behavior,
+            others=others,
+            flatten_branches=flatten_branches,
+            autoreset_mode=AutoresetMode.SAME_STEP,
+            **options,
+        )
+        try:
+            _refuse_hybrid(env)
+            channels_first = options.get("image_layout", "chw") == "chw"
+            self._sensors = _Sensors(env.single_observation_space, images, channels_first)
+        except BaseException:
+            env.close()
+            raise
+        self._actions: Any = None
+        self._masks: Array | None = None
+        self.render_mode = None
+        super().__init__(env.num_envs, self._sensors.space, env.single_action_space)
+
+    def __enter__(self) -> UnityVecEnv:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def behavior(self) -> str:
+        """The full name of the behavior that this env serves."""
+        return self._env.behavior
+
+    @property
+    def stats(self) -> Stats:
+        return self._env.stats
+
+    def set_options(self, options: list[Info] | Info | None = None) -> None:
+        """For the next `reset`. All envs get the same, since a player's agents share them."""
+        if isinstance(options, list):
+            if len(options) != self.num_envs or any(each != options[0] for each in options):
+                raise UsageError(
+                    f"Got the options {options!r} for {self.num_envs} envs, which must all have "
+                    "the same. Pass one dict. For options by agent, use AgentPool.restart."
+                )
+            options = options[0]
+        super().set_options(options)
+
+    def reset(self) -> Any:
+        """Episodes that have not been acted in are taken as they are, as after an autoreset."""
+        seeds = None if self._seeds[0] is None else self._seeds
+        obs, info = self._env.reset(seed=seeds, options=self._options[0] or None)
+        self._reset_seeds()
+        self._reset_options()
+        self._actions, self._masks = None, info.get("action_mask")
+        self.reset_infos = _by_slot(info, self.num_envs)
+        return self._sensors.convert(obs)
+
+    def step_async(self, actions: Array) -> None:
+        self._actions = actions
+
+    def step_wait(self) -> tuple[Any, Array, Array, list[Info]]:
+        if self._actions is None:
+            raise UsageError("step_wait() has no actions to send. Call step_async() first.")
+        obs, reward, terminated, truncated, info = self._env.step(self._actions)
+        self._actions, self._masks = None, info.get("action_mask")
+        final_obs, final_info = info.pop("final_obs", None), info.pop("final_info", {})
+        infos, finals = _by_slot(info, self.num_envs), _by_slot(final_info, self.num_envs)
+        done = terminated | truncated
+        for slot in np.flatnonzero(done).tolist():
+            self.reset_infos[slot], infos[slot] = infos[slot], finals[slot]
+            self.reset_infos[slot].pop("group_reward", None)  # the ended episode earned it
+            infos[slot]["terminal_observation"] = self._sensors.convert(final_obs[slot])
+        for each, cut_short in zip(infos, truncated.tolist(), strict=True):
+            each["TimeLimit.truncated"] = cut_short
+        return self._sensors.convert(obs), reward.astype(np.float32), done, infos
+
+    def close(self) -> None:
+        """Stop the players. Safe to call twice."""
+        self._env.close()
+
+    def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
+        """Each env has its spaces, `behavior`, `render_mode` and, if discrete, `action_masks`."""
+        slots = self._get_indices(indices)
+        if attr_name in _SHARED_ATTRIBUTES:
+            return [getattr(self, attr_name) for _ in slots]
+        if attr_name == "action_masks" and not isinstance(self.action_space, spaces.Box):
+            return [functools.partial(self._mask, slot) for slot in slots]
+        raise AttributeError(
+            f"The envs of a UnityVecEnv have no {attr_name!r}. They have "
+            f"{', '.join(_SHARED_ATTRIBUTES)} and, with discrete actions, action_masks."
+        )
+
+    def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
+        raise UsageError(
+            f"{attr_name!r} cannot be set, since the envs live in Unity. Send it with "
+            "set_options() and reset(), or through a side channel."
+        )
+
+    def env_method(
+        self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any
+    ) -> list[Any]:
+        return [method(*args, **kwargs) for method in self.get_attr(method_name, indices)]
+
+    def env_is_wrapped(
+        self, wrapper_class: type[Wrapper[Any, Any, Any, Any]], indices: VecEnvIndices = None
+    ) -> list[bool]:
+        return [False for _ in self._get_indices(indices)]
+
+    def _mask(self, slot: int) -> Array:
+        if self._masks is None:
+            raise UsageError("There are no masks before any episode began. Call reset() first.")
+        return np.array(self._masks[slot])
+
+
+class _Sensors:
+    """Observations in the form that SB3's policies read rightly."""
+
+    def __init__(self, space: Space[Any], images: str, channels_first: bool) -> None:
+        self._images = images
+        self._channels_first = channels_first
+        self._keys: dict[str, str] = {}
+        self._given: dict[str, Any] = {"the sensor": space}
+        if isinstance(space, spaces.Dict):
+            self._keys, self._given = _module_names(space.spaces), space.spaces
+        parts = [(self._keys.get(key, key), self._space(key)) for key in self._given]
+        self.space: Space[Any] = spaces.Dict(parts) if self._keys else parts[0][1]
+
+    def convert(self, obs: Any) -> Any:
+        """One observation or a batch."""
+        if self._keys:
+            return {name: self._values(key, obs[key]) for key, name in self._keys.items()}
+        return self._values("the sensor", obs)
+
+    def _space(self, key: str) -> spaces.Box:
+        space: spaces.Box = self._given[key]
+        if len(space.shape) != 3:
+            return space
+        if self._images == "float32":
+            return spaces.Box(-np.inf, np.inf, space.shape, np.float32)
+        if (space.shape[0] == min(space.shape)) != self._channels_first:
+            raise SceneError(
+                f"The image from {key} has the shape {space.shape}. SB3 takes the shortest axis "
+                f"of a uint8 image for its channels, so it would misread this one. {_KEEP_FLOATS}"
+            )
+        return spaces.Box(0, 255, space.shape, np.uint8)
+
+    def _values(self, key: str, values: Array) -> Array:
+        if len(self._given[key].shape) != 3 or values.dtype == self._images:
+            return values
+        if self._images == "float32":
+            return values / np.float32(255)
+        levels = np.rint(values * 255)
+        if levels.min() < 0 or levels.max() > 255:
+            raise SceneError(
+                f"The image from {key} has values from {values.min():g} to {values.max():g}, and "
+                f"only 0 to 1 can become uint8. {_KEEP_FLOATS}"
+            )
+        pixels: Array = levels.astype(np.uint8)
+        return pixels
+
+
+def _module_names(keys: Iterable[str]) -> dict[str, str]:
+    """SB3 makes each key the name of a torch module, which rules out dots and attributes."""
+    holder, keys, names = nn.ModuleDict(), list(keys), dict[str, str]()
+    for key in keys:
+        name = key.replace(".", "_")
+        while hasattr(holder, name) or name in names.values() or (name != key and name in keys):
+            name += "_"
+        names[key] = name
+    return names
+
+
+def _refuse_hybrid(env: UnityVectorEnv) -> None:
+    if isinstance(env.single_action_space, spaces.Dict):
+        raise SceneError(
+            f"The behavior {env.behavior!r} has both continuous and discrete actions, and no "
+            "Stable-Baselines3 policy can choose both. Give it one kind in its Behavior "
+            "Parameters, or train it with unitybridge.rllib or your own loop on UnityVectorEnv."
+        )
+
+
+def _by_slot(info: Info, count: int) -> list[Info]:
+    """From Gymnasium's columns, each with the slots that have it under `_key`."""
+    infos: list[Info] = [{} for _ in range(count)]
+    for key, column in info.items():
+        if f"_{key}" in info:
+            values = column.tolist() if column.ndim == 1 else column.copy()
+            for slot in np.flatnonzero(info[f"_{key}"]).tolist():
+                infos[slot][key] = values[slot]
+    return infos

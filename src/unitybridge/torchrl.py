@@ -1,0 +1,177 @@
+"""`UnityTorchRLEnv`: each agent of each player as one row of a batched TorchRL env.
+
+TorchRL's `GymWrapper` is right for `UnityEnv`, and for `UnityVectorEnv` with autoreset disabled.
+Arenas that share a player cannot wait for a reset, and `GymWrapper` misreads the one mode that
+serves them. This env shows an ended row's last observation, and keeps the first one of the episode
+that Unity has begun until TorchRL asks for it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+from gymnasium.vector import AutoresetMode
+
+from unitybridge._front.vector_env import UnityVectorEnv
+from unitybridge._pool.focus import Policy
+from unitybridge._pool.sources import Source
+from unitybridge._values.errors import UsageError, needs_extra
+from unitybridge._values.seeds import check_seed
+from unitybridge._values.stats import Stats
+from unitybridge._values.steps import Array, Info
+
+with needs_extra("torchrl", "unitybridge.torchrl"):
+    import torch
+    from tensordict import TensorDict, TensorDictBase
+    from torchrl import data  # type: ignore[import-untyped]
+    from torchrl.envs import EnvBase  # type: ignore[import-untyped]
+
+__all__ = ["UnityTorchRLEnv"]
+
+
+class UnityTorchRLEnv(EnvBase):  # type: ignore[misc]
+    """Fits the scenes that `UnityVectorEnv` fits. Its batch size is the number of agents.
+
+    Beside `observation` it gives `group_reward`, `aborted` (true on the row that a relaunch left
+    without an outcome) and, with discrete actions, `action_mask`. Discrete actions are indices.
+    `set_seed` applies to the next `reset`, which also takes `options=`.
+
+    Args:
+        sources, behavior, others, flatten_branches: as in `UnityVectorEnv`.
+        device: where the tensors go.
+        **options: those of `AgentPool`, such as `single_step`.
+    """
+
+    def __init__(
+        self,
+        sources: Source | list[Source],
+        *,
+        behavior: str | None = None,
+        others: Mapping[str, Policy] | None = None,
+        flatten_branches: bool = False,
+        device: torch.device | str | None = None,
+        **options: Any,
+    ) -> None:
+        if "autoreset_mode" in options:
+            raise UsageError("TorchRL resets the rows that end. Leave autoreset_mode out.")
+        super().__init__(device=device)
+        self._unity = env = UnityVectorEnv(
+            sources,
+            behavior=behavior,
+            others=others,
+            flatten_branches=flatten_branches,
+            autoreset_mode=AutoresetMode.SAME_STEP,
+            **options,
+        )
+        count = env.num_envs
+        self.batch_size = torch.Size([count])
+        self._next_seed: int | None = None
+        self._ended = np.zeros(count, bool)
+        self._newest: tuple[Any, Info] = None, {}
+        observed = {
+            "observation": _spec(env.single_observation_space),
+            "group_reward": data.Unbounded((1,)),
+            "aborted": _flags(1),
+        }
+        if size := _mask_size(env.single_action_space):
+            observed["action_mask"] = _flags(size)
+        self.observation_spec = data.Composite(observed).expand(count)
+        actions = data.Composite(action=_spec(env.single_action_space))
+        self.full_action_spec = actions.expand(count)
+        self.reward_spec = data.Unbounded((count, 1))
+        ends = {key: _flags(1) for key in ("done", "terminated", "truncated")}
+        self.full_done_spec = data.Composite(ends).expand(count)
+        self.is_closed = False
+
+    def __enter__(self) -> UnityTorchRLEnv:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def stats(self) -> Stats:
+        return self._unity.stats
+
+    def close(self, *, raise_if_closed: bool = True) -> None:
+        """Stop the players. Safe to call twice."""
+        self._unity.close()
+        self.is_closed = True
+
+    def _set_seed(self, seed: int | None) -> None:
+        self._next_seed = None if seed is None else check_seed(seed)
+
+    def _reset(
+        self, tensordict: TensorDictBase | None = None, *, options: Info | None = None, **_: Any
+    ) -> TensorDictBase:
+        asked = None if tensordict is None else tensordict.get("_reset", None)
+        rows = np.ones_like(self._ended) if asked is None else asked.reshape(-1).cpu().numpy()
+        # A seed waits for a reset of every row, since rows that share a player have one.
+        seed = self._next_seed if rows.all() else None
+        if seed is not None or options or (rows & ~self._ended).any():
+            everything = {**(options or {}), "reset_mask": rows}
+            self._newest = self._unity.reset(seed=seed, options=everything)
+        if rows.all():
+            self._next_seed = None
+        self._ended &= ~rows
+        obs, info = self._newest
+        return self._rows(obs, info.get("action_mask"), {})
+
+    def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
+        if self._ended.any():
+            raise UsageError(
+                f"The rows {np.flatnonzero(self._ended).tolist()} have ended. Reset them first, as "
+                "collectors, step_and_maybe_reset() and rollout(break_when_any_done=False) do."
+            )
+        action = tensordict.get("action")
+        obs, reward, terminated, truncated, info = self._unity.step(
+            action.to_dict() if isinstance(action, TensorDictBase) else action
+        )
+        self._newest, self._ended = (obs, info), terminated | truncated
+        finals = info.get("final_info", {})
+        outcome = {"reward": reward, "terminated": terminated, "truncated": truncated}
+        outcome |= {"done": self._ended, "aborted": finals.get("aborted")}
+        rows = self._rows(
+            obs, info.get("action_mask"), outcome | {"group_reward": info.get("group_reward")}
+        )
+        for row in np.flatnonzero(self._ended).tolist():
+            last = {"observation": info["final_obs"][row]}
+            if "action_mask" in finals:
+                last["action_mask"] = finals["action_mask"][row]
+            rows[row] = TensorDict(last, device=self.device)
+        return rows
+
+    def _rows(self, obs: Any, mask: Array | None, columns: Info) -> TensorDictBase:
+        rows: TensorDictBase = self.observation_spec.zero().update(self.full_done_spec.zero())
+        if "reward" in columns:
+            rows.update(self.full_reward_spec.zero())
+        given = {key: column[:, None] for key, column in columns.items() if column is not None}
+        given |= {"observation": obs} | ({} if mask is None else {"action_mask": mask})
+        return rows.update_(TensorDict(given, self.batch_size))
+
+
+def _flags(size: int) -> data.TensorSpec:
+    return data.Binary(size, dtype=torch.bool)
+
+
+def _mask_size(space: Space[Any]) -> int:
+    if isinstance(space, spaces.Dict):
+        return _mask_size(space["discrete"])
+    return 0 if isinstance(space, spaces.Box) else spaces.flatdim(space)
+
+
+def _spec(space: Space[Any]) -> data.TensorSpec:
+    if isinstance(space, spaces.Dict):
+        return data.Composite({key: _spec(part) for key, part in space.items()})
+    if isinstance(space, spaces.Discrete):
+        return data.Categorical(int(space.n))
+    if isinstance(space, spaces.MultiDiscrete):
+        return data.MultiCategorical(space.nvec.tolist())
+    assert isinstance(space, spaces.Box)
+    if not space.is_bounded():
+        return data.Unbounded(space.shape)
+    low, high = torch.tensor(space.low), torch.tensor(space.high)
+    return data.Bounded(low, high, space.shape, dtype=low.dtype)
