@@ -17,7 +17,7 @@ from unitybridge.torch import Collector, Encoder, ReplayBuffer, epsilon_greedy
 
 GAMMA = 0.5
 
-args = flags(__doc__, steps=40_000).parse_args()
+args = flags(__doc__, steps=30_000, warmup=2000).parse_args()
 
 with UnityVectorEnv(start(args, "dials"), flatten_branches=True) as env:
     require(env.single_action_space, Discrete)
@@ -28,7 +28,7 @@ with UnityVectorEnv(start(args, "dials"), flatten_branches=True) as env:
     target = copy.deepcopy(online.to(args.device))
     optimizer = torch.optim.Adam(online.parameters(), lr=3e-3)
     buffer = ReplayBuffer(5e4, *spaces, masks=True, seed=args.seed, device=args.device)
-    run = Run(args, warmup=2000)
+    run = Run(args)
 
     @torch.no_grad()
     def choose(obs, action_mask, epsilon):
@@ -51,7 +51,7 @@ with UnityVectorEnv(start(args, "dials"), flatten_branches=True) as env:
         transitions = collector.step(choose(collector.obs, collector.action_mask, epsilon))
         buffer.extend(transitions)
         run.count(transitions)
-        if run.progress >= 0:
+        if run.progress > 0:
             learn(buffer.sample(128))
 
 run.report()

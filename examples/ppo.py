@@ -18,11 +18,12 @@ from training_run import Run, flags, require, start
 from unitybridge import UnityVectorEnv
 from unitybridge.torch import Collector, Encoder, Transitions
 
-GAMMA, LAMBDA, CLIP, EPOCHS, MINIBATCHES = 0.99, 0.95, 0.2, 4, 2
+GAMMA, LAMBDA, CLIP, MAX_KL = 0.99, 0.95, 0.2, 0.03
+LEARNING_RATE, EPOCHS, MINIBATCHES = 1e-3, 4, 4
 HORIZON = 16  # steps of each agent in one rollout
 WIDTH = 64
 
-parser = flags(__doc__, steps=10_000)
+parser = flags(__doc__, steps=6000, warmup=1000)
 parser.add_argument("--scene", choices=["signpost", "cue"], default="signpost", help="which fake")
 parser.add_argument("--frames", type=int, default=1, help="stack this many observations")
 parser.add_argument("--recurrent", action="store_true", help="give the policy a GRU")
@@ -95,6 +96,8 @@ def learn(first_state, rollout, log_probs, values, advantages):
             batch, state = rollout[rows], first_state[agents] if args.recurrent else None
             policy, value, _ = model(batch.obs, batch.action_mask, state, starts[:, agents])
             ratio = (policy.log_prob(batch.action) - log_probs[rows]).exp()
+            if (ratio - 1 - ratio.log()).mean() > MAX_KL:
+                return  # the policy has moved too far for this rollout to say more
             clipped = ratio.clamp(1 - CLIP, 1 + CLIP)
             gain = torch.min(ratio * advantages[rows], clipped * advantages[rows])
             loss = 0.5 * (value - returns[rows]) ** 2 - gain - 0.01 * policy.entropy()
@@ -110,12 +113,13 @@ with UnityVectorEnv(start(args, args.scene), flatten_branches=True) as env:
     initial = torch.zeros(WIDTH, device=args.device) if args.recurrent else None
     collector = Collector(env, frames=args.frames, state=initial)
     model = ActorCritic(collector.observation_space, collector.action_space).to(args.device)
-    optimizer = torch.optim.Adam(model.parameters(), lr=2e-3)
-    run = Run(args, warmup=1000)
+    optimizer = torch.optim.Adam(model.parameters(), eps=1e-5)
+    run = Run(args)
     collector.reset()
     while run.progress < 1:
         first_state, rollout = collector.state, roll_out()
         if run.progress >= 0:
+            optimizer.param_groups[0]["lr"] = LEARNING_RATE * max(0, 1 - run.progress)
             learn(first_state, *rollout)
 
 run.report()

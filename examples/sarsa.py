@@ -17,7 +17,7 @@ from unitybridge.torch import Collector, Encoder, ReplayBuffer, epsilon_greedy
 
 GAMMA = 0.9
 
-args = flags(__doc__, steps=30_000).parse_args()
+args = flags(__doc__, steps=20_000, warmup=2000).parse_args()
 
 with UnityVectorEnv(start(args, "walker"), flatten_branches=True) as env:
     require(env.single_action_space, Discrete)
@@ -27,7 +27,7 @@ with UnityVectorEnv(start(args, "walker"), flatten_branches=True) as env:
     optimizer = torch.optim.Adam(q.parameters(), lr=2e-3)
     # Small, because SARSA learns the value of whichever policy filled the memory.
     buffer = ReplayBuffer(4000, *spaces, next_actions=True, seed=args.seed, device=args.device)
-    run = Run(args, warmup=2000)
+    run = Run(args)
 
     @torch.no_grad()
     def policy(obs, action_mask):
@@ -44,7 +44,7 @@ with UnityVectorEnv(start(args, "walker"), flatten_branches=True) as env:
         transitions = collector.step(policy(collector.obs, collector.action_mask))
         buffer.extend(transitions)
         run.count(transitions)
-        if run.progress < 0:
+        if run.progress <= 0:
             continue
 
         batch = buffer.sample(128)

@@ -1,7 +1,6 @@
 """What the kit's examples share: their flags, a progress bar and a learning curve."""
 
 import argparse
-from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -13,11 +12,12 @@ from unitybridge import Player
 from unitybridge.testing import FakePlayer, scenes
 
 
-def flags(doc, *, steps):
+def flags(doc, *, steps, warmup):
     """A parser with the common flags."""
     parser = argparse.ArgumentParser(description=doc, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--build", metavar="PATH", help="train on this Unity build, not on a fake")
     parser.add_argument("--steps", type=int, default=steps, help="transitions to train on")
+    parser.add_argument("--warmup", type=int, default=warmup, help="random transitions first")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--threads", type=int, default=1, help="small networks gain from no more")
@@ -44,11 +44,12 @@ def require(action_space, *kinds):
 class Run:
     """Adds up each episode's rewards. The first `warmup` transitions are a random policy's."""
 
-    def __init__(self, args, *, warmup):
-        self.steps, self.warmup, self.total, self.out = 0, warmup, warmup + args.steps, args.out
+    def __init__(self, args):
+        self.steps, self.warmup, self.total = 0, args.warmup, args.warmup + args.steps
+        self.out = args.out
         self.bar = tqdm(total=self.total, unit="step")
-        self.open = defaultdict(float)
-        self.ends, self.returns = [], []
+        self.open = {}  # by episode: the step at which it began, and its return so far
+        self.starts, self.ends, self.returns = [], [], []
 
     @property
     def progress(self):
@@ -60,18 +61,23 @@ class Run:
         columns = (transitions.episode.tolist(), transitions.reward.tolist(), ended.tolist())
         for episode, reward, is_last in zip(*columns, strict=True):
             self.steps += 1
-            self.open[episode] += reward
+            start, earned = self.open.pop(episode, (self.steps, 0.0))
             if is_last:
+                self.starts.append(start)
                 self.ends.append(self.steps)
-                self.returns.append(self.open.pop(episode))
-                self.bar.set_postfix_str(f"return {np.mean(self.returns[-100:]):.2f}", False)
+                self.returns.append(earned + reward)
+            else:
+                self.open[episode] = start, earned + reward
+        if self.returns:
+            self.bar.set_postfix_str(f"return {np.mean(self.returns[-100:]):.2f}", refresh=False)
         self.bar.update(min(self.steps, self.total) - self.bar.n)
 
     def report(self):
         """Print the returns of the warm-up and of the last tenth of training; save the curve."""
         self.bar.close()
         ends, returns = np.array(self.ends), np.array(self.returns)
-        random = returns[ends <= self.warmup]
+        # By their start: those that also end within the warm-up are the short ones.
+        random = returns[np.array(self.starts) <= self.warmup]
         trained = returns[ends > self.steps - (self.steps - self.warmup) / 10]
         print(f"mean return: {summary(random)} at random, {summary(trained)} trained")
 

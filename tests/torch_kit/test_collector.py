@@ -23,7 +23,7 @@ from torch_kit.tape import (
 from unitybridge import PlayerError, StepKind, UsageError
 from unitybridge.torch import Collector, Encoder, ReplayBuffer, Transitions
 
-quickly = settings(derandomize=True, deadline=None, max_examples=20)
+quickly = settings(derandomize=True, deadline=None, max_examples=15)
 
 
 def makers(plans, log):

@@ -52,6 +52,10 @@ class Encoder(nn.Module):
         self.readers = nn.ModuleList(readers)
         self.vectors = nn.Sequential(nn.Linear(flat, self.features), nn.ReLU()) if flat else None
         self.joint = nn.Linear(streams * self.features, self.features)
+        # torch's default shrinks the signal at each layer, so vectors would drown out images.
+        for layer in self.modules():
+            if isinstance(layer, nn.Linear | nn.Conv2d):
+                nn.init.kaiming_uniform_(layer.weight, nonlinearity="relu")
 
     def forward(self, obs: Any) -> Tensor:
         images: list[Tensor] = []

@@ -90,7 +90,7 @@ class Pairing:
 
     def _note(self, steps: Steps) -> None:
         obs = [batch.copy() for batch in self._obs.rows(require_steps(steps).obs)]
-        masks = self._masks(steps)
+        masks, rewards, cuts = self._masks(steps), steps.reward.tolist(), steps.truncated.tolist()
         rows = list(enumerate(zip(steps.episode.tolist(), steps.kind.tolist(), strict=True)))
         for _, (episode, kind) in rows:
             if kind in (StepKind.MID, StepKind.LAST):
@@ -101,7 +101,7 @@ class Pairing:
                 if self._clean_only and not steps.info[row].get("clean_start", True):
                     self._unclean.add(episode)
             elif kind != StepKind.ABORT and episode not in self._unclean:
-                self._complete(episode, now, steps, row)
+                self._complete(episode, now, rewards[row], kind == StepKind.LAST, cuts[row])
             if kind < StepKind.LAST:
                 self._open[episode] = now
             else:
@@ -116,10 +116,9 @@ class Pairing:
                 "Call act(episodes, actions) with everything that you send."
             )
 
-    def _complete(self, episode: int, now: Record, steps: Steps, row: int) -> None:
-        last, cut = steps.kind[row] == StepKind.LAST, steps.truncated[row]
+    def _complete(self, episode: int, now: Record, reward: float, last: bool, cut: bool) -> None:
         record = self._open[episode] | {
-            "reward": [steps.reward[row]],
+            "reward": [reward],
             "next_obs": now["obs"],
             "next_action_mask": now["action_mask"],
             "terminated": [last and not cut],

@@ -51,14 +51,12 @@ class Part:
             array = array[None]
         elif isinstance(value, tuple):
             self.refuse(value, "Is there a comma too many? A batch is a list, array or tensor.")
-        with np.errstate(all="ignore"):
-            kept = array.astype(self.dtype, copy=False)
-        if self.dtype.kind != "f" and kept is not array:
-            self.require(kept == array, array, f"whole numbers that fit {self.dtype}")
+        if array.dtype != self.dtype:
+            array = self._cast(array)
         if self.count is not None:
-            inside = (kept >= self.start) & (kept < self.start + self.count)
-            self.require(inside, kept, f"values of {self.space}")
-        return kept
+            inside = (array >= self.start) & (array < self.start + self.count)
+            self.require(inside, array, "values of", self.space)
+        return array
 
     def tensor_rows(self, value: torch.Tensor) -> torch.Tensor:
         """A tensor as a batch. Only its shape is read, so its device never has to wait."""
@@ -72,12 +70,13 @@ class Part:
             self.refuse(value)
         return True
 
-    def require(self, good: Array, rows: Array, expected: str) -> None:
+    def require(self, good: Array, rows: Array, *expected: object) -> None:
         """Refuse the first entry of `rows` that is not `good`."""
         if not good.all():
             where = tuple(np.argwhere(~good)[0])
             row = f" in row {where[0]}" if len(rows) > 1 else ""
-            raise UsageError(f"{self.name} holds {rows[where]}{row}; expected {expected}.")
+            wanted = " ".join(map(str, expected))
+            raise UsageError(f"{self.name} holds {rows[where]}{row}; expected {wanted}.")
 
     def refuse(self, value: Any, hint: str = "") -> NoReturn:
         raise UsageError(
@@ -85,7 +84,16 @@ class Part:
             f"or without a leading batch axis. {hint or _hint(value)}".rstrip()
         )
 
+    def _cast(self, array: Array) -> Array:
+        with np.errstate(all="ignore"):
+            cast = array.astype(self.dtype)
+        if self.dtype.kind != "f":
+            self.require(cast == array, array, "whole numbers that fit", self.dtype)
+        return cast
+
     def _numbers(self, value: Any) -> Array:
+        if type(value) is np.ndarray and value.dtype == self.dtype:
+            return value
         plain = _without_tensors(value)
         if isinstance(plain, list) and len({getattr(each, "shape", ()) for each in plain}) > 1:
             self.refuse(value)  # numpy before 1.24 would only warn
@@ -99,7 +107,11 @@ class Part:
 
 
 class Parts:
-    """The parts of a space, in the space's own order."""
+    """The parts of a space, in the space's own order.
+
+    Attributes:
+        choices: the width of a flat mask over the discrete parts.
+    """
 
     def __init__(self, space: Space[Any], name: str) -> None:
         if not isinstance(space, Space):
@@ -109,8 +121,10 @@ class Parts:
             )
         self.space, self.name = space, name
         self.each = list(_walk(space, name))
+        self._nested = isinstance(space, spaces.Dict | spaces.Tuple)
         if not self.each:
             raise UsageError(f"The space of {name}, {space}, holds nothing.")
+        self.choices = sum(int(part.count.sum()) for part in self.each if part.count is not None)
 
     def split(self, value: Any) -> list[Any]:
         """One piece for each part. Only the dicts and tuples around them are checked."""
@@ -122,6 +136,8 @@ class Parts:
 
     def rows(self, value: Any) -> list[Array]:
         """One checked batch for each part, all equally long."""
+        if not self._nested:
+            return [self.each[0].rows(value)]
         pieces = zip(self.each, self.split(value), strict=True)
         return self.aligned([part.rows(piece) for part, piece in pieces])
 
@@ -129,11 +145,6 @@ class Parts:
         for part, batch in zip(self.each[1:], batches[1:], strict=True):
             require_rows(part.name, len(batch), len(batches[0]), f"like {self.each[0].name}")
         return batches
-
-    @property
-    def choices(self) -> int:
-        """The width of a flat mask over the discrete parts."""
-        return sum(int(part.count.sum()) for part in self.each if part.count is not None)
 
 
 def plain(name: str, dtype: Any, shape: tuple[int, ...] = ()) -> Parts:

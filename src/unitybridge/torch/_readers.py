@@ -131,9 +131,8 @@ class _ZooReader(SlotReader):
     def __init__(self, env: Any) -> None:
         names = getattr(env, "possible_agents", None) or getattr(env, "agents", None)
         if not names:
-            raise UsageError(
-                "This env names no agents yet. Reset it once, then make the Collector."
-            )
+            env.reset()  # only then does it name an agent whose spaces can be asked for
+            names = env.agents
         self._first = names[0]
         super().__init__(env, env.observation_space(names[0]), env.action_space(names[0]))
         self._slots: dict[Any, int] = {}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 import itertools
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,6 +57,7 @@ class SlotReader(Reader):
         self._obs = Parts(observation_space, "The env's obs")
         self._action = Parts(action_space, "actions")
         self._mask = plain("The env's action_mask", bool, (self._action.choices,)).each[0]
+        self._all_allowed = np.ones((1, self._action.choices), bool)
         self._ids = itertools.count()
         self._rows: list[_Row] = []
         self._open: dict[Hashable, _Row] = {}
@@ -66,7 +67,9 @@ class SlotReader(Reader):
         return int(key)
 
     def begin(self, key: Hashable, obs: Any, info: Info) -> None:
-        self._add(key, self._row(key, next(self._ids), StepKind.FIRST, obs, info))
+        self._add(
+            key, _Row(self.slot(key), next(self._ids), StepKind.FIRST, *self._seen(obs, info))
+        )
 
     def advance(
         self, key: Hashable, obs: Any, reward: Any, terminated: Any, truncated: Any, info: Info
@@ -80,8 +83,10 @@ class SlotReader(Reader):
             self.abort(key, info)
         else:
             kind = StepKind.LAST if ended else StepKind.MID
-            row = self._row(key, self._open[key].episode, kind, obs, info)
-            self._add(key, row._replace(reward=float(reward), truncated=ended and not terminated))
+            seen, cut = self._seen(obs, info), ended and not terminated
+            self._add(
+                key, _Row(self.slot(key), self._open[key].episode, kind, *seen, float(reward), cut)
+            )
 
     def abort(self, key: Hashable, info: Info) -> None:
         self._add(key, self._open[key]._replace(kind=StepKind.ABORT, reward=0.0, info=info))
@@ -129,18 +134,18 @@ class SlotReader(Reader):
             _notes={row: info for row, info in enumerate(infos) if info},
         )
 
-    def _row(self, key: Hashable, episode: int, kind: StepKind, obs: Any, info: Info) -> _Row:
+    def _seen(self, obs: Any, info: Info) -> tuple[list[Array], Array | None, Info]:
         # Copies, since envs may write their next observation into the same array.
         parts = [batch.copy() for batch in self._obs.rows(obs)]
-        return _Row(self.slot(key), episode, kind, parts, self._mask_of(obs, info), dict(info))
+        return parts, self._mask_of(obs, info), dict(info)
 
     def _mask_of(self, obs: Any, info: Info) -> Array | None:
         if not self._action.choices:
             return None
         # PettingZoo's board games put the mask in the observation.
-        mask = info.get("action_mask", obs.get("action_mask") if isinstance(obs, Mapping) else None)
+        mask = info.get("action_mask", obs.get("action_mask") if isinstance(obs, dict) else None)
         if mask is None:
-            return np.ones((1, self._action.choices), bool)
+            return self._all_allowed
         return self._mask.rows(np.hstack(mask) if isinstance(mask, tuple) else mask).copy()
 
     def _add(self, key: Hashable, row: _Row) -> None:

@@ -1,0 +1,86 @@
+"""Short runs of the examples: each must beat its own random policy and save its picture."""
+
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+pytest.importorskip("torch")
+pytest.importorskip("matplotlib")
+pytest.importorskip("tqdm")
+
+import torch
+
+from unitybridge.testing import Agent, FakePlayer
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Runs an example in this process, which spares each one the import of torch."""
+
+    def run(command, *more):
+        script, *flags = command.split()
+        monkeypatch.syspath_prepend(EXAMPLES)
+        monkeypatch.setattr(sys, "argv", [script, *flags, *more, "--out", str(tmp_path / "out")])
+        runpy.run_path(str(EXAMPLES / script), run_name="__main__")
+        out, bar = capsys.readouterr()
+        (picture,) = (tmp_path / "out").glob("*.png")
+        assert "100%" in bar
+        with Image.open(picture) as image:
+            assert np.ptp(np.asarray(image.convert("RGB")), axis=2).any(), "no curve was drawn"
+        scores = re.search(r"mean \w+: (\S+).* at random, (\S+).* trained", out)
+        return float(scores[1]), float(scores[2]), out
+
+    threads = torch.get_num_threads()
+    yield run
+    torch.set_num_threads(threads)
+
+
+def test_the_arm_learns_with_one_begin_for_each_episode(run):
+    random, trained, out = run("train_arm.py --episodes 300")
+    assert trained < random / 3
+    assert "700 episodes, 701 begins, 1 RESET" in out
+
+
+@pytest.mark.parametrize(
+    ("command", "least"),
+    [
+        ("sarsa.py --steps 3000", 0.5),
+        ("dqn.py --steps 7000", 0.3),
+        ("ppo.py --steps 2000", 0.4),
+        ("ppo.py --scene cue --frames 4 --steps 3000", 0.5),
+        ("ppo.py --scene cue --recurrent --steps 3000", 0.5),
+    ],
+)
+def test_it_beats_a_random_policy(run, command, least):
+    random, trained, _ = run(command, "--warmup", "256")
+    assert trained > max(least, random + 0.25)
+
+
+def test_ppo_without_memory_stays_at_chance_on_the_cue(run):
+    _, trained, _ = run("ppo.py --scene cue --steps 3000 --warmup 256")
+    assert abs(trained) < 0.4  # three and a half standard errors
+
+
+def test_ppo_takes_a_build_with_continuous_actions(run, tmp_path):
+    class Pusher(Agent):
+        observation_size = continuous_actions = 1
+
+        def collect_observations(self, sensor):
+            sensor.add_observation(1)
+
+        def on_action_received(self, actions):
+            self.add_reward(actions.continuous[0])
+            self.end_episode()
+
+    player = FakePlayer(Pusher())
+    build = str(player.build(tmp_path / "my game"))
+    random, trained, _ = run("ppo.py --warmup 48 --steps 256 --build", build)
+    assert trained > random + 0.3
+    assert player.log.count("action") == 304

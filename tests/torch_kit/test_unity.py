@@ -1,0 +1,255 @@
+"""On each Unity front end, a collector hands out just what the fake game played."""
+
+import contextlib
+import functools
+
+import pytest
+from gymnasium.vector import AutoresetMode
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+pytest.importorskip("torch")
+
+import torch
+from torch_kit.tape import (
+    ACTIONS,
+    CALLS,
+    FRAMES,
+    PLANS,
+    Tape,
+    assert_all_but_the_open_steps,
+    mask_at,
+    play,
+    rows_of,
+)
+
+import unitybridge
+from unitybridge import AgentPool, SceneError, StepKind, UnityEnv, UnityVectorEnv, UsageError, wrap
+from unitybridge.testing import Agent, FakePlayer, FakeUnityEnvironment, Scene
+from unitybridge.torch import Collector, FrameStack, Pairing, RecurrentState, Transitions
+
+quickly = settings(derandomize=True, deadline=None, max_examples=10)
+PERIODS = st.lists(st.integers(1, 3), min_size=3, max_size=3)
+LONG = [(9, False)]
+
+pytestmark = pytest.mark.filterwarnings("ignore::unitybridge.BridgeWarning")
+
+
+class Log(list):
+    def __deepcopy__(self, memo):
+        return self  # one log for every launch of the scene
+
+
+class TapeAgent(Agent):
+    observation_size = 3
+    discrete_branches = (ACTIONS,)
+    take_actions_between_decisions = False
+    tape: Tape
+
+    def on_episode_begin(self):
+        self.tape.begin()
+        self.asked = False
+
+    def collect_observations(self, sensor):
+        sensor.add_observation(self.tape.obs)
+
+    def write_discrete_action_mask(self, mask):
+        self.asked = True
+        mask.set_action_enabled(0, int(mask_at(self.tape.obs).argmin()), False)
+
+    def on_action_received(self, actions):
+        if self.asked:  # otherwise it is the zero action that follows a RESET
+            played = self.tape.act(actions.discrete[0])
+            self.add_reward(played.reward)
+            if played.terminated:
+                self.end_episode()
+            elif played.truncated:
+                self.episode_interrupted()
+
+
+def agents(plans, log, periods=(1, 1, 1)):
+    return [
+        TapeAgent(tape=Tape(i, plan, log), decision_period=periods[i])
+        for i, plan in enumerate(plans)
+    ]
+
+
+def together(plans, log):
+    return FakePlayer(Scene(*agents(plans, log)))
+
+
+def apart(plans, log):
+    return [FakePlayer(agent) for agent in agents(plans, log, (1, 2, 3))]
+
+
+def sb3_env(source, **options):
+    pytest.importorskip("stable_baselines3")
+    return unitybridge.sb3.UnityVecEnv(source, **options)
+
+
+def zoo_env(name, plans, log):
+    pytest.importorskip("pettingzoo", minversion="1.24")
+    # PettingZoo has no revival, so an arena's agents end together.
+    return getattr(unitybridge, name)(together([plans[0]] * len(plans), log))
+
+
+IN_STEP = {
+    "UnityEnv": lambda plans, log: UnityEnv(together(plans[:1], log)),
+    "SAME_STEP": lambda plans, log: UnityVectorEnv(together(plans, log)),
+    "NEXT_STEP": lambda *game: UnityVectorEnv(apart(*game), autoreset_mode=AutoresetMode.NEXT_STEP),
+    "DISABLED": lambda *game: UnityVectorEnv(apart(*game), autoreset_mode=AutoresetMode.DISABLED),
+    "SB3": lambda plans, log: sb3_env(together(plans, log)),
+    "parallel": lambda *game: zoo_env("UnityParallelEnv", *game),
+    "AEC": lambda *game: zoo_env("UnityAECEnv", *game),
+}
+
+
+@pytest.mark.parametrize("front_end", IN_STEP)
+@quickly
+@given(PLANS, CALLS)
+def test_nothing_crosses_an_episode_when_agents_move_in_step(front_end, plans, calls):
+    with contextlib.closing(IN_STEP[front_end](plans, log := Log())) as env:
+        seen = play(env, calls)
+        if front_end == "AEC":
+            assert_all_but_the_open_steps(seen, log)
+        else:
+            assert sorted(seen) == sorted(log)
+
+
+@pytest.mark.parametrize(
+    "front_end",
+    [lambda scene: AgentPool(FakePlayer(scene)), lambda scene: wrap(FakeUnityEnvironment(scene))],
+    ids=["pool", "wrap"],
+)
+@quickly
+@given(PLANS, PERIODS, CALLS, st.booleans())
+def test_nothing_crosses_an_episode_when_agents_do_not(front_end, plans, periods, calls, new_ids):
+    scene = Scene(*agents(plans, log := Log(), periods), new_id_each_episode=new_ids)
+    with front_end(scene) as env:
+        seen = play(env, calls)
+        assert_all_but_the_open_steps(seen, log)
+        assert sum(row.terminated or row.truncated for row in seen) == env.stats.finished
+
+
+@quickly
+@given(PLANS, PERIODS, CALLS)
+def test_the_parts_hold_only_the_open_episodes_of_a_pool(plans, periods, calls):
+    players = list(map(FakePlayer, agents(plans, log := Log(), periods)))
+    with AgentPool(players) as pool:
+        (name,) = pool.behaviors
+        frames = FrameStack(pool.observation_space(name), FRAMES)
+        pairing = Pairing(frames.observation_space, pool.action_space(name))
+        memory = RecurrentState((torch.zeros(1), torch.zeros(2)))
+        seen, live, ids = [], set(), {}
+        pool.reset()
+        for call in calls:
+            steps = frames(pool.recv()[name])
+            seen += rows_of(pairing.observe(steps), ids)
+            waiting, state = steps[steps.waiting], memory.read(steps)
+            assert state[0][:, 0].tolist() == waiting.obs[:, -1, 2].tolist()
+            memory.write((state[0] + 1, state[1]))
+            live = (live | set(waiting.episode)) - set(steps.episode[steps.kind >= StepKind.LAST])
+            assert len(frames) == len(pairing) == len(memory) == len(live)
+            if call == "reset":
+                pool.reset()
+                continue
+            for episode in waiting.episode[::-1]:
+                pool.send([episode], [(episode + call) % ACTIONS])
+                pairing.act(episode, (episode + call) % ACTIONS)
+        assert_all_but_the_open_steps(seen, log)
+
+
+@pytest.mark.parametrize("front_end", [UnityEnv, UnityVectorEnv, AgentPool, "NEXT_STEP", "SB3"])
+def test_the_step_that_a_crash_cuts_off_is_no_transition(front_end):
+    crash = {3: lambda scene: scene.launch or scene.crash()}
+    player = FakePlayer(Scene(*agents([LONG], log := Log()), timeline=crash))
+    make = {
+        "NEXT_STEP": functools.partial(UnityVectorEnv, autoreset_mode=AutoresetMode.NEXT_STEP),
+        "SB3": sb3_env,
+    }.get(front_end, front_end)
+    with contextlib.closing(make(player, relaunch=1)) as env:
+        collector = Collector(env)
+        collector.reset()
+        rows = Transitions.cat([collector.step(1) for _ in range(6)])
+        assert rows.obs[:, 2].tolist() == [0, 1, 0, 1, 2]
+        assert not (rows.truncated | rows.terminated).any()
+        assert len(log) == 6 and len(set(rows.episode.tolist())) == 2
+
+
+@pytest.mark.parametrize(("clean_only", "episodes"), [(False, [1, 2, 2, 3]), (True, [1, 3])])
+def test_an_episode_that_a_reset_may_have_disturbed_can_be_left_out(clean_only, episodes):
+    with UnityEnv(together([[(2, False)]], Log())) as env:
+        collector = Collector(env, clean_only=clean_only)
+        collector.reset()
+        batches = [collector.step(1)]
+        collector.reset()
+        batches += [collector.step(1) for _ in range(3)]
+    assert Transitions.cat(batches).obs[:, 1].tolist() == episodes
+
+
+@pytest.mark.parametrize("front_end", [UnityEnv, AgentPool, wrap])
+def test_a_scene_that_is_silent_until_its_reset_goes_on(front_end):
+    class Once(Agent):
+        observation_size, continuous_actions, decision_period = 1, 1, 0
+
+        def on_environment_reset(self):
+            self.start_coroutine(self.ask_soon())
+
+        def ask_soon(self):
+            yield
+            self.request_decision()
+
+        def collect_observations(self, sensor):
+            sensor.add_observation(0)
+
+        def on_action_received(self, actions):
+            self.add_reward(actions.continuous[0])
+            self.end_episode()
+
+    with front_end(FakePlayer(Once()), scene_reset=True) as env:
+        collector = Collector(env)
+        collector.reset()
+        assert [collector.step([push]).reward.item() for push in (0.25, 0.5)] == [0.25, 0.5]
+
+
+def test_a_part_that_misses_a_call_says_which():
+    with AgentPool(together([LONG], Log())) as pool:
+        (name,) = pool.behaviors
+        spaces = pool.observation_space(name), pool.action_space(name)
+        pairing, memory = Pairing(*spaces), RecurrentState(torch.zeros(2, device="meta"))
+        with pytest.raises(UsageError, match=r"before read\(\)"):
+            memory.write(torch.zeros(1, 2))
+        pool.reset()
+        first = pool.recv()[name]
+        pairing.observe(first)
+        assert memory.read(first).is_meta
+        pool.send(first.episode, [0])
+        second = pool.recv()
+
+    for call, steps, message in [
+        (pairing.observe, second, r"pool.recv\(\)\[behavior\]"),
+        (pairing.observe, second[name], r"Call act\("),
+        (memory.read, second[name], r"Call write\("),
+        (FrameStack(spaces[0], 2), second[name], "FrameStack .* has not seen begin"),
+    ]:
+        with pytest.raises(UsageError, match=message):
+            call(steps)
+    pairing.act(first.episode, [2])
+    with pytest.raises(UsageError, match="has its action already"):
+        pairing.act(first.episode, [1])
+    assert pairing.observe(second[name]).action.tolist() == [2]
+
+
+def test_what_a_collector_cannot_serve_is_refused_with_the_cure():
+    with wrap(stock := FakeUnityEnvironment(*agents([LONG], Log()))) as env:
+        with pytest.raises(UsageError, match=r"wrap\(env\)"):
+            Collector(stock)
+        with pytest.raises(UsageError, match="takes no seed"):
+            Collector(env).reset(seed=1)
+    one, other = agents([LONG, LONG], Log())
+    other.team_id = 1
+    with (
+        AgentPool(FakePlayer(Scene(one, other))) as pool,
+        pytest.raises(SceneError, match="Pairing"),
+    ):
+        Collector(pool)
