@@ -44,7 +44,8 @@ class Slots:
         for slot, kind in zip(slots, steps.kind.tolist(), strict=True):
             if slot is not None:
                 vacant[slot] = kind in (StepKind.LAST, StepKind.ABORT)
-        for _, row in sorted((keys[row], row) for row, slot in enumerate(slots) if slot is None):
+        # In wire order, which is the scene's. New ids follow the order in which the agents ended.
+        for row in [row for row, slot in enumerate(slots) if slot is None]:
             player, agent = int(steps.player[row]), int(steps.agent[row])
             own = self.of_player[player]
             if not vacant[own].any():

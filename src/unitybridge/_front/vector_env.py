@@ -73,6 +73,7 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any]):
             self.action_space = batch_space(self.single_action_space, self.num_envs)
         # Slots whose end was returned, and whose next start was not. Never any in SAME_STEP.
         self._resting = np.zeros(self.num_envs, bool)
+        self._unready = np.ones(self.num_envs, bool)  # until `_started`: what a reset must cover
         self._restarted: set[int] = set()
 
     def __enter__(self) -> UnityVectorEnv:
@@ -97,22 +98,25 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any]):
         options: dict[str, Any] | None = None,
     ) -> tuple[Any, Info]:
         """Slot i gets `seed + i`. `options["reset_mask"]` names the slots to reset, if not all."""
-        # Popped from the caller's dict, as Gymnasium's own vector envs do and its wrappers expect.
-        mask = self._as_mask(options.pop("reset_mask", None) if isinstance(options, dict) else None)
+        given = options if isinstance(options, dict) else {}
+        mask = self._as_mask(given.get("reset_mask"))
+        rest = {key: given[key] for key in given if key != "reset_mask"} if given else options
         board = self._board
-        players = self._players_to_reset(mask, specific=seed is not None or bool(options))
+        players = self._players_to_reset(mask, specific=seed is not None or bool(rest))
         with guard:
-            seeded = self._core.reset(seed, options, players=players)
+            seeded = self._core.reset(seed, rest, players=players)
             if isinstance(seed, int):
                 super().reset(seed=seed)
             self._flight.forget()
-            self._started = False
+            self._started, self._unready = False, mask
             board.drain()
             board.clear_outcomes()
             board.fill(mask)
             self._resting &= ~mask
             self._started = True
             obs, info = board.observe(mask)
+        # Gymnasium's own vector envs take it out too. Last, so that a retry still has it.
+        given.pop("reset_mask", None)
         if seed is not None:
             info["seeded"] = np.array([seeded.get(player, False) for player in board.slots.player])
             info["_seeded"] = mask.copy()
@@ -141,6 +145,7 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any]):
         self._restarted = set()
         self._board.clear_outcomes()
         if self.autoreset_mode is AutoresetMode.NEXT_STEP:
+            self._board.release(self._resting)  # first, so that their begins go with this reply
             self._board.send(actions, ~self._resting)
         else:
             self._board.send(actions, None)
@@ -156,7 +161,6 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any]):
             board.add_final(info)
         else:
             self._reset_scenes(self._resting)
-            board.release(self._resting)
             board.fill(None, ends_suffice=True, hold=self.autoreset_mode is AutoresetMode.NEXT_STEP)
             obs, info = board.observe(None, show_ends=True)
             self._resting = board.ended.copy()
@@ -192,14 +196,22 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any]):
     def _as_mask(self, given: Any) -> Array:
         if given is None:
             return np.ones(self.num_envs, bool)
-        mask = np.array(given)
+        try:
+            mask = np.array(given)
+        except ValueError:
+            mask = np.array(())
         if mask.shape != (self.num_envs,) or mask.dtype != bool or not mask.any():
             raise UsageError(
                 f"reset_mask={given!r} cannot be used. Pass {self.num_envs} booleans, at least one "
                 "of them true."
             )
-        if not self._started and not mask.all():
+        if not self._started and (self._unready & ~mask).any():
             raise UsageError("The other slots have no episode yet. Reset them all first.")
+        if self._flight.under_way and not mask.all():
+            raise UsageError(
+                "The previous step() was cut short, and the other slots still wait for its "
+                "outcome. Call step() again with the same actions, or reset all slots."
+            )
         return mask
 
     def _players_to_reset(self, mask: Array, *, specific: bool) -> list[int]:
