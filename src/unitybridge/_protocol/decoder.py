@@ -118,7 +118,7 @@ def _cut(data: bytes) -> tuple[dict[bytes, tuple[int, int]], bytes]:
         if number == 3:
             side_data = data[start:end]
             continue
-        entry = list(wire.spans(data, start, end))
+        entry = wire.spans(data, start, end)
         if number != 2 or len(entry) != 2 or entry[0][0] != 1 or entry[1][0] != 2:
             raise Surprise
         (_, name_start, name_end), (_, start, end) = entry

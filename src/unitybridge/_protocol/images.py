@@ -57,8 +57,8 @@ def from_png(data: bytes, mapping: Sequence[int], sensor: SensorSpec) -> Array:
     wanted = len(mapping) or channels
     parts: list[Array] = []
     count = 0
-    for png, chunks in _split(data):
-        rgb = _plain_rgb(chunks, height, width)
+    for png, chunks in split_pngs(data):
+        rgb = plain_rgb(chunks, height, width)
         parts.append(_planes(png, height, width) if rgb is None else rgb)
         count += len(parts[-1])
         if count >= wanted:
@@ -88,7 +88,7 @@ def _mix(planes: Array, mapping: Sequence[int], channels: int) -> Array:
     return np.rint(means).astype(np.uint8) if planes.dtype == np.uint8 else means
 
 
-def _split(data: bytes) -> Iterator[tuple[bytes, list[tuple[bytes, bytes]]]]:
+def split_pngs(data: bytes) -> Iterator[tuple[bytes, list[tuple[bytes, bytes]]]]:
     """Each PNG, and its chunks by kind. The signature can also occur inside compressed data."""
     start = 0
     while start < len(data):
@@ -112,7 +112,7 @@ def _split(data: bytes) -> Iterator[tuple[bytes, list[tuple[bytes, bytes]]]]:
         start = at
 
 
-def _plain_rgb(chunks: list[tuple[bytes, bytes]], height: int, width: int) -> Array | None:
+def plain_rgb(chunks: list[tuple[bytes, bytes]], height: int, width: int) -> Array | None:
     """What Unity's EncodeToPNG writes, straight through Pillow's decoder. None for all else."""
     header = _PLAIN_RGB.pack(width, height, b"\x08\x02\x00\x00\x00")
     pixels = [body for kind, body in chunks if kind == b"IDAT"]

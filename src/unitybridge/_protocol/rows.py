@@ -5,14 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Final
 
 import numpy as np
 
-from unitybridge._protocol import images
+from unitybridge._protocol import images, threads
 from unitybridge._values.errors import SceneError
 from unitybridge._values.specs import BehaviorSpec, SensorSpec
 from unitybridge._values.steps import Array
+
+_WORTH_SHARING: Final = 2**16  # values in a batch of PNGs: about half a millisecond of decoding
 
 
 @dataclass(eq=False, slots=True)
@@ -85,15 +87,21 @@ def _check_image_bytes(spec: BehaviorSpec, records: Sequence[Any], limit: int) -
 
 def _observations(spec: BehaviorSpec, index: int, records: Sequence[Any]) -> Array:
     sensor = spec.sensors[index]
-    each = []
-    for record in records:
+
+    def one(row: int) -> Array:
         try:
-            each.append(_observation(sensor, record.observations[index]))
+            return _observation(sensor, observations[row])
         except ValueError as error:
             raise SceneError(
-                f"{_who(spec, record)} sent an observation on the sensor {sensor.key!r} that "
+                f"{_who(spec, records[row])} sent an observation on the sensor {sensor.key!r} that "
                 f"cannot be used: {error}. Fix the sensor, or the values that it is given."
             ) from error
+
+    observations = [record.observations[index] for record in records]
+    if sensor.compressed and len(records) * math.prod(sensor.shape) >= _WORTH_SHARING:
+        each = threads.shared_map(one, len(records))
+    else:
+        each = [one(row) for row in range(len(records))]
     return np.array(each) if each else np.zeros((0, *sensor.shape), sensor.dtype)
 
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 
 class Surprise(Exception):
     """The bytes are not as ML-Agents usually writes them. Only the plain decoder can judge them."""
@@ -35,8 +33,9 @@ def nested(field: int, body: bytes) -> bytes:
     return opening(field, len(body)) + body
 
 
-def spans(data: bytes, at: int, end: int) -> Iterator[tuple[int, int, int]]:
+def spans(data: bytes, at: int, end: int) -> list[tuple[int, int, int]]:
     """The number, start and end of each field in `data[at:end]`. All must have a length."""
+    found = []
     while at < end:
         if at + 2 > end or data[at] & 0x87 != 2:
             raise Surprise
@@ -50,13 +49,14 @@ def spans(data: bytes, at: int, end: int) -> Iterator[tuple[int, int, int]]:
             shift += 7
         if at + size > end:
             raise Surprise
-        yield field, at, at + size
+        found.append((field, at, at + size))
         at += size
+    return found
 
 
 def only(field: int, data: bytes, at: int, end: int) -> tuple[int, int]:
     """The start and end of this field, which must be all of `data[at:end]`."""
-    found = list(spans(data, at, end))
+    found = spans(data, at, end)
     if len(found) != 1 or found[0][0] != field:
         raise Surprise
     return found[0][1:]

@@ -1,0 +1,107 @@
+"""PNGs give Pillow's pixels whichever way they are decoded, and damage is always named."""
+
+import io
+import random
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessageProto
+from PIL import Image
+
+from unitybridge._protocol import images
+from unitybridge._protocol.decoder import Decoder
+from unitybridge._values.options import Options
+
+
+def chunk(kind, body=b""):
+    return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+
+
+def png_of(rng, height, width, *, extra=b"", stream=zlib.compress):
+    """Random bytes under random filters, in chunks of a random size."""
+    lines = b"".join(bytes([rng.randrange(5)]) + rng.randbytes(3 * width) for _ in range(height))
+    data, size = stream(lines), rng.choice([50, 8192])
+    header = chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0))
+    pixels = b"".join(chunk(b"IDAT", data[at : at + size]) for at in range(0, len(data), size))
+    return b"\x89PNG\r\n\x1a\n" + header + extra + pixels + chunk(b"IEND")
+
+
+def pillows(png):
+    return np.asarray(Image.open(io.BytesIO(png)).convert("RGB")).transpose(2, 0, 1)
+
+
+def decode(pngs, height, width, **options):
+    message = UnityMessageProto(header={"status": 200})
+    message.unity_output.rl_initialization_output.brain_parameters.add(brain_name="Probe")
+    for agent, png in enumerate(pngs):
+        record = message.unity_output.rl_output.agentInfos["Probe"].value.add(id=agent)
+        record.observations.add(
+            name="Eye",
+            shape=[3, height, width],
+            dimension_properties=[1, 2, 2],
+            compression_type=1,
+            compressed_data=png,
+        )
+    return Decoder(Options(**options)).read(message.SerializeToString())
+
+
+def test_plain_rgb_takes_the_fast_path_and_equals_pillow():
+    for seed in range(100):
+        rng = random.Random(seed)
+        height, width = rng.randint(1, 20), rng.randint(1, 20)
+        png = png_of(rng, height, width, extra=rng.choice([b"", chunk(b"sRGB", b"\0")]))
+        [(_, chunks)] = images.split_pngs(png)
+        assert np.array_equal(images.plain_rgb(chunks, height, width), pillows(png))
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "P"])
+def test_other_pngs_are_left_to_pillow(mode):
+    png = png_of(random.Random(0), 5, 7, extra=chunk(b"tEXt", b"Software\0Unity"))
+    if mode != "RGB":
+        Image.open(io.BytesIO(png)).convert(mode).save(file := io.BytesIO(), "PNG")
+        png = file.getvalue()
+    [(_, chunks)] = images.split_pngs(png)
+    assert images.plain_rgb(chunks, 5, 7) is None
+    assert np.array_equal(decode([png], 5, 7).rows["Probe"].obs[0], pillows(png))
+
+
+def test_a_batch_that_threads_share_keeps_its_order():
+    pngs = [png_of(random.Random(seed), 84, 84) for seed in range(16)]
+    assert np.array_equal(decode(pngs, 84, 84).rows["Probe"].obs, [pillows(each) for each in pngs])
+
+
+def test_of_several_damaged_pngs_the_first_is_named():
+    pngs = [png_of(random.Random(seed), 84, 84) for seed in range(16)]
+    pngs[5:] = [png[:-20] for png in pngs[5:]]
+    error = str(decode(pngs, 84, 84).error)
+    assert "Agent 5 of 'Probe'" in error and "'Eye'" in error and "cut short" in error
+
+
+def test_every_changed_byte_and_every_cut_is_noticed():
+    png = png_of(random.Random(0), 4, 5)
+    for at in range(len(png)):
+        for damaged in (png[:at], png[:at] + bytes([png[at] ^ 0x10]) + png[at + 1 :]):
+            assert "sensor 'Eye'" in str(decode([damaged], 4, 5).error), at
+
+
+@pytest.mark.parametrize(
+    "stream",
+    [
+        lambda lines: b"",
+        lambda lines: lines,
+        lambda lines: zlib.compress(lines)[:-30],
+        lambda lines: zlib.compress(b"\x09" + lines[1:]),
+    ],
+    ids=["no_pixels", "not_deflated", "stream_cut", "unknown_filter"],
+)
+def test_damage_behind_good_checksums_is_noticed(stream):
+    png = png_of(random.Random(0), 6, 6, stream=stream)
+    assert "the PNG is damaged" in str(decode([png], 6, 6).error)
+
+
+def test_sizes_are_checked_before_any_pixel_is_decoded():
+    png = png_of(random.Random(0), 6, 6, stream=lambda lines: lines)
+    assert "the sensor declares 6 by 5" in str(decode([png], 6, 5).error)
+    assert "over max_image_bytes=200" in str(decode([png] * 2, 6, 6, max_image_bytes=200).error)
