@@ -45,7 +45,7 @@ __all__ = [
 ]
 
 _ON_FIRST_USE = {"UnityAECEnv": "_front.aec_env", "UnityParallelEnv": "_front.parallel_env"}
-_SUBMODULES = ("demo", "onnx", "rllib", "sb3", "testing", "torch")
+_SUBMODULES = ("demo", "onnx", "rllib", "sb3", "testing", "torch", "torchrl")
 
 if not TYPE_CHECKING:
 

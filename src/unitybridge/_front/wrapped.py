@@ -91,12 +91,14 @@ class WrappedEnv(base_env.BaseEnv):  # type: ignore[misc]
                 once="unset actions",
             )
         try:
-            self._flight.step(list(self._actions.values()), self._send, self._read_on)
+            self._flight.step(self._actions_given(), self._send, self._read_on)
         except PlayerError as error:
             raise stock.stock_error(error) from None
 
     def get_steps(self, behavior_name: str) -> tuple[Any, Any]:
         self._require(behavior_name)
+        if self._waiting:  # an interrupted step whose outcome is being read needs no retry
+            self._flight.forget()
         return self._shown[behavior_name]
 
     def set_actions(self, behavior_name: str, action: Any) -> None:
@@ -126,6 +128,13 @@ class WrappedEnv(base_env.BaseEnv):  # type: ignore[misc]
     def close(self) -> None:
         """Close the wrapped env. Safe to call twice."""
         self._core.close()
+
+    def _actions_given(self) -> list[Actions] | None:
+        """None for a retry in which the caller has set no action since the outcome was shown."""
+        untouched = all(len(self._unset[n]) == len(rows) for n, (_, rows) in self._waiting.items())
+        if self._flight.under_way and (self._waiting or not self._actions) and untouched:
+            return None
+        return list(self._actions.values())
 
     def _require(self, name: str) -> None:
         if name not in self._specs:

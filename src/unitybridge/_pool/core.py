@@ -121,7 +121,12 @@ class PoolCore:
                 return []
             return seats
 
-        self._wait(pending)
+        try:
+            self._wait(pending)
+        except BaseException:
+            for resetter in self._resetters:
+                resetter.cut_off = not resetter.sends
+            raise
         if not backlog:
             open_now = self.shared.ledger.episodes.values()
             waiting = [episode.id for episode in open_now if episode.state in WAITING]

@@ -51,6 +51,7 @@ class Resetter:
 
     def __init__(self, seat: Seat, shared: Shared) -> None:
         self.sends = 0  # since the last reset
+        self.cut_off = False  # the wait for that reset's episodes failed, so the next is a retry
         self._seat = seat
         self._shared = shared
         self._count = 0
@@ -69,7 +70,8 @@ class Resetter:
         states = {episode.state for each in talk.shown for episode in each.open.values()}
         acted = not states.isdisjoint(ACTED_IN)
         again = request.unplayed is Unplayed.RESAMPLE and self._count > 0 and not self.sends
-        unwanted = acted or request.unplayed is Unplayed.RESTART or (again and FRESH in states)
+        insists = request.unplayed is Unplayed.RESTART or (again and FRESH in states)
+        unwanted = acted or (insists and not self.cut_off)
         plan = (
             self._plan_with_package(request, unwanted)
             if package
@@ -77,7 +79,7 @@ class Resetter:
         )
         seeded = package or plan is Plan.RELAUNCH or (plan is Plan.ADOPT and self._has(seed))
         self._cut_short += acted and self.sends == 1
-        self._count, self.sends = self._count + 1, 0
+        self._count, self.sends, self.cut_off = self._count + 1, 0, False
         talk.held.clear()
         seat.mailbox.post(request.options.parameters)
         if plan is Plan.RELAUNCH:
