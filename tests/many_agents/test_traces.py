@@ -1,6 +1,7 @@
 """The traces with many agents: the real runtime's own bytes, and the fake built from them."""
 
 import contextlib
+import itertools
 
 import pytest
 
@@ -120,7 +121,7 @@ def test_pettingzoo_refuses_the_real_runtimes_revivals(name, prefix):
     env, play = zoo_env(name, ReplayPlayer(load_trace(prefix, "never"), compare=[]))
     with env, pytest.raises(SceneError, match=r"(id|Agent) \d.*AgentPool"):
         for _ in range(2):  # in j the first game ends for all at once
-            play(env, Transcript(), 100)
+            play(env, Transcript(numbers=itertools.repeat(1)), 100)
 
 
 def continuous_only(prefix, level):

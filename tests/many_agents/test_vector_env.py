@@ -278,6 +278,49 @@ def test_wrong_calls_are_refused_and_nothing_is_lost():
         env.reset()
 
 
+def test_slots_that_ended_between_ticks_can_be_reset_one_by_one():
+    player = probes(*lengths(1, 1), level=2, period=5)
+    with UnityVectorEnv(player, autoreset_mode="DISABLED") as env:
+        env.reset()
+        assert env.step([[1], [2]])[2].all()
+        for slot in (1, 0):
+            obs, _ = env.reset(options={"reset_mask": np.arange(2) == slot})
+            assert obs[slot].tolist() == [slot, 2, 0, -1]
+        assert env.step([[3], [4]])[1].tolist() == [103, 104]
+    assert player.log.resets == 1
+
+
+def test_a_reset_finds_one_slot_just_begun_and_the_other_parked():
+    with UnityVectorEnv(probes(*lengths(1, 2), level=2), autoreset_mode="NEXT_STEP") as env:
+        env.reset()
+        env.step([[1], [2]])
+        assert env.step([[3], [4]])[2].tolist() == [False, True]
+        assert env.reset()[0][:, 2].tolist() == [0, 0]
+        assert env.stats.resets == 1
+
+
+class Rebuilt(ProbeScene):
+    """Each RESET replaces its agents."""
+
+    def on_environment_reset(self):
+        for index in list(self.probes):
+            self.probes[index].set_active(False)
+            self.operate("spawn", {"agent": index})
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_scene_reset_follows_a_scene_that_makes_new_agents(mode):
+    agents = lengths(2, 2) if mode == "SAME_STEP" else lengths(2)
+    player, transcript = FakePlayer(Rebuilt(scene_of(*agents))), Transcript()
+    with UnityVectorEnv(player, autoreset_mode=mode, scene_reset=True) as env:
+        driver = VectorDriver(env, transcript, [0] * len(agents))
+        driver.reset()
+        for _ in range(9):
+            driver.step()
+        transcript.check([player])
+    assert player.log.resets == 1 + transcript.count("terminated") / len(agents) > 3
+
+
 def test_a_masked_reset_can_be_tried_again_but_not_in_the_middle_of_a_step():
     players = [probes(*lengths(1), level=2, period=3, fields=ctrl_c_in([2, 3])), probes()]
     with UnityVectorEnv(players, autoreset_mode="DISABLED") as env:

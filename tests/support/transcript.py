@@ -74,11 +74,11 @@ class Transcript:
     Every action is a number of its own and never zero, so the log shows where each one landed.
     """
 
-    def __init__(self, *, single_step=False):
+    def __init__(self, *, single_step=False, numbers=None):
         self.single_step = single_step
         self.episodes = []
         self.open = {}
-        self._numbers = itertools.count(1)
+        self._numbers = numbers or itertools.count(1)
 
     def begin(self, key, obs, info, player=0):
         assert key not in self.open

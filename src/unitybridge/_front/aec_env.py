@@ -29,7 +29,7 @@ class UnityAECEnv(ZooEnv, AECEnv):  # type: ignore[misc]
         with guard:
             infos = self._new_game(seed, options)
             self._rows = {name: self._match.latest[name] for name in infos}
-            vars(self).update(self._state(self._rows, infos, {}, {}))
+            self.__dict__.update(self._state(self._rows, infos, {}, {}))
 
     def observe(self, agent: str) -> Any:
         """The agent's newest observation, or None before its first in this game."""
@@ -50,7 +50,7 @@ class UnityAECEnv(ZooEnv, AECEnv):  # type: ignore[misc]
         else:
             raise UsageError(f"{name} has ended, so it takes no action. Call step(None).")
         # In one go and last, so that a call which is cut short leaves the turn where it was.
-        vars(self).update(self._flight.step(actions, lambda: self._send(actions), self._outcome))
+        self.__dict__.update(self._flight.step(actions, lambda: self._send(actions), self._outcome))
 
     def _send(self, actions: list[Actions]) -> None:
         self._news: dict[str, Row] = {}

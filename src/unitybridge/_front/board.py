@@ -155,7 +155,7 @@ class Board:
         self._group_reward[slot] = steps.group_reward[row]
 
     def _held(self, slot: int) -> set[int]:
-        return self._core.seats[self.slots.player[slot]].talk.held
+        return self._core.seats[int(self.slots.player[slot])].talk.held
 
     def _place(self, obs: Info, allowed: Array, slots: Any, steps: Steps, rows: Any) -> None:
         for key, part in obs.items():

@@ -16,6 +16,7 @@ from unitybridge._pool.core import PoolCore
 from unitybridge._pool.flight import Flight
 from unitybridge._pool.focus import Focus, Policy
 from unitybridge._pool.interrupts import guard
+from unitybridge._pool.resets import Unplayed
 from unitybridge._pool.sources import Source
 from unitybridge._protocol.channel import Level, Pace
 from unitybridge._values.actions import Actions, check_actions
@@ -104,7 +105,7 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any]):
         board = self._board
         players = self._players_to_reset(mask, specific=seed is not None or bool(rest))
         with guard:
-            seeded = self._core.reset(seed, rest, players=players)
+            seeded = self._reset_players(players, seed, rest)
             if isinstance(seed, int):
                 super().reset(seed=seed)
             self._flight.forget()
@@ -118,7 +119,7 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any]):
         # Gymnasium's own vector envs take it out too. Last, so that a retry still has it.
         given.pop("reset_mask", None)
         if seed is not None:
-            info["seeded"] = np.array([seeded.get(player, False) for player in board.slots.player])
+            info["seeded"] = np.array([seeded.get(int(each), False) for each in board.slots.player])
             info["_seeded"] = mask.copy()
         return obs, info
 
@@ -165,6 +166,15 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any]):
             obs, info = board.observe(None, show_ends=True)
             self._resting = board.ended.copy()
         return obs, board.reward, board.ended & ~board.truncated, board.truncated, info
+
+    def _reset_players(self, players: list[int], seed: Any, options: Any) -> dict[int, bool]:
+        """An unplayed episode cannot wait for its player's parked agents, so it begins anew too."""
+        begun, slots = self._board.begun, self._board.slots.of_player
+        uneven = [each for each in players if begun[slots[each]].any() != begun[slots[each]].all()]
+        seeded = self._core.reset(seed, options, players=sorted({*players} - {*uneven}))
+        if uneven:
+            seeded |= self._core.reset(seed, options, players=uneven, unplayed=Unplayed.RESTART)
+        return seeded
 
     def _reset_scenes(self, ended: Array) -> None:
         """Under `scene_reset`, a player whose agents have all ended needs its RESET."""
@@ -215,11 +225,13 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any]):
         return mask
 
     def _players_to_reset(self, mask: Array, *, specific: bool) -> list[int]:
-        players = []
+        players, ended = [], self._board.begun
+        if self.autoreset_mode is AutoresetMode.DISABLED:
+            ended |= self._resting  # if all of a player's ended between ticks, none has begun yet
         for player, own in enumerate(self._board.slots.of_player):
             if mask[own].all():
                 players.append(player)
-            elif mask[own].any() and (specific or not self._board.begun[own][mask[own]].all()):
+            elif mask[own].any() and (specific or not ended[own][mask[own]].all()):
                 raise UsageError(
                     f"The slots {(np.flatnonzero(mask[own]) + own.start).tolist()} share a player "
                     "with others, which would have to move while these restart. Only slots that "
