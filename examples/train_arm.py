@@ -3,6 +3,7 @@
     python examples/train_arm.py                  # on the built-in fake scene, without Unity
     python examples/train_arm.py --build PATH     # on your build
     python examples/train_arm.py --editor         # on the Editor: run this, then press Play
+    python examples/train_arm.py --export         # and write a model for the Unity package's sample
 
 A critic learns what reward an action earns, and an actor climbs the critic. Gaussian noise on the
 actions does the exploring. Any scene will do that has continuous actions and one-action episodes.
@@ -33,9 +34,25 @@ where.add_argument("--editor", action="store_true", help="train on the Unity Edi
 parser.add_argument("--episodes", type=int, default=2000, help="how many to train for")
 parser.add_argument("--seed", type=int, default=0)
 parser.add_argument("--out", type=Path, default=Path("runs/train_arm"), help="folder for results")
+parser.add_argument(
+    "--export",
+    nargs="?",
+    const=True,
+    type=Path,
+    metavar="ONNX",
+    help="write the actor as a model that Unity runs (default: arm.onnx among the results)",
+)
 args = parser.parse_args()
 if args.episodes < 1:
     parser.error("--episodes must be at least 1")
+model = args.out / "arm.onnx" if args.export is True else args.export
+if model:  # before training, so that neither a wrong name nor a missing extra loses the run
+    if model.suffix.lower() != ".onnx":
+        parser.error("--export needs a name that ends in .onnx")
+    try:
+        from unitybridge.onnx import export
+    except ImportError as error:
+        parser.error(str(error))
 args.out.mkdir(parents=True, exist_ok=True)
 
 torch.manual_seed(args.seed)
@@ -121,3 +138,6 @@ if fake:
         reach.plot(*target, "o", color=arm.get_color(), fillstyle="none", markersize=18)
 figure.savefig(args.out / "arm.png", dpi=120)
 print(f"saved {args.out / 'arm.png'}")
+if model:
+    export(actor, env, model)
+    print(f"saved {model}; in Unity, drop it on the agent's Behavior Parameters")

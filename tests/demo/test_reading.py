@@ -79,9 +79,11 @@ def test_a_file_that_is_cut_anywhere_gives_its_whole_records_or_a_refusal(read):
             assert read(data[:size]).reward.tolist() == list(range(1, whole))
 
 
-def test_damage_in_the_middle_keeps_what_came_before(read):
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("tag", [0xFF, 0x0C], ids=["overlong", "end_of_group"])
+def test_damage_in_the_middle_keeps_what_came_before(read, tag):
     data = bytearray(build(COUNTING))
-    data[parse(bytes(data))[3][2] + 1] = 0xFF
+    data[parse(bytes(data))[3][3] - 8] = tag  # where the action begins
     with pytest.warns(BridgeWarning, match="damaged at record 3"):
         assert len(read(bytes(data))) == 2
 

@@ -9,9 +9,9 @@ import pytest
 from mlagents_envs.rpc_utils import behavior_spec_from_proto, steps_from_proto
 
 from support.demo_files import parse
-from support.sensing import STEPS, play, sensing_env, stack
-from unitybridge import BridgeWarning, UnityVectorEnv, UsageError, demo
-from unitybridge.testing import BufferSensor, FakePlayer, ImageSensor, scenes
+from support.sensing import STEPS, Sensing, play, sensing_env, stack
+from unitybridge import BridgeWarning, UnityVectorEnv, UsageError, demo, wrap
+from unitybridge.testing import BufferSensor, FakePlayer, ImageSensor, Scene, scenes
 
 pytestmark = pytest.mark.filterwarnings("error::unitybridge.BridgeWarning")
 
@@ -23,7 +23,7 @@ def pictures():
 
 @pytest.fixture
 def path(tmp_path):
-    return tmp_path / "new folder" / "Эксперт с длинным именем.demo"
+    return tmp_path / "new folder" / "Длинное_имя_для_записи.demo"
 
 
 @pytest.fixture
@@ -74,7 +74,7 @@ def test_the_stock_library_sees_in_a_file_what_it_would_see_live(path):
         demo.write(path, play(env, 2), env, action_record="same")
     header, brain, records, _ = parse(path.read_bytes())
     assert (header.api_version, header.number_steps) == (1, 2 * STEPS + 2)
-    assert (header.number_episodes, header.demonstration_name) == (2, "Эксперт с ")
+    assert (header.number_episodes, header.demonstration_name) == (2, "Длинное_им")
     spec = behavior_spec_from_proto(brain, records[0].agent_info)
     assert tuple(spec.action_spec) == (2, (2, 3))
 
@@ -106,6 +106,18 @@ def test_reading_with_the_other_switch_gets_a_warning(path):
         demo.read(path)
 
 
+def test_play_through_wrap_is_written_as_the_pngs_that_unity_sent(path):
+    with wrap(FakePlayer(Scene(Sensing([ImageSensor((3, 2, 4))], 1, ())))) as env:
+        env.reset()
+        (name,) = env.behavior_specs
+        (obs,) = env.get_steps(name)[0].obs
+    once = {"action": [[0.5]], "reward": [1], "terminated": [True], "truncated": [False]}
+    demo.write(path, {"obs": obs, "next_obs": obs, **once}, env)
+    found = demo.read(path).obs
+    assert found.dtype == np.uint8
+    np.testing.assert_allclose(found / 255, obs, atol=1e-6)
+
+
 def test_interleaved_and_unfinished_episodes_are_sorted_out_by_their_ids(path):
     pytest.importorskip("torch")
     from unitybridge.torch import Collector, Transitions
@@ -125,6 +137,7 @@ def test_interleaved_and_unfinished_episodes_are_sorted_out_by_their_ids(path):
         assert np.array_equal(getattr(found, name), getattr(rows, name)[order])
 
 
+@pytest.mark.filterwarnings("ignore:Creating an ndarray from ragged")
 @pytest.mark.parametrize(
     ("change", "named"),
     [

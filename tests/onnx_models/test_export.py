@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from gymnasium import wrappers
 
-from support.sensing import STEPS, play, sensing_env, stack
+from support.sensing import STEPS, Sensing, play, sensing_env, stack
 from unitybridge import AgentPool, BridgeWarning, UnityVectorEnv, UsageError, demo, wrap
-from unitybridge.testing import BufferSensor, FakePlayer, ImageSensor, Scene, scenes
+from unitybridge.testing import BufferSensor, FakePlayer, ImageSensor, Scene, VectorSensor, scenes
 
 torch = pytest.importorskip("torch")
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -103,7 +103,8 @@ def run_as_unity(path, decisions, size, prefix="deterministic_"):
             rows = range(first + step, first + size * STEPS, STEPS)
             inputs = stack([decisions[row] for row in rows]) | memory
             outputs = dict(zip(names, session.run(None, inputs), strict=True))
-            memory = {name: outputs["recurrent_out"] for name in memory}
+            if memory:
+                memory = {"recurrent_in": outputs["recurrent_out"]}
             for place, row in enumerate(rows):
                 kinds = (f"{prefix}continuous_actions", f"{prefix}discrete_actions")
                 results[row] = [outputs[k][place] if k in outputs else () for k in kinds]
@@ -196,6 +197,42 @@ def test_an_sb3_policy_takes_its_normalization_and_clipping_along(path):
     assert_acts_as_the_game_saw(path, agent, 7)
 
 
+@pytest.mark.parametrize(("png", "layout"), [(False, "chw"), (True, "hwc")])
+def test_the_sb3_adapter_takes_its_images_and_names_along(path, png, layout):
+    sb3 = pytest.importorskip("stable_baselines3")
+    from unitybridge.sb3 import UnityVecEnv
+
+    agent = Sensing([ImageSensor((3, 36, 40), name="eye.left", png=png), VectorSensor(2)], 2, ())
+    with UnityVecEnv(FakePlayer(Scene(agent)), image_layout=layout) as adapter:
+        model = sb3.A2C("MultiInputPolicy", adapter, seed=0)
+        nn.init.normal_(model.policy.action_net.weight, std=0.1)
+        obs = (env := model.get_env()).reset()
+        for _ in range(7 * STEPS):
+            obs, *_ = env.step(model.predict(obs, deterministic=True)[0])
+    onnx.export(lambda obs: model.policy(obs, deterministic=True)[0], env, path, clip=True)
+    assert_acts_as_the_game_saw(path, agent, 7)
+
+
+def test_rllibs_env_takes_its_floats_and_flattened_branches_along(path):
+    pytest.importorskip("ray.rllib")
+    from unitybridge.rllib import UnityMultiAgentEnv
+
+    agent = Sensing([ImageSensor((3, 2, 2))], 0, (2, 2))
+    env = UnityMultiAgentEnv({"source": FakePlayer(Scene(agent)), "flatten_branches": True})
+    obs, _ = env.reset()
+    env.close()
+    seen = []
+    net = nn.Sequential(nn.Flatten(), nn.Linear(12, 4))
+    net.register_forward_pre_hook(lambda _, given: seen.append(given[0]))
+    onnx.export(net, env, path)
+
+    assert all(each.dtype == torch.float32 and each.max() <= 1 for each in seen)
+    best = net(torch.tensor(stack(list(obs.values())))).argmax().item()
+    inputs = {"obs_0": agent.inputs[0]["obs_0"][None], "action_masks": np.ones((1, 4), "f")}
+    (chosen,) = onnxruntime.InferenceSession(str(path)).run(["discrete_actions"], inputs)
+    assert chosen.tolist() == [list(divmod(best, 2))]
+
+
 def test_a_wrapper_that_cannot_go_into_the_model_is_refused_by_name(path):
     class Negated(gymnasium.Wrapper):
         def step(self, action):
@@ -249,6 +286,12 @@ def test_a_policy_may_take_the_mask_and_choose_by_itself(path):
     assert_acts_as_the_game_saw(path, agent, 7)
     with pytest.warns(BridgeWarning, match="without seeing the masks"):
         onnx.export(lambda obs: layer(obs).argmax(1), env, path)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_torchscript_is_refused_by_name(path):
+    with pytest.raises(UsageError, match="TorchScript"):
+        onnx.export(torch.jit.script(nn.Linear(5, 2)), closed_env(continuous=2), path)
 
 
 def test_inputs_that_the_policy_ignores_are_kept(path):
@@ -310,6 +353,7 @@ GRU = nn.GRU(5, 5)
         (lambda obs: obs if obs.mean() > 0 else -obs, "does not act as the policy does"),
         (lambda obs: obs + torch.tensor(np.tanh(obs.numpy())), "batch of 1"),
         (lambda obs: obs + torch.randn_like(obs), "draws random numbers"),
+        (lambda obs: obs.view(len(obs), -1), r"batch of 1.* len\(obs\)"),
         (lambda obs: obs * torch.nan, "NaN or infinity for every observation"),
         (lambda obs: (obs, obs.sum(1)), r"returned \(float32\[3, 5\], float32\[3\]\)"),
         (nn.Linear(4, 5), r"raised RuntimeError.*with float32\[3, 5\]"),
@@ -352,12 +396,17 @@ def test_a_policy_that_takes_only_real_observations_is_tried_on_those(path):
 
 def test_a_wrong_call_is_refused(path):
     env, cell = closed_env(continuous=5), nn.GRUCell(5, 5)
+
+    def joint(obs):
+        return distributions.Categorical(logits=obs)
+
     for arguments, options, named in [
         ((nn.Tanh(), env, path.with_suffix(".pt")), {}, r"end in \.onnx"),
         ((nn.Tanh(), env, path), {"oldest_package": "3.0"}, "major version"),
         ((cell, env, path), {"state": 5}, "Pass one agent's first state"),
         ((cell, env, path), {"state": torch.zeros(5)}, r"must return \(output, state\)"),
         ((nn.Tanh(), closed_env(continuous=2, branches=(3,)), path), {}, "'continuous' and"),
+        ((joint, closed_env(branches=(2, 3)), path), {}, "Categorical for each branch"),
         ((nn.Tanh(), env.observation_space, path), {}, "env is a Box"),
     ]:
         with pytest.raises(UsageError, match=named):

@@ -29,7 +29,7 @@ class Sensing(Agent):
 
     def collect_observations(self, _):
         tensors = {}
-        for index, sensor in enumerate(sorted(self.sensors, key=lambda each: each.name)):
+        for index, sensor in enumerate(sorted(self.sensors, key=lambda each: each.name.lower())):
             if isinstance(sensor, ImageSensor):
                 value = sensor.image = self.random.integers(256, size=sensor.shape) / 255
             elif isinstance(sensor, VectorSensor):

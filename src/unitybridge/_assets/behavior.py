@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import reprlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Final
 
 import gymnasium
@@ -23,7 +23,7 @@ _TRANSPARENT: Final = frozenset(
     VectorWrapper VectorRewardWrapper DictInfoToList
     Monitor VecEnv VecEnvWrapper VecMonitor VecCheckNan VecVideoRecorder""".split()  # noqa: SIM905
 )
-_LIBRARIES: Final = ("gymnasium.", "stable_baselines3.")
+_LIBRARIES: Final = ("gymnasium.", "stable_baselines3.", "unitybridge.sb3", "unitybridge.rllib")
 
 
 @dataclass(frozen=True)
@@ -70,11 +70,15 @@ def find_behavior(env: Any, behavior: str | None) -> Subject:
             "does. ML-Agents 3.0.0 to 4.0.0 scrambles them for Python, but not for a model. Train "
             "with wrap(..., raw_order='hwc') on those versions, or raw_order='chw' on later ones."
         )
-    return Subject(spec, bool(getattr(env, "flatten_branches", False)), tuple(wrappers), env)
+    settings = env
+    if "UnityMultiAgentEnv" in map(library_name, type(env).__mro__):  # RLlib gets PNGs as floats
+        floats = tuple(replace(sensor, dtype="float32") for sensor in spec.sensors)
+        spec, settings = replace(spec, sensors=floats), env._settings
+    return Subject(spec, bool(getattr(settings, "flatten_branches", False)), tuple(wrappers), env)
 
 
 def library_name(kind: type) -> str | None:
-    """The name of one of Gymnasium's or SB3's own classes. SB3 is never imported for this."""
+    """The name of a class of Gymnasium, SB3 or our adapters, so that none need be imported."""
     return kind.__name__ if kind.__module__.startswith(_LIBRARIES) else None
 
 
@@ -153,12 +157,16 @@ def _inner(env: Any) -> Any:
     names = {library_name(kind) for kind in type(env).__mro__}
     if "VecEnvWrapper" in names:
         return env.venv
+    if "UnityVecEnv" in names:
+        return env._env
     return env.envs[0] if names & {"DummyVecEnv", "SyncVectorEnv"} else None
 
 
 def _is_transparent(wrapper: Any) -> bool:
     if library_name(type(wrapper)) in ("DummyVecEnv", "SyncVectorEnv"):
         return True
+    if library_name(type(wrapper)) == "UnityVecEnv":  # it may convert images and rename sensors
+        return bool(wrapper.observation_space == wrapper._env.single_observation_space)
     kinds = type(wrapper).__mro__
     owners = (
         next((kind for kind in kinds if method in vars(kind)), None)

@@ -76,7 +76,7 @@ def _continuous(axes: Any, actions: Array) -> None:
     edges = np.linspace(-1.05, 1.05, 22) * limit
     shares = np.stack([np.histogram(column, edges)[0] for column in actions.T], 1) / len(actions)
     mesh = axes.pcolormesh(np.arange(actions.shape[1] + 1) - 0.5, edges, shares, cmap="Blues")
-    axes.figure.colorbar(mesh, ax=axes, label="share of steps", format=PercentFormatter(1, 0))
+    axes.figure.colorbar(mesh, ax=axes, label="share of steps", format=PercentFormatter(1))
     axes.set(title="Continuous actions", xlabel="action", ylabel="value")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
 
@@ -91,6 +91,6 @@ def _discrete(axes: Any, actions: Array, branches: tuple[int, ...]) -> None:
     if len(places) <= _MOST_LABELS:
         axes.set_xticks(places, [choice for size in branches for choice in range(size)])
     axes.set(title="Discrete actions", xlabel="choice", ylabel="share of steps")
-    axes.yaxis.set_major_formatter(PercentFormatter(1, 0))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
     if 1 < len(branches) <= 10:
         axes.legend(loc="upper left", bbox_to_anchor=(1, 1))

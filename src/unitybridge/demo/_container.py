@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Final
@@ -43,6 +44,12 @@ class Contents:
 
 
 def unpack(data: bytes) -> Contents:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Unexpected end-group tag")  # see _message
+        return _unpack(data)
+
+
+def _unpack(data: bytes) -> Contents:
     header, _ = _message(DemonstrationMetaProto, data, 0)
     if header is not None and header.api_version not in (0, API_VERSION):
         raise FormatError(
@@ -113,10 +120,13 @@ def _delimited(data: bytes, at: int) -> tuple[bytes | None, int]:
 
 def _message(kind: Any, data: bytes, at: int) -> tuple[Any, int]:
     body, end = _delimited(data, at)
+    message = kind()
     try:
-        return None if body is None else kind.FromString(body), end
+        # At some damage protobuf 3 only warns, and stops early.
+        whole = body is not None and message.ParseFromString(body) == len(body)
     except (DecodeError, UnicodeDecodeError):
-        return None, end
+        whole = False
+    return message if whole else None, end
 
 
 def _refuse_legacy(record: bytes) -> None:

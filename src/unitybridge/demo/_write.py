@@ -114,8 +114,9 @@ def _observe(observation: Any, sensor: SensorSpec, value: Array, order: Layout) 
     )
     if layout and not sensor.empty:
         value = value if sensor.layout == "hwc" else value.transpose(1, 2, 0)
-        if sensor.dtype == "uint8":
-            _compress(observation, value)
+        if sensor.compressed:  # wrap() and RLlib's env show a PNG as floats
+            levels = value if sensor.dtype == "uint8" else np.rint(value * 255).clip(0, 255)
+            _compress(observation, levels)
             return
         if layout == order == "chw":
             value = value.transpose(2, 0, 1)

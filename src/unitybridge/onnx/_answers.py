@@ -53,6 +53,8 @@ def continuous(output: Any, rows: int, width: int) -> Continuous:
         transforms[:0] = getattr(base, "transforms", ())
         base = base.base_dist
     mean, deviation = (base.loc, base.scale) if type(base) is distributions.Normal else (base, None)
+    if width == 1 and base is output and deviation is None and _is_floats(mean, rows):
+        mean = mean.reshape(-1, 1)
     if not _is_floats(mean, rows, width):
         _refuse(output, f"the actions as float32[{rows}, {width}], or a Normal of that shape")
 
@@ -72,9 +74,11 @@ def discrete(output: Any, rows: int, choices: Sequence[int]) -> Discrete:
     parts = list(output) if isinstance(output, tuple | list) else [output]
     drawn = all(isinstance(part, distributions.Categorical) for part in parts)
     parts = [part.logits for part in parts] if drawn else parts
-    widths = [sum(choices)] if len(parts) == 1 else choices
+    # One distribution over all branches end to end would be no choice for each.
+    widths = [sum(choices)] if len(parts) == 1 and not drawn else choices
     if len(parts) == 1 and _is_floats(parts[0], rows, len(choices), *set(choices)):
-        parts = [parts[0].reshape(-1, sum(choices))]  # branches of one size, on their own axis
+        # Branches of one size, on their own axis.
+        parts, widths = [parts[0].reshape(-1, sum(choices))], [sum(choices)]
     if len(parts) != len(widths) or not all(map(_is_floats, parts, [rows] * len(parts), widths)):
         _refuse(
             output,

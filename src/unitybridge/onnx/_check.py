@@ -133,8 +133,10 @@ def _version(model: Model) -> Iterator[str]:
 
 def _constants(model: Model) -> Iterator[str]:
     for name in ("version_number", "memory_size"):
-        if name not in model.outputs:
+        if name not in (*model.outputs, *model.dangling):
             yield f"The output {name} is missing. It must be a constant among the graph's outputs."
+    for name in model.dangling:
+        yield f"The output {name} is declared, but nothing in the graph makes it."
     for name in ("version_number", "memory_size", CONTINUOUS.shape, DISCRETE.shape):
         if name not in model.outputs:
             continue
@@ -173,7 +175,8 @@ def _actions(model: Model) -> Iterator[str]:
     if not heads and not (model.version == 2 and OLD_ACTION in model.outputs):
         yield f"The outputs have neither {CONTINUOUS.plain} nor {DISCRETE.plain}."
     for head in heads:
-        yield from _head(model, head)
+        if model.version != 2 or head.plain in model.outputs:  # it gave absent kinds a size of 0
+            yield from _head(model, head)
     for head in HEADS:
         for name in sorted(model.outputs.keys() - set(head)):
             if head.plain in name:
@@ -187,7 +190,7 @@ def _actions(model: Model) -> Iterator[str]:
 
 def _head(model: Model, head: Head) -> Iterator[str]:
     for name in (head.plain, head.shape):
-        if name not in model.outputs:
+        if name not in (*model.outputs, *model.dangling):
             yield f"The output {name} is missing."
     if min(model.numbers(head.shape), default=1) < 1:
         yield f"{head.shape} holds a size below 1. Leave out the outputs of absent actions."

@@ -59,7 +59,9 @@ def export(
         model = _trace.trace(_graph.Graph(source), samples)
         report = examine(model, subject.spec, oldest_package)
         if report.problems:
-            raise UsageError(f"The policy cannot run in Unity. {' '.join(report.problems)}")
+            said = " ".join(report.problems)
+            hint = f" {_verify.TRACING}" if "batch of" in said else ""
+            raise UsageError(f"The policy cannot run in Unity. {said}{hint}")
         _verify.compare(model, source, samples)
     files.save(path, model.proto.SerializeToString())
     return report

@@ -13,6 +13,7 @@ from unitybridge._values.specs import SensorSpec
 from unitybridge.onnx._answers import Continuous, Discrete
 from unitybridge.onnx._contract import CONTINUOUS, DISCRETE, MASKS, MEMORY_IN, MEMORY_OUT
 from unitybridge.onnx._source import Source
+from unitybridge.onnx._wrappers import to_bytes
 
 _HUGE: Final = 1e30  # above any score, and far enough below infinity to add and subtract
 
@@ -128,7 +129,4 @@ class _Draw(torch.autograd.Function):
 def _as_in_env(sensor: SensorSpec, batch: Tensor) -> Tensor:
     if sensor.layout == "hwc":
         batch = batch.permute(0, 2, 3, 1)
-    if sensor.dtype == "uint8":
-        # Rounded before the cast, which Barracuda skips and Sentis truncates.
-        batch = torch.floor(batch * 255 + 0.5).clamp(0, 255).to(torch.uint8)
-    return batch
+    return to_bytes(batch) if sensor.dtype == "uint8" else batch

@@ -43,7 +43,11 @@ class Model:
         self._makers = {name: node for node in proto.graph.node for name in node.output}
         inputs = _tensors(proto.graph.input).items()
         self.inputs = {name: tensor for name, tensor in inputs if name not in self._stored}
-        self.outputs = _tensors(proto.graph.output)
+        self._known = {"", *self.inputs, *self._stored, *self._makers}
+        outputs = _tensors(proto.graph.output)
+        # Models that were edited by hand declare outputs that nothing makes.
+        self.dangling = [name for name in outputs if name not in self._known]
+        self.outputs = {name: tensor for name, tensor in outputs.items() if name in self._known}
 
     @classmethod
     def load(cls, path: files.PathLike) -> Model:
@@ -74,8 +78,7 @@ class Model:
     @property
     def undeclared(self) -> list[str]:
         """Tensors that the graph reads, and that nothing gives it."""
-        read = {name for node in self.proto.graph.node for name in node.input} | set(self.outputs)
-        return sorted(read - {"", *self.inputs, *self._stored, *self._makers})
+        return sorted({name for node in self.proto.graph.node for name in node.input} - self._known)
 
     @property
     def observations(self) -> dict[str, Tensor]:
@@ -94,7 +97,8 @@ class Model:
             size = self.numbers("action_output_shape")
             continuous = self.number("is_continuous_control")
             return ActionSpec(sum(size), ()) if continuous else ActionSpec(0, size)
-        return ActionSpec(self.number(CONTINUOUS.shape) or 0, self.numbers(DISCRETE.shape))
+        branches = tuple(size for size in self.numbers(DISCRETE.shape) if size)
+        return ActionSpec(self.number(CONTINUOUS.shape) or 0, branches)
 
     @property
     def memory(self) -> int:
@@ -165,7 +169,8 @@ class Runner:
         if has_external_data(proto):
             raise RunError("its weights are in other files; save it as one file")
         # The trainer declares output shapes that hold for one agent only.
-        del graph.value_info[:]
+        del graph.value_info[:], graph.output[:]
+        graph.output.extend(each for each in model.proto.graph.output if each.name in model.outputs)
         for output in graph.output:
             output.type.tensor_type.ClearField("shape")
         seeds = np.random.default_rng(seed)
@@ -183,13 +188,13 @@ class Runner:
                 proto.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False
             )
         except Exception as error:  # onnxruntime's errors share no other base
-            raise RunError(_first_line(error)) from error
+            raise RunError(_gist(error)) from error
 
     def __call__(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         try:
             values = self._session.run(self._outputs, inputs)
         except Exception as error:
-            raise RunError(_first_line(error)) from error
+            raise RunError(_gist(error)) from error
         return dict(zip(self._outputs, map(np.asarray, values), strict=True))
 
 
@@ -245,5 +250,8 @@ def _tensors(values: Iterable[onnx.ValueInfoProto]) -> dict[str, Tensor]:
     return tensors
 
 
-def _first_line(error: Exception) -> str:
-    return " ".join(str(error).split())[:400].rstrip(".")
+def _gist(error: Exception) -> str:
+    """Without onnxruntime's error codes, and the paths and signatures of its C++."""
+    text = " ".join(str(error).split())
+    text = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", text)
+    return re.sub(r"\S+\.(?:cc|h):\d+ [^(]*\([^)]*\)(?: const)? ", "", text)[:400].rstrip(".")

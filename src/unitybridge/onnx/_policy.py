@@ -61,6 +61,7 @@ class Policy:
         self._random = np.random.default_rng(None if seed is None else check_seed(seed))
         self._memories: dict[tuple[int, int], Array] = {}
         self._subject: Subject | None = None
+        self._takes_batches = True
         if model.version not in (2, 3) or not (model.actions.continuous or model.actions.branches):
             raise self._unusable("it lacks the version_number or the actions of an ML-Agents model")
         try:
@@ -118,7 +119,11 @@ class Policy:
         branches, flattened = self._subject.spec.actions.branches, self._subject.flattened
         if not branches or info.get("action_mask") is None:
             return None
-        mask = np.atleast_2d(numbers(info["action_mask"], "info['action_mask']")) != 0
+        given = info["action_mask"]
+        # PettingZoo's are shaped for Space.sample.
+        given = given.get("discrete") if isinstance(given, Mapping) else given
+        given = np.hstack(given) if isinstance(given, tuple) else given
+        mask = np.atleast_2d(numbers(given, "info['action_mask']")) != 0
         wanted = (count, math.prod(branches) if flattened else sum(branches))
         if mask.shape != wanted:
             raise UsageError(f"info['action_mask'] has shape {mask.shape}, and not {wanted}.")
@@ -142,13 +147,23 @@ class Policy:
             if not starts[row] and agent in self._memories:
                 inputs[MEMORY_IN][row] = self._memories[agent]
         try:
-            outputs = self._runner(inputs)
+            outputs = self._run(inputs, count)
             actions = self._actions(spec, outputs, mask, count)
             if model.memory:
                 self._remember(agents, outputs[MEMORY_OUT].reshape(inputs[MEMORY_IN].shape))
         except (RunError, KeyError, ValueError) as error:
             raise self._unusable(f"it fails on a batch of {count} ({error})") from error
         return actions
+
+    def _run(self, inputs: dict[str, Array], count: int) -> Mapping[str, Array]:
+        """Some of the trainer's recurrent graphs run in onnxruntime for one agent only."""
+        if self._takes_batches:
+            try:
+                return self._runner(inputs)
+            except RunError:
+                self._takes_batches = False
+        rows = [self._runner(take(inputs, np.array([row]))) for row in range(count)]
+        return {name: np.stack([row[name] for row in rows]) for name in rows[0]}
 
     def _actions(
         self, spec: BehaviorSpec, outputs: Mapping[str, Array], mask: Array | None, count: int

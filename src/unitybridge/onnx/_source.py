@@ -64,7 +64,8 @@ class Source:
             output = self._policy(*arguments, **({"action_mask": mask} if self.takes_mask else {}))
         except Exception as error:
             raise UsageError(
-                f"The policy raised {type(error).__name__}: {error}. It was called on the CPU with "
+                f"The policy raised {type(error).__name__}: {str(error).rstrip('.')}. "
+                "It was called on the CPU with "
                 f"{' and '.join(map(_answers.describe, arguments))}. A recurrent policy needs "
                 "state=, and one that takes only certain values needs observations=."
             ) from error
@@ -90,7 +91,7 @@ class Source:
             keys = self._structure.context
             if isinstance(state, Mapping) and isinstance(keys, list) and state.keys() == set(keys):
                 state = {key: state[key] for key in keys}
-            after = trees.tree_leaves(state)
+            after = trees.tree_flatten(state)[0]
             if _answers.describe(after) == _answers.describe(before):
                 return output[0], after
         raise UsageError(
@@ -109,6 +110,9 @@ def borrowed(
             f"policy is a {type(policy).__name__}. Pass a torch.nn.Module, or a function from "
             "observations to actions: export(policy, env, path)."
         )
+    if isinstance(policy, torch.jit.ScriptModule):
+        raise UsageError("TorchScript cannot be traced again. Pass the module that it came from.")
+    policy = getattr(policy, "_orig_mod", policy)  # what torch.compile wraps, which can be traced
     owner = getattr(policy, "__self__", policy)
     if isinstance(owner, nn.Module) and any(not each.is_cpu for each in owner.parameters()):
         policy = copy.deepcopy(policy)  # a bound method's copy is bound to a copy

@@ -56,7 +56,7 @@ class _Weights(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        for leaf in trees.tree_leaves((args, kwargs)):
+        for leaf in trees.tree_flatten((args, kwargs))[0]:
             if isinstance(leaf, nn.Parameter):
                 self.found[id(leaf)] = leaf
         return func(*args, **(kwargs or {}))

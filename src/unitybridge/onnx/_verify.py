@@ -25,6 +25,10 @@ _EPISODES: Final = 4  # for each size
 _STEPS: Final = 6
 _ROWS: Final = _EPISODES * _STEPS * sum(_SIZES)
 _TOLERANCE: Final = 1e-3
+TRACING: Final = (
+    "Tracing keeps only tensor operations, so look in the policy for an `if` on a value, numpy, "
+    ".item(), len(obs), a bare .squeeze(), or a state that it keeps."
+)
 
 
 def sample_observations(subject: Subject, given: Any) -> dict[str, Array]:
@@ -161,8 +165,7 @@ class _Trial:
     def _refuse(self, why: str) -> NoReturn:
         raise UsageError(
             f"The exported model does not act as the policy does: on a batch of {self._size}, "
-            f"{why}. Nothing was written. Tracing keeps only tensor operations, so look in the "
-            "policy for an `if` on a value, numpy, .item(), len(obs), or a state that it keeps."
+            f"{why}. Nothing was written. {TRACING}"
         )
 
 
@@ -175,8 +178,8 @@ def _random(sensor: SensorSpec, random: np.random.Generator) -> Array:
     shape = (_ROWS, *sensor.shape)
     if sensor.dtype == "uint8":
         return random.integers(256, size=shape, dtype=np.uint8)
-    if sensor.layout:
-        return random.random(shape, np.float32)
+    if sensor.layout:  # on the levels of a byte, so that rounding to one cannot go either way
+        return np.asarray(random.integers(256, size=shape) / 255, np.float32)
     column = (_ROWS, *(1,) * len(sensor.shape))
     values = random.standard_normal(shape) * random.choice([0.1, 1, 1, 10], column)
     # Some rows have one sign only, for policies that take a root or a logarithm.

@@ -62,6 +62,11 @@ def clamp(values: torch.Tensor, low: Any, high: Any) -> torch.Tensor:
     return torch.minimum(torch.maximum(values, _constant(low)), _constant(high))
 
 
+def to_bytes(image: torch.Tensor) -> torch.Tensor:
+    """Rounded before the cast, which Barracuda skips and Sentis truncates."""
+    return torch.floor(image * 255 + 0.5).clamp(0, 255).to(torch.uint8)
+
+
 def _constant(array: Any) -> torch.Tensor:
     return torch.tensor(np.asarray(array, np.float32))
 
@@ -108,6 +113,31 @@ def _filter(wrapper: Any) -> Stage:
     return lambda obs: {key: obs[key] for key in keys}
 
 
+def _for_sb3(env: Any) -> Stage:
+    """`UnityVecEnv` keeps the sensors' order, and may change their names and an image's dtype."""
+
+    def convert(batch: torch.Tensor, space: Any) -> torch.Tensor:
+        if space.dtype == np.uint8:
+            return batch if batch.dtype == torch.uint8 else to_bytes(batch)
+        return batch.float() / 255 if batch.dtype == torch.uint8 else batch
+
+    outer = env.observation_space
+    if not isinstance(outer, spaces.Dict):
+        return lambda obs: convert(obs, outer)
+    return lambda obs: dict(zip(outer, map(convert, obs.values(), outer.values()), strict=True))
+
+
+def _vec_transpose(wrapper: Any) -> Stage:
+    def turn(batch: torch.Tensor, space: Any) -> torch.Tensor:
+        is_image = len(space.shape) == 3 and space.dtype == np.uint8
+        return batch.permute(0, 3, 1, 2) if is_image and not wrapper.skip else batch
+
+    inner = wrapper.venv.observation_space
+    if not isinstance(inner, spaces.Dict):
+        return lambda obs: turn(obs, inner)
+    return lambda obs: {key: turn(batch, inner[key]) for key, batch in obs.items()}
+
+
 def _clip(wrapper: Any) -> Stage:
     inner = _space(wrapper.env, "action")
     return lambda action: clamp(action, inner.low, inner.high)
@@ -123,6 +153,8 @@ def _rescale(wrapper: Any) -> Stage:
 _OBSERVATIONS: Final[dict[str, Callable[[Any], Stage]]] = {
     "NormalizeObservation": lambda wrapper: _standardize(wrapper.obs_rms, wrapper.epsilon),
     "VecNormalize": _vec_normalize,
+    "VecTransposeImage": _vec_transpose,
+    "UnityVecEnv": _for_sb3,
     "FlattenObservation": _flatten,
     "FilterObservation": _filter,
 }

@@ -1,0 +1,40 @@
+"""Small ML-Agents models, written by hand."""
+
+import numpy as np
+import pytest
+
+onnx = pytest.importorskip("onnx")
+pytest.importorskip("onnxruntime")
+node = onnx.helper.make_node
+
+
+def declare(name, *shape, dtype=onnx.TensorProto.FLOAT):
+    return onnx.helper.make_tensor_value_info(name, dtype, shape)
+
+
+def assemble(nodes, inputs, outputs, constants):
+    stored = [onnx.numpy_helper.from_array(np.float32(v), name) for name, v in constants.items()]
+    outputs = [*outputs, *(declare(name, *np.shape(v)) for name, v in constants.items())]
+    graph = onnx.helper.make_graph(nodes, "test", inputs, outputs, stored)
+    return onnx.helper.make_model(
+        graph, ir_version=4, opset_imports=[onnx.helper.make_opsetid("", 9)]
+    )
+
+
+def counter(size=5):
+    """Its one continuous action counts the decisions since its memory was last zero."""
+    nodes = [
+        node("Add", ["recurrent_in", "memory_size"], ["recurrent_out"]),
+        node("Squeeze", ["recurrent_out"], ["continuous_actions"], axes=[1]),
+    ]
+    return assemble(
+        nodes,
+        [declare("obs_0", "batch", size), declare("recurrent_in", "batch", 1, 1)],
+        [declare("continuous_actions", "batch", 1), declare("recurrent_out", "batch", 1, 1)],
+        {"version_number": [3], "memory_size": [1], "continuous_action_output_shape": [1]},
+    )
+
+
+def saved(model, folder):
+    (folder / "model.onnx").write_bytes(model.SerializeToString())
+    return folder / "model.onnx"
