@@ -67,6 +67,12 @@ def test_other_pngs_are_left_to_pillow(mode):
     assert np.array_equal(decode([png], 5, 7).rows["Probe"].obs[0], pillows(png))
 
 
+def test_a_black_picture_is_not_taken_for_missing_lines():
+    png = png_of(random.Random(0), 6, 6, stream=lambda lines: zlib.compress(bytes(len(lines))))
+    [(_, chunks)] = images.split_pngs(png)
+    assert np.array_equal(images.plain_rgb(chunks, 6, 6), np.zeros((3, 6, 6)))
+
+
 def test_a_batch_that_threads_share_keeps_its_order():
     pngs = [png_of(random.Random(seed), 84, 84) for seed in range(16)]
     assert np.array_equal(decode(pngs, 84, 84).rows["Probe"].obs, [pillows(each) for each in pngs])
@@ -92,12 +98,14 @@ def test_every_changed_byte_and_every_cut_is_noticed():
         lambda lines: b"",
         lambda lines: lines,
         lambda lines: zlib.compress(lines)[:-30],
+        lambda lines: zlib.compress(lines[: len(lines) // 2]),
         lambda lines: zlib.compress(b"\x09" + lines[1:]),
     ],
-    ids=["no_pixels", "not_deflated", "stream_cut", "unknown_filter"],
+    ids=["no_pixels", "not_deflated", "stream_cut", "lines_missing", "unknown_filter"],
 )
-def test_damage_behind_good_checksums_is_noticed(stream):
-    png = png_of(random.Random(0), 6, 6, stream=stream)
+@pytest.mark.parametrize("extra", [b"", chunk(b"tEXt", b"a\0b")], ids=["plain", "other"])
+def test_damage_behind_good_checksums_is_noticed(stream, extra):
+    png = png_of(random.Random(0), 6, 6, extra=extra, stream=stream)
     assert "the PNG is damaged" in str(decode([png], 6, 6).error)
 
 

@@ -17,6 +17,7 @@ from unitybridge._values.errors import PlayerError
 
 _SERVICE: Final = "communicator_objects.UnityToExternalProto"
 _STOP_SECONDS: Final = 1.0
+_HEAP_BYTES: Final = 16 * 2**20
 
 
 class Server:
@@ -36,6 +37,7 @@ class Server:
         self._leaving = False
         if port and not _is_free("127.0.0.1", port):
             raise _port_taken(port)
+        _keep_the_heap()
         self._workers = _Workers()
         # On the wire a unary call is a stream of one. Taking it as a stream shows who calls before
         # the body is read, and shows a body that grpcio dropped for its size.
@@ -131,6 +133,11 @@ class _Workers:
             finally:
                 future.set_result(None)
             del job, future, function, args  # a call that is kept alive delays grpcio's shutdown
+
+
+def _keep_the_heap() -> None:
+    """Freeing one large block teaches glibc to reuse such memory, not map it for each message."""
+    bytes(_HEAP_BYTES)
 
 
 def _turn_away(context: grpc.ServicerContext) -> None:

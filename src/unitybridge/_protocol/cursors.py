@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
-from typing import Final
+from typing import Any, Final
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from unitybridge._protocol.wire import Surprise
 from unitybridge._values.steps import Array
 
 _LONGEST_VARINT: Final = 4  # 28 bits, which no int32 overflows
+_NUMBERS: Final = {size: f"<u{size}" for size in (2, 4, 8)}  # faster than strings of that size
 
 
 class Cursors:
@@ -31,10 +33,10 @@ class Cursors:
     def find(self, fixed: Sequence[bytes], gaps: Sequence[int]) -> Array:
         """Put a cursor wherever these pieces follow each other, with these gaps between."""
         found: Array = (self._bytes[: self._size] == fixed[0][0]).nonzero()[0]
-        found = found[self._bytes[1:].take(found) == fixed[0][1]]
+        found = found[self._holds(fixed[0][:8], found)]
         offset = 0
         for piece, gap in zip(fixed, [*gaps, 0], strict=True):
-            if piece:
+            if piece and self._items(len(piece), found + offset).tobytes() != piece * len(found):
                 found = found[self._holds(piece, found + offset)]
             offset += len(piece) + gap
         # Overlapping finds could make a read take far more memory than the message does.
@@ -45,7 +47,7 @@ class Cursors:
 
     def take(self, size: int) -> Array:
         """The next `size` bytes of each cursor, as one item each."""
-        items: Array = self._everywhere(f"V{size}")[self.at]
+        items = self._items(size, self.at)
         self.at = self.at + size
         return items
 
@@ -60,30 +62,31 @@ class Cursors:
         present = self._bytes.take(self.at) == tag
         if not np.count_nonzero(present):
             return np.zeros(len(present), np.float32)
-        bits = self._everywhere("<u4")[self.at + 1]
+        bits = self._items(4, self.at + 1)
         bits *= present
         self.at = self.at + 5 * present
         values: Array = bits.view("<f4")
         return values
 
     def varint(self, tag: int) -> Array:
-        more = self._bytes.take(self.at) == tag
-        values = np.zeros(len(more), np.intp)
-        at, place = self.at + more, 0
-        while np.count_nonzero(more):
-            if place == _LONGEST_VARINT:
-                raise Surprise
-            byte = self._bytes.take(at) * more
-            values += (byte & 0x7F).astype(np.intp) << 7 * place
-            at += more
-            more, place = byte > 0x7F, place + 1
-        self.at = at
-        return values
+        present = self._bytes.take(self.at) == tag
+        if not np.count_nonzero(present):
+            return np.zeros(len(present), np.intp)
+        more = present.astype(np.intp)  # one type throughout, since casts cost more than the sums
+        self.at, values = self.at + more, np.zeros(len(more), np.intp)
+        for place in range(_LONGEST_VARINT):
+            byte = self._bytes.take(self.at).astype(np.intp)
+            self.at = self.at + more
+            values += (byte & 0x7F) * more << 7 * place
+            more &= byte >> 7
+            if not np.count_nonzero(more):
+                return values
+        raise Surprise
 
     def flags(self, opening: bytes, count: int) -> Array:
         """A packed list of `count` booleans."""
         present = self.skip(opening)
-        values = self._everywhere(f"V{count}")[self.at].view(np.uint8).reshape(-1, count)
+        values = self._items(count, self.at).view(np.uint8).reshape(-1, count)
         values[~present] = 0
         if values.max() > 1:
             raise Surprise
@@ -92,13 +95,17 @@ class Cursors:
         return flags
 
     def _holds(self, piece: bytes, at: Array) -> Array:
-        if len(piece) == 2:  # numbers compare faster than strings
-            same: Array = self._everywhere("<u2")[at] == int.from_bytes(piece, "little")
-        else:
-            same = self._everywhere(f"S{len(piece)}")[at] == piece
+        kind = _NUMBERS.get(len(piece), f"S{len(piece)}")
+        same: Array = self._items(len(piece), at).view(kind) == np.frombuffer(piece, kind)
         return same
 
-    def _everywhere(self, dtype: str) -> Array:
-        """A view with an item that starts at each byte."""
-        kind = np.dtype(dtype)
-        return np.ndarray((len(self._data) - kind.itemsize + 1,), kind, self._data, strides=(1,))
+    def _items(self, size: int, at: Array) -> Array:
+        """Copies `size` bytes from each place, out of a view with an item at every byte."""
+        everywhere = np.ndarray(len(self._data) - size + 1, _item(size), self._data, 0, (1,))
+        items: Array = everywhere[at]
+        return items
+
+
+@functools.lru_cache(maxsize=256)
+def _item(size: int) -> np.dtype[Any]:
+    return np.dtype(_NUMBERS.get(size, f"V{size}"))

@@ -6,13 +6,15 @@ import io
 import struct
 import zlib
 from collections.abc import Iterator, Sequence
-from typing import Final
+from typing import Final, TypeAlias
 
 import numpy as np
 from PIL import Image, PngImagePlugin
 
 from unitybridge._values.specs import Layout, SensorSpec
 from unitybridge._values.steps import Array
+
+Chunks: TypeAlias = list[tuple[bytes, bytes]]  # each one's kind and body
 
 _SIGNATURE: Final = b"\x89PNG\r\n\x1a\n"
 _HEADER: Final = struct.Struct(">8s8xIIBB")
@@ -59,7 +61,7 @@ def from_png(data: bytes, mapping: Sequence[int], sensor: SensorSpec) -> Array:
     count = 0
     for png, chunks in split_pngs(data):
         rgb = plain_rgb(chunks, height, width)
-        parts.append(_planes(png, height, width) if rgb is None else rgb)
+        parts.append(_planes(png, chunks, height, width) if rgb is None else rgb)
         count += len(parts[-1])
         if count >= wanted:
             break  # Unity pads the last PNG to three planes; more would only cost memory
@@ -88,8 +90,8 @@ def _mix(planes: Array, mapping: Sequence[int], channels: int) -> Array:
     return np.rint(means).astype(np.uint8) if planes.dtype == np.uint8 else means
 
 
-def split_pngs(data: bytes) -> Iterator[tuple[bytes, list[tuple[bytes, bytes]]]]:
-    """Each PNG, and its chunks by kind. The signature can also occur inside compressed data."""
+def split_pngs(data: bytes) -> Iterator[tuple[bytes, Chunks]]:
+    """Each PNG and its chunks, which are walked since the signature can occur inside of one."""
     start = 0
     while start < len(data):
         if not data.startswith(_SIGNATURE, start):
@@ -112,7 +114,7 @@ def split_pngs(data: bytes) -> Iterator[tuple[bytes, list[tuple[bytes, bytes]]]]
         start = at
 
 
-def plain_rgb(chunks: list[tuple[bytes, bytes]], height: int, width: int) -> Array | None:
+def plain_rgb(chunks: Chunks, height: int, width: int) -> Array | None:
     """What Unity's EncodeToPNG writes, straight through Pillow's decoder. None for all else."""
     header = _PLAIN_RGB.pack(width, height, b"\x08\x02\x00\x00\x00")
     pixels = [body for kind, body in chunks if kind == b"IDAT"]
@@ -125,10 +127,22 @@ def plain_rgb(chunks: list[tuple[bytes, bytes]], height: int, width: int) -> Arr
         return None
     # With each line's planes apart, channel-first order costs a copy of lines and not of bytes.
     lines = np.frombuffer(image.tobytes("raw", "RGB;L"), np.uint8)
+    if not np.count_nonzero(lines[-3 * width :]) and _lacks_lines(chunks, height, width * 24):
+        return None
     return lines.reshape(height, 3, width).transpose(1, 0, 2)
 
 
-def _planes(png: bytes, height: int, width: int) -> Array:
+def _lacks_lines(chunks: Chunks, height: int, bits_in_line: int) -> bool:
+    """Where the pixels stop between two lines, Pillow leaves the rest black and says nothing."""
+    size = height * (1 + (bits_in_line + 7) // 8)
+    pixels = b"".join(body for kind, body in chunks if kind == b"IDAT")
+    try:
+        return len(zlib.decompressobj().decompress(pixels, size)) < size
+    except zlib.error:
+        return True
+
+
+def _planes(png: bytes, chunks: Chunks, height: int, width: int) -> Array:
     try:
         # Opening reads no pixels, so a PNG cannot take more memory than its sensor declares.
         image = PngImagePlugin.PngImageFile(io.BytesIO(png))
@@ -136,6 +150,8 @@ def _planes(png: bytes, height: int, width: int) -> Array:
             found = f"{image.height} high and {image.width} wide"
             raise ImageError(f"the PNG is {found}, and the sensor declares {height} by {width}")
         _, _, _, depth, colour = _HEADER.unpack_from(png)
+        if _lacks_lines(chunks, height, width * depth * _PLANES.get(colour, 1)):
+            raise ImageError("the PNG is damaged (its pixels end early)")
         if depth != 8 or colour not in _PLANES:
             return np.asarray(image.convert("RGB")).transpose(2, 0, 1)
         return np.asarray(image).reshape(height, width, _PLANES[colour]).transpose(2, 0, 1)
