@@ -3,37 +3,48 @@
 import os
 import signal
 
+import numpy as np
 import pytest
 from mlagents_envs.side_channel.environment_parameters_channel import EnvironmentParametersChannel
 
 from support.agents import Countdown
+from support.levels import LevelScene, scene_of
 from support.stunts import BEHAVIOR, decisions, is_gone, message, opening, row
 from unitybridge import (
     AgentPool,
     BridgeWarning,
-    Player,
     PlayerError,
     StepKind,
     UnityEnv,
     UnityVectorEnv,
 )
-from unitybridge.testing import Scene
+from unitybridge.testing import FakePlayer, Scene
 
 pytestmark = pytest.mark.filterwarnings("ignore:Relaunch")
+
+
+class Frail(Countdown):
+    fault = "crash"
+
+    def on_action_received(self, actions):
+        if actions.continuous[0] == 37:
+            getattr(self.scene, self.fault)()
+        super().on_action_received(actions)
 
 
 @pytest.mark.parametrize("fault", ["crash", "hang"])
 def test_a_fault_at_step_37_aborts_one_episode_and_the_settings_are_sent_again(fake_player, fault):
     parameters = EnvironmentParametersChannel()
-    scene = Scene(Countdown(steps=5), timeline={37: lambda s: s.launch or getattr(s, fault)()})
+    scene = Scene(Frail(steps=5, fault=fault))
     player = fake_player(scene, process=True, time_scale=7, side_channels=[parameters])
     outcomes = []
 
     with UnityEnv(player, relaunch=1) as env, pytest.warns(BridgeWarning, match="Relaunch 1 of 1"):
         obs, _ = env.reset(options={"wind": 2})
         for step in range(50):
-            parameters.set_float_parameter("level", min(step, 10)) if step <= 10 else None
-            player.timeout = 0.3 if player.log.count("action") == 37 else 60
+            if step in (1, 12):
+                parameters.set_float_parameter("level", step)
+            player.timeout = 0.3 if (step, fault) == (37, "hang") else 60
             outcomes.append((obs, *env.step([step])))
             player.timeout = 60
             obs = env.reset()[0] if any(outcomes[-1][3:5]) else outcomes[-1][1]
@@ -42,7 +53,7 @@ def test_a_fault_at_step_37_aborts_one_episode_and_the_settings_are_sent_again(f
     assert (after, flags) == (before, [0.0, False, True])
     first, second = player.logs
     sent = {e.data["key"]: e.data["value"] for e in second.events if e.kind == "parameter"}
-    assert (sent, second.time_scale) == ({"wind": 2, "level": 10}, 7)
+    assert (sent, second.time_scale) == ({"wind": 2, "level": 12}, 7)
     played = [a for log in player.logs for e in log.episodes() for [a] in e.actions if a]
     assert played == list(range(1, 50))
     assert first.seed != second.seed and is_gone(first.pid)
@@ -113,11 +124,44 @@ def test_a_build_that_has_vanished_is_reported_after_the_abort(stunt):
             env.reset()
 
 
-def test_a_player_that_talks_nonsense_is_not_relaunched(stunt):
-    build = stunt([*opening(0), b"\xff\xff", *decisions(1)])
+@pytest.mark.parametrize(
+    ("said", "words"),
+    [(b"\xff\xff", "malformed"), (("flood", 5000, False), "max_message_bytes=4,096")],
+    ids=["nonsense", "too_much"],
+)
+def test_a_player_that_would_say_the_same_again_is_not_relaunched(stunt, said, words):
+    env = UnityEnv(stunt([*opening(0), said, *decisions(1)]), relaunch=3, max_message_bytes=4096)
 
-    with UnityEnv(Player(build), relaunch=3) as env, pytest.raises(PlayerError, match="malformed"):
+    with env, pytest.raises(PlayerError, match=words):
         env.reset()
         env.step([0.5])
 
     assert env.stats.relaunches == 0
+
+
+@pytest.mark.parametrize("mode", ["SAME_STEP", "NEXT_STEP"])
+@pytest.mark.parametrize("level", [0, 1, 2])
+def test_a_crash_in_any_frame_costs_only_the_episodes_that_were_open(level, mode):
+    ends = [2, 3] if level == 2 or mode == "SAME_STEP" else [2]
+    agents = [{"end_after_actions": each, "period": 2, "act_between": False} for each in ends]
+    for frame in range(2, 16):
+        crash = {frame: lambda scene: scene.launch or scene.crash()}
+        player = FakePlayer(LevelScene(scene_of(*agents, level=level), timeline=crash))
+        lengths, finished, resting = np.zeros(len(ends), int), 0, False
+
+        with UnityVectorEnv(player, relaunch=1, autoreset_mode=mode) as env:
+            env.reset()
+            for _ in range(16):
+                _, reward, terminated, truncated, info = env.step(np.ones((len(ends), 1)))
+                played = ~truncated & ~np.array(resting)
+                lengths += played
+                assert reward.tolist() == (101 * played).tolist()
+                assert (lengths == ends).tolist() == terminated.tolist()
+                aborted = info.get("final_info", info).get("aborted", np.zeros(len(ends), bool))
+                assert aborted.tolist() == truncated.tolist()
+                finished += terminated.sum()
+                lengths[terminated | truncated] = 0
+                resting = (terminated | truncated) & (mode == "NEXT_STEP")
+
+        assert env.stats.relaunches == 1
+        assert finished == env.stats.finished

@@ -99,10 +99,11 @@ def test_a_player_that_connects_and_asks_for_nothing(stunt):
     [
         ([("exit", 3)], 3, "exited with code 3. It crashed"),
         ([("exit", -9)], -9, "(SIGKILL)"),
-        ([LEAVING], 0, "Application.Quit"),
+        ([("exit", 0)], 0, "Application.Quit"),
+        ([("ignore_goodbye",), LEAVING], None, "the player quit"),
         ([("disconnect",)], None, "disconnected"),
     ],
-    ids=["crash", "kill", "quit", "disconnect"],
+    ids=["crash", "kill", "quit", "slow_quit", "disconnect"],
 )
 def test_a_player_that_dies_is_noticed_and_no_terminal_is_made_up(stunt, ending, code, words):
     build = stunt([*opening(0, 1), ("log", "Oops \x1b[2J"), *ending])
@@ -118,8 +119,7 @@ def test_a_player_that_dies_is_noticed_and_no_terminal_is_made_up(stunt, ending,
 
     error = pickle.loads(pickle.dumps(caught.value))  # as it would leave a worker
     assert (error.fault, error.log_tail) == ("exited", "Oops \x1b[2J")
-    # A quit's code is known only if the process is gone soon enough after its goodbye.
-    assert (error.exit_code, words in str(error)) == (code, True) or ending == [LEAVING]
+    assert error.exit_code == code and words in str(error)
     assert "\x1b" not in str(error)
     assert env.stats.finished == 0
 

@@ -27,14 +27,20 @@ class Flight(Generic[Outcome]):
         self._sent = self._outcome = None
 
     def step(
-        self, actions: list[Actions], send: Callable[[], None], collect: Callable[[], Outcome]
+        self,
+        actions: list[Actions] | None,
+        send: Callable[[], None],
+        collect: Callable[[], Outcome],
     ) -> Outcome:
-        """`collect` must be able to go on from wherever an error left it."""
+        """`collect` must be able to go on from wherever an error left it.
+
+        For a step that is under way, `actions` may be None, which stands for those that were sent.
+        """
         with guard:
             if self._sent is None:
                 self._sent = actions
                 send()
-            elif len(actions) != len(self._sent) or not all(map(Actions.same, actions, self._sent)):
+            elif actions is not None and not _same(actions, self._sent):
                 raise UsageError(
                     "The previous step() was cut short after its action had gone out, so the next "
                     "outcome belongs to that action. Call step() with the same action to get it, "
@@ -44,3 +50,7 @@ class Flight(Generic[Outcome]):
                 self._outcome = collect()
         outcome, self._sent, self._outcome = self._outcome, None, None
         return outcome
+
+
+def _same(one: list[Actions], other: list[Actions]) -> bool:
+    return len(one) == len(other) and all(map(Actions.same, one, other))

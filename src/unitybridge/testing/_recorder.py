@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import uuid
@@ -149,7 +150,8 @@ class _Tap(Link):
             self._write(_recording.END, _recording.ending(trouble, tail))
         finally:
             self._closed = True
-            self._out.close()
+            with contextlib.suppress(OSError):  # a full disk, which `_write` has reported
+                self._out.close()
 
     def _write(self, kind: bytes, body: bytes) -> None:
         try:

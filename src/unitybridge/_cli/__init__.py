@@ -1,0 +1,52 @@
+"""The `unitybridge` command. Each subcommand loads its libraries only when it runs."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Any, Final
+
+from unitybridge._cli import check, inspect, record
+from unitybridge._cli.output import show
+from unitybridge._values.errors import BridgeError
+
+_FAILED: Final = 2
+_INTERRUPTED: Final = 130
+_PIPE_CLOSED: Final = 141
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = _parser().parse_args(argv)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda text, *_: _complain("warning", text)
+            code: int = args.run(args) or 0
+        sys.stdout.flush()
+    except (BridgeError, ImportError) as error:
+        _complain("error", error)
+        return _FAILED
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:  # as with `| head`. Python would complain again when it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _PIPE_CLOSED
+    return code
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="unitybridge", description="Exact episode control for Unity ML-Agents scenes."
+    )
+    parser.add_argument("--version", action="version", version=version("unitybridge"))
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for command in (check, record, inspect):
+        command.add_parser(subparsers)
+    return parser
+
+
+def _complain(kind: str, text: Any) -> None:
+    show(f"unitybridge: {kind}: {text}".split("\n"), sys.stderr)

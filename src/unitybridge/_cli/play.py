@@ -1,0 +1,141 @@
+"""Plays any scene with random actions, and notes what happens."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from unitybridge._links.player import Player
+from unitybridge._pool.core import PoolCore
+from unitybridge._pool.interrupts import guard
+from unitybridge._protocol.channel import Level, Pace
+from unitybridge._values.actions import Actions, check_actions
+from unitybridge._values.errors import BridgeError
+from unitybridge._values.options import Options
+from unitybridge._values.specs import ActionSpec, BehaviorSpec
+from unitybridge._values.stats import Stats
+from unitybridge._values.steps import Info, StepKind, Steps
+
+
+class Mark(NamedTuple):
+    """One of the pool's rows, without its observation. Messages count from 1."""
+
+    message: int
+    behavior: str
+    agent: int
+    kind: StepKind
+    truncated: bool
+    reward: float
+    info: Info
+
+
+@dataclass
+class Run:
+    """What a play showed.
+
+    Attributes:
+        phantoms: for each, the message by which it had come.
+        levels: the Unity package's level of each agent that has one. None without the package.
+        error: what ended the play early, if anything did.
+        bridge_seconds: this thread's processor time in the pool. The rest there is waiting.
+    """
+
+    specs: dict[str, BehaviorSpec] = field(default_factory=dict)
+    stats: Stats = field(default_factory=Stats)
+    marks: list[Mark] = field(default_factory=list)
+    phantoms: list[int] = field(default_factory=list)
+    ml_agents: tuple[int, ...] | None = None
+    levels: dict[int, int] | None = None
+    error: BridgeError | None = None
+    interrupted: bool = False
+    start_seconds: float = 0.0
+    pool_seconds: float = 0.0
+    bridge_seconds: float = 0.0
+
+
+def play(
+    source: Player, options: Options, *, steps: int, seconds: float = math.inf, survey: bool = False
+) -> Run:
+    """A failure before the first decision is raised. A later one, or Ctrl-C, ends the play.
+
+    With `survey` the rows are kept, and `EpisodeAgent`s are paced as a vector env would pace them.
+    """
+    launched = time.perf_counter()
+    core = PoolCore(source, options)
+    try:
+        core.connect()
+        run = Run(core.specs, core.stats, start_seconds=time.perf_counter() - launched)
+        talk = core.seats[0].talk
+        if survey and talk.roster.present and len(talk.crew) > 1:
+            talk.set_pace(Pace(ahead=True, lockstep=True))
+        run.ml_agents = talk.decoder.package
+        try:
+            _Session(core, run, survey).go(steps, time.perf_counter() + seconds)
+        except BridgeError as error:
+            run.error = error
+        except KeyboardInterrupt:
+            run.interrupted = True
+        if talk.roster.present:
+            run.levels = {
+                agent: min(member.level, Level.EPISODE_AGENT)
+                for agent, member in talk.roster.members.items()
+            }
+    finally:
+        core.close()
+    return run
+
+
+class _Session:
+    def __init__(self, core: PoolCore, run: Run, survey: bool) -> None:
+        self._core = core
+        self._run = run
+        self._survey = survey
+        self._random = np.random.default_rng(core.seats[0].talk.seed)
+
+    def go(self, steps: int, deadline: float) -> None:
+        core, run = self._core, self._run
+        while True:
+            batch = self._timed(core.recv)
+            run.phantoms += [run.stats.messages] * (run.stats.phantoms - len(run.phantoms))
+            for name, rows in batch.items() if self._survey else ():
+                run.marks += _marks(run.stats.messages, name, rows)
+            if run.stats.messages >= steps or time.perf_counter() > deadline:
+                return
+            for name, rows in batch.items():
+                if episodes := core.waiting(rows.episode[rows.waiting].tolist()):
+                    actions = self._sample(core.specs[name].actions, rows)
+                    self._timed(core.send, episodes, actions)
+
+    def _timed(self, call: Callable[..., Any], *args: Any) -> Any:
+        wall, processor = time.perf_counter(), time.thread_time()
+        with guard:
+            result = call(*args)
+        self._run.pool_seconds += time.perf_counter() - wall
+        self._run.bridge_seconds += time.thread_time() - processor
+        return result
+
+    def _sample(self, spec: ActionSpec, rows: Steps) -> Actions:
+        count = int(rows.waiting.sum())
+        parts = {"continuous": self._random.uniform(-1, 1, (count, spec.continuous))}
+        if rows.action_mask is not None:
+            scores = (
+                self._random.random((count, sum(spec.branches))) + rows.action_mask[rows.waiting]
+            )
+            branches = np.split(scores, np.cumsum(spec.branches)[:-1], axis=1)
+            parts["discrete"] = np.stack([each.argmax(axis=1) for each in branches], axis=1)
+        return check_actions(spec, parts, count)
+
+
+def _marks(message: int, behavior: str, rows: Steps) -> list[Mark]:
+    columns = (rows.agent, rows.kind, rows.truncated, rows.reward + rows.group_reward, rows.info)
+    return [
+        Mark(message, behavior, agent, StepKind(kind), truncated, reward, info)
+        for agent, kind, truncated, reward, info in zip(
+            *(column.tolist() for column in columns), strict=True
+        )
+    ]

@@ -1,0 +1,263 @@
+"""`unitybridge check`, on builds of the traces' scenes."""
+
+import json
+import math
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from gymnasium.vector.utils import batch_space
+
+import unitybridge
+from support.agents import Countdown, Vanishing
+from support.levels import FakeGame, scene_of, traced_scene
+from support.probe import probe_scene
+from support.stock import free_port
+from unitybridge._cli import _parser, check_report, check_text, main
+from unitybridge._cli.play import play
+from unitybridge._values.options import Options
+from unitybridge.testing import FakePlayer, Scene, scenes
+
+
+def survey(source):
+    """The command's report, but of a scene in this process, which saves a launch."""
+    args = _parser().parse_args(["check", "SOURCE"])
+    report = check_report.build(play(source, Options(), steps=120, survey=True), args)
+    assert list(check_text.lines(report, None))[-1].strip() == report["advice"]["python"]
+    return report
+
+
+def follow(report, source):
+    """Run the advised line, and take steps with what it makes."""
+    line = report["advice"]["python"].replace("'SOURCE'", "source")
+    with eval(line.partition(" = ")[2], {"unitybridge": unitybridge, "source": source}) as env:
+        env.reset()
+        for _ in range(40):
+            STEP[type(env).__name__](env)
+        return env.stats
+
+
+def step_gym(env):
+    if any(env.step(env.action_space.sample())[2:4]):
+        env.reset()
+
+
+def step_pool(pool):
+    for name, steps in pool.recv().items():
+        if count := int(steps.waiting.sum()):
+            actions = batch_space(pool.action_space(name), count).sample()
+            pool.send(steps.episode[steps.waiting], actions)
+
+
+def step_parallel(env):
+    env.step({name: env.action_space(name).sample() for name in env.agents})
+    if not env.agents:
+        env.reset()
+
+
+def step_aec(env):
+    _, _, terminated, truncated, info = env.last()
+    space = env.action_space(env.agent_selection)
+    env.step(None if terminated or truncated else space.sample(info["action_mask"]))
+    if not env.agents:
+        env.reset()
+
+
+STEP = {
+    "UnityEnv": step_gym,
+    "UnityVectorEnv": lambda env: env.step(env.action_space.sample()),
+    "AgentPool": step_pool,
+    "UnityParallelEnv": step_parallel,
+    "UnityAECEnv": step_aec,
+}
+
+
+def codes(report):
+    return {each["code"]: each["level"] for each in report["findings"]}
+
+
+@pytest.mark.parametrize(
+    ("scene", "front_end", "single_step", "findings"),
+    [
+        ("a", "UnityEnv", True, {}),
+        ("b1", "UnityEnv", True, {"unseen_episodes": "problem"}),
+        ("c3", "UnityEnv", True, {"fixed_length": "note"}),
+        ("c5", "UnityEnv", True, {}),
+        ("h1", "AgentPool", False, {"reward_before_start": "note"}),
+        ("h2", "UnityVectorEnv", False, {}),
+        ("i1", "AgentPool", False, {"phantoms": "note"}),
+        ("a3", "UnityEnv", False, {"fixed_length": "note"}),
+        ("d1", "UnityEnv", False, {}),
+        ("e", "UnityEnv", False, {"reward_before_start": "note"}),
+        ("j", "AgentPool", False, None),
+        ("k2", "UnityVectorEnv", False, None),
+    ],
+)
+def test_the_advice_fits_the_scene(scene, front_end, single_step, findings):
+    report = survey(FakePlayer(probe_scene(scene)))
+    player = FakePlayer(probe_scene(scene))
+
+    assert report["advice"]["front_end"] == front_end
+    assert report["advice"]["options"] == ({"single_step": True} if single_step else {})
+    assert findings in (None, codes(report))
+    assert report["ok"] == (scene != "b1")
+    assert follow(report, player).finished and player.log.resets == 1
+    if single_step:  # no episode saw two of Python's actions
+        assert all(len({a for [a] in e.actions}) <= 1 for e in player.log.episodes())
+
+
+@pytest.mark.parametrize(
+    "cured",
+    [
+        lambda: FakePlayer(probe_scene("b1", act_between=False)),
+        lambda: FakeGame(traced_scene("b1", level=2)).source,
+    ],
+    ids=["no_actions_between", "episode_agent"],
+)
+def test_both_cures_that_are_named_for_b1_work(cured):
+    assert survey(cured())["findings"] == []
+
+
+def test_where_python_cannot_tell_both_lines_are_given():
+    for scene in ("c1", "c3"):
+        advice = survey(FakePlayer(probe_scene(scene)))["advice"]
+        both = advice["options"], advice["alternative"]["options"]
+        assert {} in both and {"single_step": True} in both
+
+
+def test_the_counts_are_those_of_the_games_log():
+    player = FakePlayer(probe_scene("h1"))
+    [facts] = survey(player)["behaviors"].values()
+    ended = [each for each in player.log.episodes() if each.reported]
+
+    assert facts["agents"] == {"ids": 4, "at_once": 4} and facts["decide"] == "apart"
+    assert facts["episodes"]["truncated"] == sum(each.ended == "max_step" for each in ended) > 0
+    assert facts["episodes"]["terminated"] == sum(each.ended == "end" for each in ended)
+    returns = [sum(each.rewards[1:]) for each in ended]
+    assert facts["episodes"]["mean_return"] == pytest.approx(np.mean(returns))
+
+
+def test_the_package_is_seen_and_its_agents_are_paced_as_a_vector_env_would():
+    agents = {"end_after_actions": 7}, {"end_after_actions": 13}
+    scene = scene_of(*agents, level=2, period=5, label="goal")
+    report = survey(FakeGame(scene).source)
+
+    assert report["package"] == {"episode_hooks": 0, "episode_agents": 2}
+    assert list(report["behaviors"]["Probe?team=0"]["episodes"]["labels"]) == ["goal"]
+    assert report["advice"]["front_end"] == "UnityVectorEnv"
+    assert follow(report, FakeGame(scene).source).finished
+
+
+@pytest.mark.parametrize(
+    ("make", "front_end"),
+    [
+        (lambda: scenes.make("tictactoe"), "UnityAECEnv"),
+        (lambda: Scene(Countdown(), Countdown(behavior_name="Other")), "UnityParallelEnv"),
+    ],
+    ids=["turns", "teams"],
+)
+def test_games_get_a_pettingzoo_env(make, front_end):
+    report = survey(FakePlayer(make()))
+
+    assert report["advice"]["front_end"] == front_end
+    pytest.importorskip("pettingzoo", "1.24", exc_type=ImportError)
+    assert follow(report, FakePlayer(make())).finished
+
+
+def test_an_agent_with_a_new_id_for_each_episode_is_one_agent():
+    report = survey(FakePlayer(Scene(Countdown(), new_id_each_episode=True)))
+    assert report["advice"]["front_end"] == "UnityEnv"
+
+
+def test_a_scene_that_goes_quiet_after_an_end_is_told_of_scene_reset():
+    class OnAnyAction(Vanishing):
+        def update(self):
+            super().update()
+            self.due = self.agents[0].active and self.agents[0].calls[-2:-1] not in ([], ["begin"])
+
+    report = survey(FakePlayer(OnAnyAction()))
+
+    assert follow(report, FakePlayer(OnAnyAction())).finished == 40
+    assert report["advice"]["options"] == {"scene_reset": True} and not report["ok"]
+
+
+def test_a_bad_value_is_a_problem_and_what_came_before_is_still_reported():
+    class Diverging(Countdown):
+        def collect_observations(self, sensor):
+            sensor.add_observation(math.nan if len(self.calls) > 9 else 0)
+
+    report = survey(FakePlayer(Diverging()))
+
+    assert not report["ok"] and "NaN" in report["error"]["text"]
+    assert report["behaviors"]["Diverging?team=0"]["episodes"]["finished"] == 2
+
+
+def test_a_build_is_checked_with_an_exit_code_and_json(fake_build, capsys):
+    build = fake_build(probe_scene("b1"))
+
+    code = main(["check", str(build), "--json", "--steps", "20", "--no-graphics", "--arg=-x"])
+
+    report = json.loads(capsys.readouterr().out)
+    assert (code, report["version"], report["ok"], report["messages"]) == (1, 1, False, 20)
+    player = f"unitybridge.Player({str(build)!r}, args=['-x'], no_graphics=True)"
+    assert report["advice"]["python"] == f"env = unitybridge.UnityEnv({player}, single_step=True)"
+    assert all(seconds > 0 for seconds in report["time"].values())
+
+
+def test_the_end_of_the_output_runs_as_it_stands(capsys):
+    assert main(["check", "--fake", "arm", "--steps", "20"]) == 0
+
+    lines, names = capsys.readouterr().out.partition("In Python\n")[2].splitlines(), {}
+    exec("\n".join(line.strip() for line in lines), names)
+    with names["env"] as env:
+        env.reset()
+        assert env.step(env.action_space.sample())[2]
+
+
+def test_the_editor_is_checked(capsys):
+    port = free_port()
+    with FakePlayer(probe_scene("h2")).dial(port):
+        assert main(["check", "--editor", "--port", str(port), "--steps", "20"]) == 0
+
+    assert capsys.readouterr().out.endswith(f"UnityVectorEnv(unitybridge.Player(port={port}))\n")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="no file can have such a name")
+def test_names_stay_text_in_the_output_the_python_and_the_plot(tmp_path, capsys):
+    pytest.importorskip("matplotlib")
+    name, folder = "$\\frac{$ <b>&\x1b[2J", tmp_path / "it's\n$x^$"
+    build, plot = FakePlayer(Countdown(behavior_name=name)).build(folder / "a"), tmp_path / "t.svg"
+
+    assert main(["check", str(build), "--steps", "20", "--plot", str(plot)]) == 0
+
+    printed = capsys.readouterr().out
+    assert "\x1b" not in printed and "Behavior $\\frac{$ <b>&\\x1b[2J?team=0" in printed
+    assert eval(printed.splitlines()[-1].partition("UnityEnv")[2]) == str(build)
+    assert "$\\frac{$ &lt;b&gt;&amp;\\x1b[2J?team=0, agent 0" in plot.read_text()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["Missing"], "There is no Unity build at"),
+        (["--fake", "nope"], "Pick one of ['arm'"),
+        (["--fake", "arm", "--plot", "a.txt"], "needs one of the suffixes"),
+        (["--fake", "arm", "--seed", "-1"], "The seed -1"),
+    ],
+)
+def test_a_scene_that_cannot_be_played_gets_one_line_and_code_2(capsys, arguments, words):
+    assert main(["check", *arguments, "--json"]) == 2
+
+    out, err = capsys.readouterr()
+    assert words in err and err.count("\n") == 1
+    assert words in json.loads(out)["error"]["text"]
+
+
+def test_help_loads_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "unitybridge", "--help"]
+    run = subprocess.run(command, capture_output=True, text=True, check=True)
+
+    loaded = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
+    assert "numpy" in loaded and all(word in run.stdout for word in ("check", "record", "inspect"))
+    assert not loaded & {"grpc", "matplotlib", "mlagents_envs", "onnx", "torch"}
