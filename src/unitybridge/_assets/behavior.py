@@ -59,7 +59,7 @@ def find_behavior(env: Any, behavior: str | None) -> Subject:
     if not isinstance(own, BehaviorSpec) and core is None:
         raise UsageError(
             f"env is a {type(env).__name__}, which does not say what sensors the agent has in "
-            "Unity. Pass one of unitybridge's envs, an AgentPool, or a Demo."
+            "Unity. Pass a UnityEnv, a UnityVectorEnv, an AgentPool or a Demo of the same scene."
         )
     specs = {own.name: own} if isinstance(own, BehaviorSpec) else getattr(core, "specs", {})
     spec = _choose(specs, behavior)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import argparse
-import sys
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
+
+from unitybridge._assets import files
+from unitybridge._cli.output import check_plot_path, printable, show
+from unitybridge._values.errors import UsageError
 
 
 def add_parser(subparsers: Any) -> None:
@@ -42,37 +44,25 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from unitybridge._assets import files
-    from unitybridge._values.errors import UsageError
-
+    if args.plot is not None:
+        check_plot_path(args.plot)
     if args.file.is_dir() or files.identify(args.file) == "demo":
         from unitybridge._cli import inspect_demo
 
         demo, lines = inspect_demo.describe(args.file, args.action_record)
-        _show(lines)
+        show(lines)
         if args.plot is None:
-            _show(["", "For a plot of returns, lengths and actions, add: --plot demo.png"])
+            show(["", "For a plot of returns, lengths and actions, add: --plot demo.png"])
             return 0
         from unitybridge._cli import inspect_plot
 
-        inspect_plot.save(demo, args.plot, _printable(f"{args.file.name}: {demo.behavior}"))
-        _show(["", f"Saved {args.plot}"])
+        inspect_plot.save(demo, args.plot, printable(f"{args.file.name}: {demo.behavior}"))
+        show(["", f"Saved {args.plot}"])
         return 0
     if args.plot is not None:
         raise UsageError(f"--plot is for demonstrations, and {args.file} is a model. Leave it out.")
     from unitybridge._cli import inspect_model
 
     ok, lines = inspect_model.describe(args.file, args.oldest_package)
-    _show(lines)
+    show(lines)
     return 0 if ok else 1
-
-
-def _show(lines: Iterable[str]) -> None:
-    encoding = sys.stdout.encoding or "utf-8"
-    for line in lines:
-        print(_printable(line).encode(encoding, "backslashreplace").decode(encoding))
-
-
-def _printable(text: str) -> str:
-    """Names come from the file, and must not steer the terminal."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

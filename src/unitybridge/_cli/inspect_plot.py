@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import io
-import warnings
 from pathlib import Path
 from typing import Any, Final
 
 import numpy as np
 
-from unitybridge._assets import files
 from unitybridge._cli.inspect_demo import ENDINGS, action_parts, endings
+from unitybridge._cli.output import save_figure
 from unitybridge._values.errors import UsageError, needs_extra
 from unitybridge._values.steps import Array
 from unitybridge.demo import Demo
@@ -19,15 +17,12 @@ with needs_extra("plot", "--plot"):
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-_FORMATS: Final = (".png", ".svg", ".pdf")
 _COLORS: Final = ("C0", "C1", "gray")
 _MOST_CURVES: Final = 200
 _MOST_LABELS: Final = 24
 
 
 def save(demo: Demo, path: Path, title: str) -> None:
-    if path.suffix.lower() not in _FORMATS:
-        raise UsageError(f"--plot {path} needs one of the suffixes {', '.join(_FORMATS)}.")
     if not len(demo):
         raise UsageError("The demonstration has no transition, so there is nothing to plot.")
     continuous, discrete = action_parts(demo)
@@ -42,11 +37,7 @@ def save(demo: Demo, path: Path, title: str) -> None:
         _continuous(axes["continuous"], continuous)
     if discrete.size:
         _discrete(axes["discrete"], discrete, demo._spec.actions.branches)
-    image = io.BytesIO()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")  # a name in a script that the font lacks
-        figure.savefig(image, format=path.suffix[1:].lower(), dpi=110)
-    files.save(path, image.getvalue())
+    save_figure(figure, path)
 
 
 def _returns(axes: Any, demo: Demo) -> None:
