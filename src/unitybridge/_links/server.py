@@ -48,6 +48,8 @@ class Server:
             options=[
                 ("grpc.so_reuseport", 0),
                 ("grpc.max_receive_message_length", max_message_bytes),
+                # ML-Agents never compresses, and grpcio 1.48 inflates before it checks the size.
+                ("grpc.compression_enabled_algorithms_bitset", 1),
             ],
         )
         try:
