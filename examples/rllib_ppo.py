@@ -1,0 +1,57 @@
+"""RLlib's PPO on plates that each balance a ball. Each env runner launches a player of its own.
+
+It starts Ray on this machine, or with --address joins a cluster whose nodes all have the build.
+"""
+
+import ray
+from ray.rllib.algorithms.ppo import PPOConfig
+from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
+from training_run import flags, start
+
+from unitybridge.rllib import UnityMultiAgentEnv, log_returns
+
+
+def configure(source, *, runners, seed):
+    return (
+        PPOConfig()
+        .environment(UnityMultiAgentEnv, env_config={"source": source})
+        .env_runners(num_env_runners=runners, sample_timeout_s=300)
+        # One policy for all. To split them, go by the name, such as "Striker_team1_7".
+        .multi_agent(policies={"shared"}, policy_mapping_fn=lambda *_, **__: "shared")
+        .rl_module(model_config=DefaultModelConfig(fcnet_hiddens=[64, 64], free_log_std=True))
+        # The batch counts steps of the whole scene, and a minibatch those of single agents.
+        .training(train_batch_size_per_learner=128, minibatch_size=128, num_epochs=5)
+        .training(lr=1e-3, gamma=0.95, lambda_=0.95)
+        .fault_tolerance(restart_failed_env_runners=True, delay_between_env_runner_restarts_s=0)
+        .callbacks(on_episode_step=log_returns)
+        .debugging(seed=seed)
+    )
+
+
+def train_once(algorithm):
+    """Print one iteration's returns, and return them with its count of transitions."""
+    result = algorithm.train()
+    sampled = result.get("env_runners", {})
+    returns = sampled.get("unity_return_mean", {})
+    healthy = algorithm.env_runner_group.num_healthy_remote_workers()
+    shown = ", ".join(f"{name} {mean:.2f}" for name, mean in returns.items())
+    print(f"iteration {result['training_iteration']}: {healthy} runners, mean return: {shown}")
+    return returns, sum(sampled.get("num_module_steps_sampled", {}).values())
+
+
+if __name__ == "__main__":
+    parser = flags(__doc__, steps=40_000, warmup=None)
+    parser.add_argument("--runners", type=int, default=2)
+    parser.add_argument("--address", help="of a running Ray cluster")
+    args = parser.parse_args()
+    config = configure(start(args, "balance"), runners=args.runners, seed=args.seed)
+
+    with ray.init(args.address or "local", include_dashboard=False):
+        algorithm = config.build_algo()
+        try:
+            steps = 0
+            while steps < args.steps:
+                steps += train_once(algorithm)[1]
+            algorithm.save_to_path(args.out.resolve())
+        finally:
+            algorithm.stop()

@@ -1,0 +1,95 @@
+"""Short runs of the trainers' examples, one of them on a Ray cluster, and the missing extras."""
+
+import importlib.util
+import os
+import re
+import runpy
+import subprocess
+import sys
+import tempfile
+
+import psutil
+import pytest
+
+from support import loopback
+from support.outside import ROOT, missing
+from unitybridge.testing import FakePlayer, scenes
+
+EXAMPLES = ROOT / "examples"
+LIBRARIES = {"sb3": "stable_baselines3", "rllib": "ray", "torchrl": "torchrl"}
+
+
+def needs(*libraries):
+    absent = [
+        name for name in ("matplotlib", "tqdm", *libraries) if not importlib.util.find_spec(name)
+    ]
+    return pytest.mark.skipif(bool(absent), reason=f"needs {absent}")
+
+
+@pytest.mark.parametrize("extra", LIBRARIES)
+def test_a_missing_library_names_the_extra(extra):
+    script = f"import sys; sys.modules[{LIBRARIES[extra]!r}] = sys.modules['torch'] = None\n"
+    command = [sys.executable, "-c", f"{script}import unitybridge.{extra}"]
+
+    assert f"unitybridge[{extra}]" in subprocess.run(command, capture_output=True, text=True).stderr
+
+
+@pytest.fixture
+def returns_of(tmp_path, monkeypatch, capsys):
+    """Runs an example here, and gives the returns that it printed."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(EXAMPLES)
+
+    def run(script, *flags):
+        monkeypatch.setattr(sys, "argv", [script, *flags])
+        runpy.run_path(str(EXAMPLES / script))
+        found = re.findall(r"(?:return:|untrained,) (\S+)", capsys.readouterr().out)
+        return [float(each) for each in found]
+
+    return run
+
+
+@needs("sb3_contrib")
+def test_sb3s_ppo_improves(returns_of):
+    untrained, trained = returns_of("sb3_ppo.py", "--steps=6000")
+
+    assert trained > untrained + 1
+
+
+@needs("torchrl")
+def test_torchrls_ppo_improves(returns_of):
+    first, *_, last = returns_of("torchrl_ppo.py", "--steps=6200")
+
+    assert last > first + 1
+
+
+@needs("ray")
+@pytest.mark.timeout(600)  # four processes each import RLlib and torch
+def test_rllib_trains_on_two_nodes_and_survives_the_loss_of_a_runner(tmp_path):
+    if not loopback.is_isolated():
+        missing("Ray probes a public address, and this system gives no loopback-only network")
+    player = FakePlayer(scenes.make("balance"))
+    flags = ["--steps=4000", "--build", player.build(tmp_path / "Balance")]
+
+    # Ray's sockets need a short path, and it writes a token into the home folder.
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        settings = {"RAY_TMPDIR": folder, "HOME": folder, "RAY_USAGE_STATS_ENABLED": "0"}
+        result = subprocess.run(
+            [sys.executable, EXAMPLES / "rllib_two_nodes.py", *flags],
+            cwd=tmp_path,
+            env=os.environ | settings,
+            capture_output=True,
+            text=True,
+        )
+
+    assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
+    pids, nodes = zip(*re.findall(r"runner (\d+) is on node (\w+)", result.stdout), strict=True)
+    assert (len(pids), len(set(pids)), len(set(nodes))) == (4, 3, 2)
+    assert re.search(
+        r"killed.*2 runners, mean return: Balancer_team0 -?\d", result.stdout, re.DOTALL
+    )
+    played = [log for log in player.logs if log.count("action") > 100]
+    assert len({log.seed for log in played}) == 2 <= len(played)
+    assert {log.resets for log in player.logs} == {1}
+    left = [psutil.Process(log.pid) for log in player.logs if psutil.pid_exists(log.pid)]
+    assert not [each for each in left if each.status() != psutil.STATUS_ZOMBIE]
