@@ -11,13 +11,12 @@ from typing import Any, Final, Literal
 
 import numpy as np
 from gymnasium import Space, Wrapper, spaces
-from gymnasium.vector import AutoresetMode
 
+from unitybridge._front.vector_adapter import VectorAdapter
 from unitybridge._front.vector_env import UnityVectorEnv
 from unitybridge._pool.focus import Policy
 from unitybridge._pool.sources import Source
 from unitybridge._values.errors import SceneError, UsageError, needs_extra
-from unitybridge._values.stats import Stats
 from unitybridge._values.steps import Array, Info
 
 with needs_extra("sb3", "unitybridge.sb3"):
@@ -32,7 +31,7 @@ _KEEP_FLOATS: Final = (
 _SHARED_ATTRIBUTES: Final = ("action_space", "behavior", "observation_space", "render_mode")
 
 
-class UnityVecEnv(VecEnv):
+class UnityVecEnv(VectorAdapter, VecEnv):
     """Pass it to any algorithm as it is, or in `VecMonitor` to have returns logged.
 
     An episode's last info has `terminal_observation` and `TimeLimit.truncated`. `MaskablePPO` finds
@@ -58,15 +57,8 @@ class UnityVecEnv(VecEnv):
     ) -> None:
         if images not in ("uint8", "float32"):
             raise UsageError(f"images={images!r} is not one of ('uint8', 'float32').")
-        if "autoreset_mode" in options:
-            raise UsageError("SB3 always resets in the same step. Leave autoreset_mode out.")
-        self._env = env = UnityVectorEnv(
-            sources,
-            behavior=behavior,
-            others=others,
-            flatten_branches=flatten_branches,
-            autoreset_mode=AutoresetMode.SAME_STEP,
-            **options,
+        env = self._launch(
+            sources, behavior=behavior, others=others, flatten_branches=flatten_branches, **options
         )
         try:
             _refuse_hybrid(env)
@@ -79,21 +71,6 @@ class UnityVecEnv(VecEnv):
         self._masks: Array | None = None
         self.render_mode = None
         super().__init__(env.num_envs, self._sensors.space, env.single_action_space)
-
-    def __enter__(self) -> UnityVecEnv:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    @property
-    def behavior(self) -> str:
-        """The full name of the behavior that this env serves."""
-        return self._env.behavior
-
-    @property
-    def stats(self) -> Stats:
-        return self._env.stats
 
     def set_options(self, options: list[Info] | Info | None = None) -> None:
         """For the next `reset`. All envs get the same, since a player's agents share them."""
@@ -109,7 +86,7 @@ class UnityVecEnv(VecEnv):
     def reset(self) -> Any:
         """Episodes that have not been acted in are taken as they are, as after an autoreset."""
         seeds = None if self._seeds[0] is None else self._seeds
-        obs, info = self._env.reset(seed=seeds, options=self._options[0] or None)
+        obs, info = self._unity.reset(seed=seeds, options=self._options[0] or None)
         self._reset_seeds()
         self._reset_options()
         self._actions, self._masks = None, info.get("action_mask")
@@ -122,7 +99,7 @@ class UnityVecEnv(VecEnv):
     def step_wait(self) -> tuple[Any, Array, Array, list[Info]]:
         if self._actions is None:
             raise UsageError("step_wait() has no actions to send. Call step_async() first.")
-        obs, reward, terminated, truncated, info = self._env.step(self._actions)
+        obs, reward, terminated, truncated, info = self._unity.step(self._actions)
         self._actions, self._masks = None, info.get("action_mask")
         final_obs, final_info = info.pop("final_obs", None), info.pop("final_info", {})
         infos, finals = _by_slot(info, self.num_envs), _by_slot(final_info, self.num_envs)
@@ -134,10 +111,6 @@ class UnityVecEnv(VecEnv):
         for each, cut_short in zip(infos, truncated.tolist(), strict=True):
             each["TimeLimit.truncated"] = cut_short
         return self._sensors.convert(obs), reward.astype(np.float32), done, infos
-
-    def close(self) -> None:
-        """Stop the players. Safe to call twice."""
-        self._env.close()
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
         """Each env has its spaces, `behavior`, `render_mode` and, if discrete, `action_masks`."""

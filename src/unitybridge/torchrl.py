@@ -13,14 +13,12 @@ from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
-from gymnasium.vector import AutoresetMode
 
-from unitybridge._front.vector_env import UnityVectorEnv
+from unitybridge._front.vector_adapter import VectorAdapter
 from unitybridge._pool.focus import Policy
 from unitybridge._pool.sources import Source
 from unitybridge._values.errors import UsageError, needs_extra
 from unitybridge._values.seeds import check_seed
-from unitybridge._values.stats import Stats
 from unitybridge._values.steps import Array, Info
 
 with needs_extra("torchrl", "unitybridge.torchrl"):
@@ -32,7 +30,7 @@ with needs_extra("torchrl", "unitybridge.torchrl"):
 __all__ = ["UnityTorchRLEnv"]
 
 
-class UnityTorchRLEnv(EnvBase):  # type: ignore[misc]
+class UnityTorchRLEnv(VectorAdapter, EnvBase):  # type: ignore[misc]
     """Fits the scenes that `UnityVectorEnv` fits. Its batch size is the number of agents.
 
     Beside `observation` it gives `group_reward`, `aborted` (true on the row that a relaunch left
@@ -55,16 +53,9 @@ class UnityTorchRLEnv(EnvBase):  # type: ignore[misc]
         device: torch.device | str | None = None,
         **options: Any,
     ) -> None:
-        if "autoreset_mode" in options:
-            raise UsageError("TorchRL resets the rows that end. Leave autoreset_mode out.")
         super().__init__(device=device)
-        self._unity = env = UnityVectorEnv(
-            sources,
-            behavior=behavior,
-            others=others,
-            flatten_branches=flatten_branches,
-            autoreset_mode=AutoresetMode.SAME_STEP,
-            **options,
+        env = self._launch(
+            sources, behavior=behavior, others=others, flatten_branches=flatten_branches, **options
         )
         count = env.num_envs
         self.batch_size = torch.Size([count])
@@ -86,19 +77,9 @@ class UnityTorchRLEnv(EnvBase):  # type: ignore[misc]
         self.full_done_spec = data.Composite(ends).expand(count)
         self.is_closed = False
 
-    def __enter__(self) -> UnityTorchRLEnv:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    @property
-    def stats(self) -> Stats:
-        return self._unity.stats
-
     def close(self, *, raise_if_closed: bool = True) -> None:
         """Stop the players. Safe to call twice."""
-        self._unity.close()
+        super().close()
         self.is_closed = True
 
     def _set_seed(self, seed: int | None) -> None:
