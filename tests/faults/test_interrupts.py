@@ -191,3 +191,25 @@ def test_time_in_which_python_was_stopped_is_not_held_against_the_player(stunt):
         threading.Timer(1.1, script.send_signal, [signal.SIGCONT]).start()
 
         assert script.stdout.read() == "1.0\n"
+
+
+def test_a_reset_that_was_interrupted_as_it_finished_is_not_repeated(fake_player):
+    class Impatient(Echo):
+        def collect_observations(self, sensor):
+            if self.scene.frame == 6:  # the first decision of the second episode
+                signal.raise_signal(signal.SIGINT)
+            super().collect_observations(sensor)
+
+    player = fake_player(Impatient(decision_period=5, take_actions_between_decisions=False))
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with UnityEnv(player) as env:
+            env.reset()
+            assert env.step([3])[2]
+            with pytest.raises(KeyboardInterrupt):
+                env.reset()
+            assert env.reset()[1]["clean_start"]
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+    assert (player.log.resets, player.log.begins) == (1, 2)

@@ -170,7 +170,7 @@ def test_the_dead_one_of_several_players_is_named(stunt):
 
 @pytest.mark.parametrize("front", [UnityEnv, UnityVectorEnv])
 def test_a_step_that_timed_out_can_be_tried_again(stunt, front):
-    build = stunt([*opening(0), ("log", "Stuck"), ("wait", "go"), *decisions(1, 2, 3)])
+    build = stunt([("log", "Stuck"), *opening(0), ("wait", "go"), *decisions(1, 2, 3)])
     env, player = open_env(build, front)
 
     with env:

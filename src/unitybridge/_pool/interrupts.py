@@ -9,8 +9,16 @@ from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]  # `signal`'s enum wrappers cost ten times more
 import threading
+from dataclasses import dataclass
 from types import FrameType
 from typing import Any, Final
+
+
+@dataclass
+class Call:
+    """One outermost `with guard:`. `cut_off` turns true if it ends in any exception."""
+
+    cut_off: bool = False
 
 
 class _Guard:
@@ -18,6 +26,7 @@ class _Guard:
         self._depth = 0
         self._handler: Any = None
         self._pending = False
+        self._call: Call | None = None
 
     def __enter__(self) -> None:
         if _on_main_thread():
@@ -26,13 +35,28 @@ class _Guard:
                 self._handler = handler
             self._depth += 1
 
-    def __exit__(self, *_: object) -> None:
-        if _on_main_thread():
-            self._depth -= 1
-            if not self._depth and self._handler is not None:
-                handler, self._handler = self._handler, None
-                _signal.signal(_signal.SIGINT, handler)
-                self._deliver(handler)
+    def __exit__(self, kind: object, *_: object) -> None:
+        if not _on_main_thread():
+            return
+        self._depth -= 1
+        if self._depth:
+            return
+        call, self._call = self._call, None
+        if call is not None:
+            call.cut_off = True  # until the held Ctrl-C, if there is one, has had its chance
+        if self._handler is not None:
+            handler, self._handler = self._handler, None
+            _signal.signal(_signal.SIGINT, handler)
+            self._deliver(handler)
+        if call is not None:
+            call.cut_off = kind is not None
+
+    def call(self) -> Call:
+        """The block that is running, to learn later whether its result reached the caller."""
+        if not self._depth or not _on_main_thread():
+            return Call()
+        self._call = self._call or Call()
+        return self._call
 
     def checkpoint(self) -> None:
         if self._pending and _on_main_thread():
