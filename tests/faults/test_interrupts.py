@@ -196,7 +196,8 @@ def test_time_in_which_python_was_stopped_is_not_held_against_the_player(stunt):
 def test_a_reset_that_was_interrupted_as_it_finished_is_not_repeated(fake_player):
     class Impatient(Echo):
         def collect_observations(self, sensor):
-            if self.scene.frame == 6:  # the first decision of the second episode
+            if self.scene.frame == 6 and self.last:  # the first decision of the second episode
+                self.last = 0
                 signal.raise_signal(signal.SIGINT)
             super().collect_observations(sensor)
 
