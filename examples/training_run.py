@@ -1,4 +1,4 @@
-"""What the kit's examples share: their flags, a progress bar and a learning curve."""
+"""What the training examples share: their flags, a progress bar and a learning curve."""
 
 import argparse
 from pathlib import Path
@@ -17,7 +17,8 @@ def flags(doc, *, steps, warmup):
     parser = argparse.ArgumentParser(description=doc, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--build", metavar="PATH", help="train on this Unity build, not on a fake")
     parser.add_argument("--steps", type=int, default=steps, help="transitions to train on")
-    parser.add_argument("--warmup", type=int, default=warmup, help="random transitions first")
+    if warmup is not None:
+        parser.add_argument("--warmup", type=int, default=warmup, help="random transitions first")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--threads", type=int, default=1, help="small networks gain from no more")
