@@ -1,6 +1,7 @@
 """`UnityMultiAgentEnv`, against the game's log and under RLlib's env runner, without a cluster."""
 
 import gc
+import signal
 from collections import Counter
 from types import SimpleNamespace
 
@@ -113,12 +114,13 @@ def make(scene, kind=UnityMultiAgentEnv, **config):
 
 
 def config_for(player, policies, kind=UnityMultiAgentEnv, **env_config):
-    def create(context):  # RLlib copies its config, and a copy of the player has its own logs
-        return kind(EnvContext({"source": player, **env_config}, context.worker_index))
+    class Env(kind):  # RLlib copies its env_config, and a copy of the player has its own logs
+        def __init__(self, context):
+            super().__init__(EnvContext({"source": player, **env_config}, context.worker_index))
 
     return (
         PPOConfig()
-        .environment(create, normalize_actions=False)
+        .environment(Env, normalize_actions=False)
         .env_runners(num_env_runners=0)
         .rl_module(model_config=DefaultModelConfig(fcnet_hiddens=[4]))
         .multi_agent(policies=set(policies), policy_mapping_fn=lambda n, *_, **__: n.split("_")[0])
@@ -237,7 +239,9 @@ def test_rllibs_masking_module_sends_no_forbidden_action():
     runner.stop()
 
 
-def test_a_step_that_ctrl_c_cut_short_can_be_tried_again():
+def test_a_step_that_ctrl_c_cut_short_can_be_tried_again(request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job has none
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     player = probes(*lengths(2, 3), fields=ctrl_c_in([3, 4, 7]))
     with UnityMultiAgentEnv({"source": probes(*lengths(2, 3))}) as env:
         control = stored_in(play(env, 10))

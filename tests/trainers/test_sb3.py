@@ -105,6 +105,7 @@ def test_a_relaunch_gives_one_aborted_row():
     assert info["terminal_observation"] == before[0] < obs[0] == 50
 
 
+@pytest.mark.filterwarnings("ignore:This loop keeps resetting")
 def test_a_seed_of_any_size_applies_to_one_reset():
     player = FakePlayer(Dice())
     with UnityVecEnv(player) as env:
