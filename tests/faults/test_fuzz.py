@@ -12,8 +12,10 @@ import struct
 import zlib
 
 import pytest
+from gymnasium.vector.utils import batch_space
 from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessageProto
 
+from support import stunts
 from support.levels import FakeGame, scene_of
 from support.probe import load_trace
 from support.talker import Talker
@@ -70,7 +72,8 @@ def conversations():
                 talker.say(channel.Begin({0: 1, 1: 2}, {"x": 1.0}))
                 talker.say()
         found.append(talker.messages)
-    return found
+    crowd = [stunts.row(agent, agent, reward=agent % 3, done=agent == 99) for agent in range(140)]
+    return [*found, [*stunts.handshake(), *[stunts.message(*crowd)] * 3]]  # for the fast decoder
 
 
 def damage_bytes(data, dice):
@@ -151,12 +154,8 @@ def play_pool(source, **options):
         while True:
             for name, steps in pool.recv().items():
                 space = pool.action_space(name)
-                for episode in steps.episode[steps.waiting]:
-                    action = space.sample()
-                    if isinstance(action, dict):
-                        pool.send([episode], {key: [part] for key, part in action.items()})
-                    else:
-                        pool.send([episode], [action])
+                if count := int(steps.waiting.sum()):
+                    pool.send(steps.episode[steps.waiting], batch_space(space, count).sample())
                 pool.observation_space(name)
 
 
