@@ -1,4 +1,5 @@
 import os
+import signal
 
 from support import loopback
 
@@ -6,3 +7,5 @@ loopback.isolate()
 # The tests' networks are tiny, and several workers share the cores.
 for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
     os.environ.setdefault(name, "1")
+# A shell's background job inherits "ignore", and so would the scripts that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -28,12 +28,12 @@ class BuiltIn(NamedTuple):
 
 SCENES: Final = {
     "arm": BuiltIn("arm:arm_scene", "unitybridge/FakeArm-v0", single_step=True),
-    "balance": BuiltIn("balance:balance_scene", "unitybridge/FakeBalance-v0", vector=True),
-    "walker": BuiltIn("walker:walker_scene", "unitybridge/FakeWalker-v0", vector=True),
-    "dials": BuiltIn("dials:dials_scene", "unitybridge/FakeDials-v0", vector=True),
-    "signpost": BuiltIn("doors:signpost_scene", "unitybridge/FakeSignpost-v0", vector=True),
-    "cue": BuiltIn("doors:cue_scene", "unitybridge/FakeCue-v0", vector=True),
-    "tictactoe": BuiltIn("tictactoe:tictactoe_scene"),
+    "balance": BuiltIn("_balance:balance_scene", "unitybridge/FakeBalance-v0", vector=True),
+    "walker": BuiltIn("_walker:walker_scene", "unitybridge/FakeWalker-v0", vector=True),
+    "dials": BuiltIn("_dials:dials_scene", "unitybridge/FakeDials-v0", vector=True),
+    "signpost": BuiltIn("_doors:signpost_scene", "unitybridge/FakeSignpost-v0", vector=True),
+    "cue": BuiltIn("_doors:cue_scene", "unitybridge/FakeCue-v0", vector=True),
+    "tictactoe": BuiltIn("_tictactoe:tictactoe_scene"),
 }
 
 

@@ -139,6 +139,18 @@ def test_an_env_that_is_dropped_stops_its_player(stunt):
     assert is_gone(build.pid()) and is_free(build.port())
 
 
+def test_a_wrapper_that_is_dropped_leaves_the_users_env_for_them_to_close(stunt):
+    build = stunt(opening(0))
+    env = stock_env(build.path)
+
+    wrap(env).reset()
+    gc.collect()
+
+    assert not is_gone(build.pid())
+    env.close()
+    assert is_gone(build.pid())
+
+
 def test_a_failed_launch_frees_the_port_and_stops_the_others(stunt, scratch):
     good, bad, port = stunt(opening(0)), stunt([]).path, free_port()
     bad.write_bytes(b"MZ a build for Windows")

@@ -26,6 +26,7 @@ class Link(abc.ABC):
         patient: true if silence is no fault, as with the Editor, which people pause.
         was_running: true if someone else started this player, so that our first RESET is not clean.
         resumes: true if the link swallows that RESET, and shows the scene as it stands instead.
+        borrowed: true if the user holds the player too, so that a dropped pool leaves it open.
         name: the player, as an error message would name it.
     """
 
@@ -34,6 +35,7 @@ class Link(abc.ABC):
     patient: bool = False
     was_running: bool = False
     resumes: bool = False
+    borrowed: bool = False
     name: str = "The player"
 
     @abc.abstractmethod

@@ -32,6 +32,7 @@ _STOCK_LIMIT: Final = (
     "wrap(Player(path)) has a limit of its own, far higher."
 )
 _in_use: weakref.WeakSet[Any] = weakref.WeakSet()
+_close_at_exit: dict[LiveLink, int] = {}  # each with the process that opened it
 
 
 class LiveSource(Player):
@@ -55,6 +56,7 @@ class LiveLink(Link):
     """The stock constructor has done the handshake, so the link plays the player's part in it."""
 
     rings = False
+    borrowed = True
     name = "The UnityEnvironment's player"
 
     def __init__(self, env: Any, as_stock: bool) -> None:
@@ -78,7 +80,7 @@ class LiveLink(Link):
         # Stock starts its player in a session of its own, so the pid names the group too.
         self._watchdog = Watchdog(env._process.pid) if self._pipe and env._process else None
         if self._pipe is not None:
-            _close_before_exit(self)
+            _close_at_exit[self] = os.getpid()
 
     def answer(self, reply: bytes) -> None:
         self.message = None
@@ -121,6 +123,7 @@ class LiveLink(Link):
         self._close(0)
 
     def _close(self, grace: int) -> None:
+        _close_at_exit.pop(self, None)
         try:
             if self._env._loaded:
                 process = self._env._process
@@ -155,17 +158,16 @@ class LiveLink(Link):
         return message
 
 
-def _close_before_exit(link: LiveLink) -> None:
-    # Python joins stock's gRPC threads before it runs `atexit`, and they wait for this close.
-    reference, owner = weakref.ref(link), os.getpid()
-
-    def close() -> None:
+def _close_open_links() -> None:
+    for link, owner in list(_close_at_exit.items()):
         # A forked worker runs this too when it ends, and must leave its parent's player alone.
-        if os.getpid() == owner and (alive := reference()):
-            alive.close()
+        if os.getpid() == owner:
+            link.close()
 
-    with contextlib.suppress(AttributeError, RuntimeError):
-        threading._register_atexit(close)  # type: ignore[attr-defined]
+
+# Python joins stock's gRPC threads before it runs `atexit`, and they wait for this close.
+with contextlib.suppress(AttributeError, RuntimeError):
+    threading._register_atexit(_close_open_links)  # type: ignore[attr-defined]
 
 
 def _greeting(env: Any) -> Any:

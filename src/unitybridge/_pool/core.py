@@ -45,15 +45,17 @@ class PoolCore:
         self.specs = self.shared.specs
         self.stats = self.shared.ledger.stats
         self.seats: list[Seat] = []
-        # Also runs when the pool is collected, and at exit.
-        self._close = weakref.finalize(self, _close_seats, self.seats, os.getpid())
+        self._owner = os.getpid()
+        # Runs when the pool is collected, and at exit.
+        self._forgotten = weakref.finalize(self, _close_own_seats, self.seats, self._owner)
         with self.closing_on_error(), guard:
             for index, (player, seed) in enumerate(as_players(sources, options)):
                 self.seats.append(Seat(index, player, seed, self.shared))
         self._resetters = [Resetter(seat, self.shared) for seat in self.seats]
 
     def close(self) -> None:
-        self._close()
+        if self._forgotten.detach():
+            _close_seats(self.seats, self._owner)
 
     def closing_on_error(self) -> contextlib.ExitStack:
         """For constructors, whose caller will have nothing to close."""
@@ -163,7 +165,7 @@ class PoolCore:
             seat.reply()
 
     def _check_open(self) -> None:
-        if not self._close.alive:
+        if not self._forgotten.alive:
             raise UsageError("This env or pool is closed. Create a new one.")
 
     def _seats(self, players: Collection[int] | None) -> list[Seat]:
@@ -259,6 +261,10 @@ class PoolCore:
 def _raise_failure(seat: Seat) -> None:
     seat.talk.raised = seat.talk.error
     seat.raise_failure()
+
+
+def _close_own_seats(seats: list[Seat], owner: int) -> None:
+    _close_seats([seat for seat in seats if not seat.talk.link.borrowed], owner)
 
 
 def _close_seats(seats: list[Seat], owner: int) -> None:

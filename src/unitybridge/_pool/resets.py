@@ -13,6 +13,7 @@ from typing import Final
 
 from unitybridge._episodes.roster import Order
 from unitybridge._episodes.table import ACTED_IN, FRESH
+from unitybridge._pool.interrupts import Call, guard
 from unitybridge._pool.reset_options import ResetOptions
 from unitybridge._pool.seat import Seat
 from unitybridge._pool.shared import Shared
@@ -52,6 +53,7 @@ class Resetter:
     def __init__(self, seat: Seat, shared: Shared) -> None:
         self.sends = 0  # since the last reset
         self.cut_off = False  # the wait for that reset's episodes failed, so the next is a retry
+        self._call = Call()  # likewise, if the call that made that reset never returned
         self._seat = seat
         self._shared = shared
         self._count = 0
@@ -71,7 +73,7 @@ class Resetter:
         acted = not states.isdisjoint(ACTED_IN)
         again = request.unplayed is Unplayed.RESAMPLE and self._count > 0 and not self.sends
         insists = request.unplayed is Unplayed.RESTART or (again and FRESH in states)
-        unwanted = acted or (insists and not self.cut_off)
+        unwanted = acted or (insists and not self.cut_off and not self._call.cut_off)
         plan = (
             self._plan_with_package(request, unwanted)
             if package
@@ -80,6 +82,7 @@ class Resetter:
         seeded = package or plan is Plan.RELAUNCH or (plan is Plan.ADOPT and self._has(seed))
         self._cut_short += acted and self.sends == 1
         self._count, self.sends, self.cut_off = self._count + 1, 0, False
+        self._call = guard.call()
         talk.held.clear()
         seat.mailbox.post(request.options.parameters)
         if plan is Plan.RELAUNCH:
