@@ -221,3 +221,30 @@ def test_a_forked_worker_neither_stops_the_player_nor_keeps_it_alive(stunt, make
             assert eventually(lambda: is_gone(build.pid())) and not is_gone(worker)
         finally:
             os.kill(worker, signal.SIGKILL)
+
+
+@pytest.mark.parametrize("make", ["UnityEnv(build)", STOCK], ids=["ours", "stock"])
+def test_workers_that_are_forked_beside_an_open_env_do_not_crash(stunt, make, monkeypatch):
+    monkeypatch.delenv("GRPC_ENABLE_FORK_SUPPORT")
+    body = """
+        codes = set()
+        for _ in range(20):
+            worker = multiprocessing.get_context("fork").Process(target=time.sleep, args=[0.03])
+            worker.start(), worker.join(), codes.add(worker.exitcode)
+        print(codes)
+    """
+
+    with run_script(stunt(opening(0)), make, body) as script:
+        assert script.stdout.read() == "{0}\n"
+
+
+def test_a_worker_that_was_forked_beside_an_open_env_is_told_to_spawn(stunt):
+    body = """
+        worker = multiprocessing.get_context("fork").Process(target=UnityEnv, args=[build])
+        worker.start(), worker.join()
+        print(env.step([0.5])[0])
+    """
+
+    with run_script(stunt(opening(0, 1)), "UnityEnv(build)", body) as script:
+        assert script.stdout.read() == "[1.]\n"
+        assert "start them with 'spawn'" in script.stderr.read()

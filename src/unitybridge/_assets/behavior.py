@@ -158,7 +158,7 @@ def _inner(env: Any) -> Any:
     if "VecEnvWrapper" in names:
         return env.venv
     if "UnityVecEnv" in names:
-        return env._env
+        return env._unity
     return env.envs[0] if names & {"DummyVecEnv", "SyncVectorEnv"} else None
 
 
@@ -166,7 +166,7 @@ def _is_transparent(wrapper: Any) -> bool:
     if library_name(type(wrapper)) in ("DummyVecEnv", "SyncVectorEnv"):
         return True
     if library_name(type(wrapper)) == "UnityVecEnv":  # it may convert images and rename sensors
-        return bool(wrapper.observation_space == wrapper._env.single_observation_space)
+        return bool(wrapper.observation_space == wrapper._unity.single_observation_space)
     kinds = type(wrapper).__mro__
     owners = (
         next((kind for kind in kinds if method in vars(kind)), None)

@@ -12,6 +12,7 @@ from typing import Any, Final, cast
 
 import grpc
 
+from unitybridge._links import forks
 from unitybridge._protocol import replies
 from unitybridge._values.errors import PlayerError
 
@@ -37,6 +38,7 @@ class Server:
         self._leaving = False
         if port and not _is_free("127.0.0.1", port):
             raise _port_taken(port)
+        forks.server_opens(self)
         _keep_the_heap()
         self._workers = _Workers()
         # On the wire a unary call is a stream of one. Taking it as a stream shows who calls before
@@ -56,6 +58,7 @@ class Server:
             self.port = self._bind(port)
         except RuntimeError as error:
             self._workers.stop()
+            forks.server_closed(self)
             raise _port_taken(port) from error
         self._server.start()
 
@@ -71,6 +74,7 @@ class Server:
         self.dismiss()
         self._workers.stop()  # first, so that the goodbye is on its way
         self._server.stop(_STOP_SECONDS).wait(2 * _STOP_SECONDS)
+        forks.server_closed(self)
 
     def _bind(self, port: int) -> int:
         port = self._server.add_insecure_port(f"127.0.0.1:{port}")

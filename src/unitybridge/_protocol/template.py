@@ -172,7 +172,7 @@ def _around_floats(sensor: SensorSpec) -> tuple[bytes, bytes]:
     return wire.opening(13, len(before) + size + len(after)) + before, after
 
 
-@functools.lru_cache(maxsize=4096)
+@functools.lru_cache(maxsize=256)
 def _varint_value(data: bytes) -> int:
     return sum((byte & 0x7F) << 7 * place for place, byte in enumerate(data))
 
