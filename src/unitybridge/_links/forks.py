@@ -18,7 +18,7 @@ _serving: dict[object, int] = {}  # the open servers, each with its process
 _quiet_at = 0.0
 
 
-def server_opens(server: object) -> None:
+def refuse_if_inherited() -> None:
     """Without gRPC's threads, which a fork does not copy, a new server would hang."""
     if any(owner != os.getpid() for owner in _serving.values()):
         raise UsageError(
@@ -26,6 +26,9 @@ def server_opens(server: object) -> None:
             "the workers first, or start them with 'spawn', as in AsyncVectorEnv(..., "
             "context='spawn'). UnityVectorEnv([build] * n) needs no workers."
         )
+
+
+def server_opened(server: object) -> None:
     _serving[server] = os.getpid()
 
 
