@@ -107,7 +107,7 @@ class _Session:
             if run.stats.messages >= steps or time.perf_counter() > deadline:
                 return
             for name, rows in batch.items():
-                if episodes := core.waiting(rows.episode[rows.waiting].tolist()):
+                if episodes := core.waiting(rows.episode[rows.waiting]):
                     actions = self._sample(core.specs[name].actions, rows)
                     self._timed(core.send, episodes, actions)
 

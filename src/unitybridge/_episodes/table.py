@@ -36,7 +36,7 @@ DECISION, PARKED_DECISION, SPOILT_DECISION, TERMINAL, ACTION, ONLY_ACTION, ABAND
 FIRST, MID, LAST, ABORT = StepKind
 
 # fmt: off
-TRANSITIONS: Final[dict[tuple[State, Event], tuple[State, StepKind | None]]] = {
+TRANSITIONS: Final[dict[tuple[int, Event], tuple[State, StepKind | None]]] = {
     # state     event              next       reported
     (IDLE,      DECISION):        (FRESH,     FIRST),
     (IDLE,      PARKED_DECISION): (IDLE,      None),
@@ -63,3 +63,8 @@ TRANSITIONS: Final[dict[tuple[State, Event], tuple[State, StepKind | None]]] = {
 
 WAITING: Final = frozenset({FRESH, DECIDING})
 ACTED_IN: Final = frozenset({DECIDING, RUNNING, REPEATING})
+
+
+def after(event: Event) -> bytes:
+    """Each state's next, as a table for `bytes.translate`. One without this event stays."""
+    return bytes(TRANSITIONS.get((state, event), (state,))[0] for state in range(256))

@@ -7,7 +7,9 @@ from typing import Final
 
 import numpy as np
 
-from unitybridge._episodes.episode import Episode, Ledger, report, report_again
+from unitybridge._episodes.columns import Columns
+from unitybridge._episodes.episode import Episode, Ledger
+from unitybridge._episodes.report import Events, report, report_again
 from unitybridge._episodes.roster import Roster
 from unitybridge._episodes.table import (
     ABANDON,
@@ -28,15 +30,18 @@ from unitybridge._episodes.table import (
     TRANSITIONS,
     WAITING,
     Event,
+    after,
 )
 from unitybridge._protocol.rows import Rows
 from unitybridge._values.actions import Actions
 from unitybridge._values.errors import PlayerError, SceneError
 from unitybridge._values.options import Options
 from unitybridge._values.specs import BehaviorSpec
-from unitybridge._values.steps import Info, StepKind, Steps
+from unitybridge._values.steps import Array, Info, StepKind, Steps
 
 _IDLE_REMEMBERED: Final = 64
+# Nearly every record is this one transition, so it is applied to all of them at once.
+_USUAL_FROM, _USUAL_TO = int(RUNNING), int(TRANSITIONS[RUNNING, DECISION][0])
 
 
 class Tracker:
@@ -47,6 +52,8 @@ class Tracker:
         idle: agents between episodes, each with the id of its last one. The oldest are forgotten,
             since some scenes use an id once only.
         unanswered: how many episodes wait for an action.
+        asking: their ids in wire order, as the bytes of an array, while they are all of the
+            current message's decisions. Otherwise empty.
         parked: agents whose decision in the current message belongs to no episode.
         hooked: false once an agent without the C# package's hooks has begun.
         error: why the current message cannot be played on from, if so.
@@ -56,150 +63,201 @@ class Tracker:
         self, spec: BehaviorSpec, player: int, ledger: Ledger, roster: Roster, options: Options
     ) -> None:
         self.spec = spec
+        self.player = player
         self.open: dict[int, Episode] = {}
         self.idle: dict[int, int | None] = {}
         self.unanswered = 0
+        self.asking = b""
         self.parked: list[int] = []
         self.hooked = True
         self.error: SceneError | None = None
-        self._player = player
         self._ledger = ledger
         self._roster = roster
         self._options = options
-        action = ONLY_ACTION if options.single_step else ACTION
-        self._after_action = {
-            state: after for (state, event), (after, _) in TRANSITIONS.items() if event is action
-        }
-        self._most_open = 0
+        self._after_action = after(ONLY_ACTION if options.single_step else ACTION)
+        self._columns = Columns()
+        self._most_agents = 0
         self._suspects: set[int] = set()
-        self._done: list[bool] = []
-        self._answers = Actions.zeros(spec.actions, 0)
-        self._reported: list[Episode] = []
-        self._events: dict[Episode, tuple[StepKind, Info]] = {}
+        # About the current message alone:
+        self._rows: Rows | None = None
+        self._decisions = 0
+        self._reported: Array = np.zeros(0, bool)
+        self._events: Events = {}
+        self._by_record: Actions | None = None
+        self._reply: Actions | None = None
+
+    @property
+    def states(self) -> set[int]:
+        return set(self._columns.state)
+
+    def waits(self, episode: Episode) -> bool:
+        return self._columns.state[episode.place] in WAITING
 
     def read(self, rows: Rows, *, after_reset: bool) -> Steps | None:
-        """Advance each agent by its records, in wire order. The rewards in `rows` are changed."""
+        """Advance each agent by its records, in wire order. The result is made of `rows`."""
         if after_reset:  # a scene can make new agents while it handles the RESET
             self._suspects.update(set(rows.agent) - self.open.keys() - self.idle.keys())
-        self._done = rows.done
-        self._answers = Actions.zeros(self.spec.actions, len(rows.agent))
-        self._reported, self._events, self.parked, self.error = [], {}, [], None
-        # Nearly every row is this one transition, so it is looked up once and applied in line.
-        deciding, _ = TRANSITIONS[RUNNING, DECISION]
-        running, find, add = RUNNING, self.open.get, self._reported.append
-        for row, (agent, done) in enumerate(zip(rows.agent, rows.done, strict=True)):
-            episode = find(agent)
-            if episode is not None and episode.state is running and not done:
-                episode.state, episode.rows, episode.row = deciding, rows, row
-                add(episode)
-            elif done:
-                self._terminal(episode, rows, row)
-            elif episode is None:
-                self._first_decision(rows, row)
-            else:
+        self._forget_idle()
+        self._rows, self._events, self.parked, self.error = rows, {}, [], None
+        columns = self._columns
+        places = columns.places(rows.agent)
+        ends = rows.done.nonzero()[0]
+        self._decisions = len(places) - len(ends)
+        for row in self._read_usual(rows, places, ends):
+            if rows.done.item(row):
+                self._terminal(rows, row)
+            elif episode := self.open.get(rows.agent[row]):
                 self._unreported_decision(episode, rows, row)
-        ended = sum(kind is LAST for kind, _ in self._events.values())
-        self.unanswered = len(self._reported) - ended
-        self._ledger.stats.begun += len(self._events) - ended
-        self._ledger.stats.finished += ended
-        return report(self._reported, self._events) if self._reported else None
+            else:
+                self._first_decision(rows, row)
+        return self._report(rows, places)
 
-    def act(self, episodes: Sequence[Episode], actions: Actions) -> None:
-        """Each of these must be waiting."""
-        after = self._after_action
-        for episode in episodes:
-            episode.state = after[episode.state]
-        if self._options.single_step:
-            for at, episode in enumerate(episodes):
+    def act(self, episodes: Sequence[Episode] | None, actions: Actions) -> None:
+        """Each of these must be waiting. None stands for those that `asking` names."""
+        columns = self._columns
+        if episodes is None:
+            columns.state[:] = columns.state.translate(self._after_action)
+            self._reply, self.unanswered, self.asking = actions, 0, b""
+            return
+        for at, episode in enumerate(episodes):
+            columns.state[episode.place] = self._after_action[columns.state[episode.place]]
+            if self._options.single_step:
                 episode.action = actions.take(at)
-        self._answers.put(np.array([episode.row for episode in episodes], np.intp), actions)
+        self._answer(columns.row[[episode.place for episode in episodes]], actions)
         self.unanswered -= len(episodes)
+        self.asking = b""
 
     def answers(self) -> Actions | None:
         """One action for each decision of the current message. Those of no episode are zeros."""
-        done, self._done, self.parked = self._done, [], []
-        ended = done.count(True)
-        if ended == len(done):
-            return None
-        return self._answers.take(~np.frombuffer(bytes(done), bool)) if ended else self._answers
+        reply, rows = self._reply, self._rows
+        if reply is None and rows is not None and self._decisions:
+            reply = self._by_record or Actions.zeros(self.spec.actions, len(rows.agent))
+            if self._decisions < len(rows.agent):
+                reply = reply.take(~rows.done)
+        self._leave_message()
+        return reply
 
     def abandon(self, agents: Container[int] | None = None) -> Steps | None:
         """Abort these agents' episodes, or all."""
-        events: dict[Episode, tuple[StepKind, Info]] = {}
-        for episode in list(self.open.values()):
-            if agents is None or episode.agent in agents:
-                self.unanswered -= episode.state in WAITING
-                if self._advance(episode, ABANDON) is ABORT:
-                    events[episode] = ABORT, {"aborted": True}
-                self._close(episode)
-        self._ledger.stats.aborted += len(events)
-        return report_again(events) if events else None
+        gone = [each for each in self.open.values() if agents is None or each.agent in agents]
+        self.unanswered -= sum(map(self.waits, gone))
+        self.asking = b""
+        infos = {
+            each: {"aborted": True} for each in gone if self._advance(each.place, ABANDON) is ABORT
+        }
+        aborts = report_again(self._columns, ABORT, infos) if infos else None
+        for episode in gone:
+            self._close(episode)
+        self._ledger.stats.aborted += len(infos)
+        return aborts
 
     def on_reset(self) -> None:
         """After `abandon`. RESET lands in mid-step, and runs any pending action with zeros."""
         self._suspects = set(self.idle)
-        self._done, self.parked, self.error = [], [], None
+        self.error = None
+        self._leave_message()
 
     def reissue(self) -> tuple[Steps, Steps] | None:
         """Give each unplayed episode a new id, as an ABORT of the old and a FIRST of the new."""
-        fresh = [episode for episode in self.open.values() if episode.state is FRESH]
+        columns, ledger = self._columns, self._ledger
+        fresh = [each for each in self.open.values() if columns.state[each.place] == FRESH]
         if not fresh:
             return None
-        aborts = report_again({episode: (ABORT, {"aborted": True}) for episode in fresh})
+        aborts = report_again(columns, ABORT, {each: {"aborted": True} for each in fresh})
         for episode in fresh:
-            del self._ledger.episodes[episode.id]
-            episode.id = next(self._ledger.ids)
-            self._ledger.episodes[episode.id] = episode
-        return aborts, report_again({each: (FIRST, dict(each.first_info)) for each in fresh})
+            del ledger.episodes[episode.id]
+            episode.id = columns.episode[episode.place] = next(ledger.ids)
+            ledger.episodes[episode.id] = episode
+        self.asking = b""
+        return aborts, report_again(columns, FIRST, {each: dict(each.first_info) for each in fresh})
 
-    def _advance(self, episode: Episode, event: Event) -> StepKind | None:
+    def _read_usual(self, rows: Rows, places: Array, ends: Array) -> list[int]:
+        """Move the running agents whose one record is a decision. Returns the other records."""
+        columns = self._columns
+        running = columns.states == _USUAL_FROM
+        if len(ends):
+            running[places[ends]] = False
+        self._reported = usual = running[places]
+        at = usual.nonzero()[0]
+        moved = places if len(at) == len(places) else places[at]
+        columns.states[moved], columns.row[moved], columns.message[moved] = _USUAL_TO, at, rows
+        if columns.state.count(_USUAL_TO) < len(at):
+            raise self._twice(rows.agent[at[columns.row[moved] != at][0]])
+        return [] if moved is places else (~usual).nonzero()[0].tolist()
+
+    def _report(self, rows: Rows, places: Array) -> Steps | None:
+        columns, stats, events = self._columns, self._ledger.stats, self._events
+        begun = columns.state.count(FRESH)
+        self.unanswered = begun + columns.state.count(DECIDING)
+        stats.begun += begun
+        stats.finished += len(events) - begun
+        count = self.unanswered + len(events) - begun
+        if count == 0:
+            return None
+        if count < len(places):
+            self._reported[list(events)] = True
+            at = self._reported.nonzero()[0]
+            events = dict(zip(at.searchsorted(list(events)).tolist(), events.values(), strict=True))
+            rows, places = rows.take(at), places[at]
+        steps = report(rows, self.player, columns, places, events)
+        if self.unanswered == self._decisions and not self._options.single_step:
+            ids = steps.episode if count == self.unanswered else steps.episode[steps.waiting]
+            self.asking = ids.tobytes()
+        return steps
+
+    def _advance(self, place: int, event: Event) -> StepKind | None:
+        state = self._columns.state
         try:
-            episode.state, kind = TRANSITIONS[episode.state, event]
+            state[place], kind = TRANSITIONS[state[place], event]
         except KeyError:
-            raise PlayerError(
-                f"Agent {episode.agent} of {self.spec.name!r} asked for two decisions in one "
-                "message, which ML-Agents never does. Check that its package is unmodified."
-            ) from None
+            raise self._twice(self._columns.agent[place]) from None
         return kind
 
-    def _new_episode(self, rows: Rows, row: int) -> Episode:
-        name, agent = self.spec.name, rows.agent[row]
-        return Episode(next(self._ledger.ids), self._player, name, agent, rows, row)
+    def _twice(self, agent: int) -> PlayerError:
+        return PlayerError(
+            f"Agent {agent} of {self.spec.name!r} asked for two decisions in one message, which "
+            "ML-Agents never does. Check that its package is unmodified."
+        )
 
     def _first_decision(self, rows: Rows, row: int) -> None:
-        agent, roster = rows.agent[row], self._roster
+        agent, roster, columns = rows.agent[row], self._roster, self._columns
+        place, event = columns[agent], DECISION
         clean = agent not in self._suspects or roster.vouches_for(agent)
-        event = DECISION
         if roster.mutes(agent):
             event = PARKED_DECISION
         elif not clean and self._options.single_step and not self._options.scene_reset:
             event = SPOILT_DECISION
-        episode = self._new_episode(rows, row)
-        kind = self._advance(episode, event)
-        if episode.state is IDLE:
+        kind = self._advance(place, event)
+        if columns.state[place] == IDLE:
             self.parked.append(agent)
             self._rest(agent, self.idle.get(agent))
             return
+        info: Info = {"clean_start": clean, "reward_before_start": rows.reward.item(row)}
+        if group_reward := rows.group_reward.item(row):
+            info["group_reward_before_start"] = group_reward
+        if roster.knows(agent):
+            info |= roster.first_info(agent)
+        else:
+            self.hooked = False
+        episode = Episode(next(self._ledger.ids), self.player, self.spec.name, agent, place, info)
         self.open[agent] = self._ledger.episodes[episode.id] = episode
+        columns.episode[place], columns.message[place], columns.row[place] = episode.id, rows, row
         self.idle.pop(agent, None)
         self._suspects.discard(agent)
-        self._most_open = max(self._most_open, len(self.open))
-        self.hooked &= roster.knows(agent)
         if kind is FIRST:
-            info = {"clean_start": clean, "reward_before_start": float(rows.reward[row])}
-            if group_reward := float(rows.group_reward[row]):
-                info["group_reward_before_start"] = group_reward
-            episode.first_info = info | roster.first_info(agent)
-            self._report(episode, FIRST, dict(episode.first_info))
+            self._events[row] = FIRST, episode.id, info.copy()
 
     def _unreported_decision(self, episode: Episode, rows: Rows, row: int) -> None:
-        self._advance(episode, DECISION)
-        episode.rows, episode.row = rows, row
+        """One of single_step's repeats, or one that this message also has the terminal of."""
+        columns = self._columns
+        self._advance(episode.place, DECISION)
+        columns.message[episode.place], columns.row[episode.place] = rows, row
+        episode.reward += rows.reward.item(row)
+        episode.group_reward += rows.group_reward.item(row)
         episode.repeats += 1
-        self._carry_reward(episode)
         if episode.action is not None:
-            self._answers.put(row, episode.action)
-        if episode.repeats > self._options.max_repeats:
+            self._answer(row, episode.action)
+        if episode.repeats > self._options.max_repeats and self._options.single_step:
             self.error = SceneError(
                 f"With single_step=True, agent {episode.agent} of {self.spec.name!r} asked for "
                 f"{episode.repeats} more decisions and has not ended its episode. If its episodes "
@@ -207,46 +265,51 @@ class Tracker:
                 f"max_repeats from {self._options.max_repeats}."
             )
 
-    def _terminal(self, known: Episode | None, rows: Rows, row: int) -> None:
-        episode = known or self._new_episode(rows, row)
-        before = episode.state
-        if before in WAITING:  # its decision is in this message, and takes a slot but no action
-            self._reported.remove(episode)
-            self._events.pop(episode, None)
-            if before is DECIDING:
-                self._carry_reward(episode)
-        kind = self._advance(episode, TERMINAL)
-        episode.rows, episode.row = rows, row
-        self._suspects.discard(episode.agent)
-        self._close(episode)
-        if kind is LAST:
+    def _terminal(self, rows: Rows, row: int) -> None:
+        agent, columns = rows.agent[row], self._columns
+        episode, place = self.open.get(agent), columns[agent]
+        before = columns.state[place]
+        if before == FRESH:  # its decision is in this message, and takes a slot but no action
+            del self._events[columns.row.item(place)]
+        kind = self._advance(place, TERMINAL)
+        self._suspects.discard(agent)
+        if episode is None:
+            self._rest(agent, self.idle.get(agent))
+        else:
+            self._close(episode)
+        if episode is not None and kind is LAST:
             if episode.reward or episode.group_reward:
                 rows.reward[row] += episode.reward
                 rows.group_reward[row] += episode.group_reward
-            info = self._roster.last_info(episode.agent, bool(rows.interrupted[row]))
+            info = self._roster.last_info(agent, rows.interrupted.item(row))
             if self._options.single_step:
                 info["repeats"] = episode.repeats
-            self._report(episode, LAST, info)
-        elif before in (FRESH, DRAINING) or not self._roster.explains_terminal(episode.agent):
+            self._events[row] = LAST, episode.id, info
+        elif before in (FRESH, DRAINING) or not self._roster.explains_terminal(agent):
             self._ledger.stats.phantoms += 1
 
-    def _carry_reward(self, episode: Episode) -> None:
-        episode.reward += float(episode.rows.reward[episode.row])
-        episode.group_reward += float(episode.rows.group_reward[episode.row])
+    def _answer(self, records: int | Array, actions: Actions) -> None:
+        assert self._rows is not None
+        if self._by_record is None:
+            self._by_record = Actions.zeros(self.spec.actions, len(self._rows.agent))
+        self._by_record.put(records, actions)
 
-    def _report(self, episode: Episode, kind: StepKind, info: Info) -> None:
-        self._reported.append(episode)
-        self._events[episode] = kind, info
+    def _leave_message(self) -> None:
+        self._most_agents = max(self._most_agents, len(self.open), len(self.parked))
+        self._rows = self._by_record = self._reply = None
+        self.parked = []
 
     def _close(self, episode: Episode) -> None:
-        if self.open.pop(episode.agent, None) is None:
-            self._rest(episode.agent, self.idle.get(episode.agent))
-        else:
-            del self._ledger.episodes[episode.id]
-            self._rest(episode.agent, episode.id)
+        del self.open[episode.agent], self._ledger.episodes[episode.id]
+        self._columns.message[episode.place] = None
+        self.idle[episode.agent] = episode.id
 
     def _rest(self, agent: int, last_episode: int | None) -> None:
         self.idle.pop(agent, None)
         self.idle[agent] = last_episode
-        if len(self.idle) > _IDLE_REMEMBERED + 2 * max(self._most_open, len(self.parked)):
-            del self.idle[next(iter(self.idle))]
+
+    def _forget_idle(self) -> None:
+        while len(self.idle) > _IDLE_REMEMBERED + 2 * self._most_agents:
+            agent = next(iter(self.idle))
+            del self.idle[agent]
+            self._columns.forget(agent)

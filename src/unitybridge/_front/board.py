@@ -62,7 +62,7 @@ class Board:
             self._starts = {slot: info for slot, info in self._starts.items() if not slots[slot]}
             self._waiting[slots] = False
         if len(episodes):
-            self._core.send(self._core.waiting(episodes.tolist()), actions)
+            self._core.send(self._core.waiting(episodes), actions)
 
     def release(self, slots: Array) -> None:
         """Let these slots' parked agents begin."""

@@ -179,7 +179,7 @@ class WrappedEnv(base_env.BaseEnv):  # type: ignore[misc]
     def _send(self) -> None:
         waiting, self._waiting = self._waiting, {}
         for name, (steps, rows) in waiting.items():
-            self._core.send(self._core.waiting(steps.episode[rows].tolist()), self._actions[name])
+            self._core.send(self._core.waiting(steps.episode[rows]), self._actions[name])
 
     def _read_on(self) -> bool:
         talk = self._core.seats[0].talk

@@ -18,7 +18,7 @@ from unitybridge._values.errors import UsageError
 from unitybridge._values.options import Options
 from unitybridge._values.specs import BehaviorSpec
 from unitybridge._values.stats import Stats
-from unitybridge._values.steps import StepKind, Steps
+from unitybridge._values.steps import Array, StepKind, Steps, copy
 
 
 class AgentPool:
@@ -106,6 +106,10 @@ class AgentPool:
         self._require_reset("recv")
         with guard:
             batch = self._core.peek(aborts_suffice=False)
+            for steps in batch.values():
+                steps.obs, steps.group, steps.action_mask = copy(
+                    (steps.obs, steps.group, steps.action_mask)
+                )
             if self._seeded:
                 self._note_seeded(batch)
         self._core.shared.backlog.drop()
@@ -114,15 +118,16 @@ class AgentPool:
     def send(self, episodes: Any, actions: Any) -> None:
         """Answer any waiting episodes of one behavior. `actions` is batched, in the same order."""
         self._require_reset("send")
-        found = self._core.waiting(_episode_ids(episodes))
-        behaviors = {episode.behavior for episode in found}
+        ids = _episode_ids(episodes)
+        found = self._core.waiting(ids)
+        behaviors = {claim.tracker.spec.name for claim in found}
         if len(behaviors) > 1:
             raise UsageError(
                 f"These episodes belong to {sorted(behaviors)}. Call send() once for each "
                 "behavior. Nothing was sent."
             )
         if found:
-            checked = check_actions(self._core.specs[behaviors.pop()].actions, actions, len(found))
+            checked = check_actions(self._core.specs[behaviors.pop()].actions, actions, len(ids))
             with guard:
                 self._core.send(found, checked)
 
@@ -137,7 +142,7 @@ class AgentPool:
         self._require_reset("restart")
         with guard:
             self._core.waiting([])  # refuses a closed pool
-            restarts.restart(self._core, _episode_ids(episodes), seed, options)
+            restarts.restart(self._core, _episode_ids(episodes).tolist(), seed, options)
 
     def close(self) -> None:
         """Stop the players. Safe to call twice."""
@@ -164,14 +169,11 @@ class AgentPool:
         self._seeded = {player: each for player, each in self._seeded.items() if player not in told}
 
 
-def _episode_ids(episodes: Any) -> list[int]:
+def _episode_ids(episodes: Any) -> Array:
     array = np.atleast_1d(episodes.cpu() if hasattr(episodes, "cpu") else episodes)
     if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
         raise UsageError(
             f"Episodes are named by their ids, but got {episodes!r}. "
             "Pass steps.episode[steps.waiting], or a part of it."
         )
-    ids: list[int] = array.tolist()
-    if len(set(ids)) < len(ids):
-        raise UsageError(f"An episode is named twice in {ids[:20]}. Each takes one action.")
-    return ids
+    return array

@@ -178,7 +178,9 @@ class Conversation:
             steps = tracker.read(rows, after_reset=self._after_reset)
             self.error = self.error or tracker.error
             if shared.shows(name):
-                self.progressed |= steps is not None or rows.done.count(False) > len(tracker.parked)
+                self.progressed |= steps is not None or int((~rows.done).sum()) > len(
+                    tracker.parked
+                )
                 self.crew = self.crew or sorted([*tracker.open, *tracker.parked])
                 if steps is not None:
                     shared.backlog.add(name, steps)
@@ -186,7 +188,7 @@ class Conversation:
             elif steps is not None and tracker.unanswered:
                 shared.unserved.append((name, steps))
         if self._after_reset:
-            self._after_reset = all(all(rows.done) for rows in batches.values())
+            self._after_reset = all(rows.done.all() for rows in batches.values())
         self._phantom_run += shared.ledger.stats.phantoms > phantoms
         if reported:
             self._phantom_run = 0

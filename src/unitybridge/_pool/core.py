@@ -12,11 +12,12 @@ import queue
 import time
 import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
-from operator import attrgetter
 from typing import Any, Final
 
-from unitybridge._episodes.episode import Episode
-from unitybridge._episodes.table import WAITING
+import numpy as np
+
+from unitybridge._pool import claims
+from unitybridge._pool.claims import Claim
 from unitybridge._pool.focus import Focus
 from unitybridge._pool.interrupts import guard
 from unitybridge._pool.reset_options import ResetOptions
@@ -28,7 +29,7 @@ from unitybridge._values.actions import Actions, check_actions
 from unitybridge._values.errors import UsageError
 from unitybridge._values.options import Options
 from unitybridge._values.seeds import check_seed
-from unitybridge._values.steps import Steps
+from unitybridge._values.steps import Array, Steps
 
 _PAUSE_SECONDS: Final = 0.05
 _SHARED_PAUSE_SECONDS: Final = 0.001  # when a link that cannot ring is one of several
@@ -106,7 +107,10 @@ class PoolCore:
         return {index: seeded for index, (_, seeded) in done.items()}
 
     def recv(self, players: Collection[int] | None = None) -> dict[str, Steps]:
-        """The next rows. Only `players` are moved on, but any player's rows are delivered."""
+        """The next rows. Only `players` are moved on, but any player's rows are delivered.
+
+        Their arrays are still the trackers', for a later ABORT: hand out copies.
+        """
         batch = self.peek(players)
         self.shared.backlog.drop()
         return batch
@@ -130,33 +134,24 @@ class PoolCore:
                 resetter.cut_off = not resetter.sends
             raise
         if not backlog:
-            open_now = self.shared.ledger.episodes.values()
-            waiting = [episode.id for episode in open_now if episode.state in WAITING]
+            waiting = claims.waiting(self.shared.ledger, self.seats)
             raise UsageError(
                 f"No rows can come, because the episodes {waiting[:20]} still wait for actions, "
                 "and Unity needs all of a player's at once. Call send() for them before recv()."
             )
         return backlog.peek()
 
-    def waiting(self, ids: Sequence[int]) -> list[Episode]:
-        """The episodes with these ids, which must all wait for an action."""
+    def waiting(self, ids: Array | Sequence[int]) -> list[Claim]:
+        """For `send`: the episodes with these ids, which must all wait for an action."""
         self._check_open()
-        find = self.shared.ledger.episodes.get
-        found = [each for each in map(find, ids) if each is not None and each.state in WAITING]
-        if len(found) < len(ids):
-            stale = sorted(set(ids) - {episode.id for episode in found})
-            raise UsageError(
-                f"The episodes {stale[:20]} do not wait for an action: they have ended, have one "
-                "already, or never existed. Send to steps.episode[steps.waiting], once for each "
-                "recv(). Nothing was sent."
-            )
-        return found
+        return claims.find(np.asarray(ids, np.int64), self.shared.ledger, self.seats)
 
-    def send(self, episodes: Sequence[Episode], actions: Actions) -> None:
-        """For waiting episodes of one behavior. A player that has all its answers is let go."""
-        for seat in self._act(episodes, actions):
-            self._resetters[seat.index].sends += 1
-            self.let_go(seat)
+    def send(self, found: list[Claim], actions: Actions) -> None:
+        """For episodes of one behavior. A player that has all its answers is let go."""
+        self._act(found, actions)
+        for player in {claim.tracker.player for claim in found}:
+            self._resetters[player].sends += 1
+            self.let_go(self.seats[player])
 
     def let_go(self, seat: Seat) -> None:
         # A parked agent's begin waits for `recv`, so that the caller can still give it a seed.
@@ -214,28 +209,18 @@ class PoolCore:
         open_now = self.shared.ledger.episodes
         live = [row for row, id_ in enumerate(steps.episode.tolist()) if id_ in open_now]
         if live:
-            episodes = self.waiting(steps.episode[live].tolist())
+            found = self.waiting(steps.episode[live])
             actions = self.shared.focus.policy(name)(steps[live])
             try:
-                self._act(episodes, check_actions(self.specs[name].actions, actions, len(live)))
+                self._act(found, check_actions(self.specs[name].actions, actions, len(live)))
             except UsageError as error:
                 raise UsageError(f"The function in others for {name!r}: {error}") from None
         del self.shared.unserved[0]
 
-    def _act(self, episodes: Sequence[Episode], actions: Actions) -> list[Seat]:
-        if len(self.seats) == 1:
-            runs = [(0, episodes)]
-        else:
-            by_player = itertools.groupby(episodes, attrgetter("player"))
-            runs = [(player, list(run)) for player, run in by_player]
-        start = 0
-        for player, run in runs:
-            talk = self.seats[player].talk
-            talk.touched = True
-            share = actions if len(runs) == 1 else actions.take(slice(start, start + len(run)))
-            talk.trackers[run[0].behavior].act(run, share)
-            start += len(run)
-        return [self.seats[player] for player in dict(runs)]
+    def _act(self, found: list[Claim], actions: Actions) -> None:
+        for tracker, episodes, rows in found:
+            self.seats[tracker.player].talk.touched = True
+            tracker.act(episodes, actions if len(found) == 1 else actions.take(rows))
 
     def _reissue(self, seat: Seat) -> None:
         for tracker in seat.talk.shown:

@@ -69,7 +69,7 @@ class Resetter:
         """Returns what was done, and whether the seed took effect."""
         seat, talk, package = self._seat, self._seat.talk, self.has_package
         seed = None if request.seeds[0] is None else fold_seed(request.seeds[0])
-        states = {episode.state for each in talk.shown for episode in each.open.values()}
+        states = {state for tracker in talk.shown for state in tracker.states}
         acted = not states.isdisjoint(ACTED_IN)
         again = request.unplayed is Unplayed.RESAMPLE and self._count > 0 and not self.sends
         insists = request.unplayed is Unplayed.RESTART or (again and FRESH in states)

@@ -17,6 +17,8 @@ def restart(
     core: PoolCore, ids: Sequence[int], seed: int | None, options: Mapping[str, Any] | None
 ) -> None:
     """The i-th episode's agent gets `seed + i`."""
+    if len(set(ids)) < len(ids):
+        raise UsageError(f"An episode is named twice in {ids[:20]}. Name each once.")
     seeds = [None if seed is None else check_seed(seed)]
     order = Order(seeds, ResetOptions(options).for_package())
     by_seat: dict[Seat, dict[int, int]] = {}

@@ -12,27 +12,32 @@ import numpy as np
 from unitybridge._protocol import images, threads
 from unitybridge._values.errors import SceneError
 from unitybridge._values.specs import BehaviorSpec, SensorSpec
-from unitybridge._values.steps import Array
+from unitybridge._values.steps import Array, take
 
 _WORTH_SHARING: Final = 2**16  # values in a batch of PNGs: about half a millisecond of decoding
 
 
 @dataclass(eq=False, slots=True)
 class Rows:
-    """Decisions and terminals as they came. The arrays are never handed out, only copies.
+    """Decisions and terminals as they came. Users get only copies of the arrays.
 
-    `agent` and `done` are lists, which the state machine walks faster than arrays. `obs` is an
-    array, or a dict of them by sensor. `allowed` is the action mask, true for allowed.
+    `agent` is a list, since ids are looked up one by one. `obs` is an array, or a dict of them by
+    sensor. `allowed` is the action mask, true for allowed.
     """
 
     agent: list[int]
-    done: list[bool]
+    done: Array
     interrupted: Array
     reward: Array
     group_reward: Array
     group: Array
     obs: Any
     allowed: Array | None
+
+    def take(self, index: Array) -> Rows:
+        arrays = (self.done, self.interrupted, self.reward, self.group_reward, self.group)
+        agents = [self.agent[row] for row in index.tolist()]
+        return Rows(agents, *take((*arrays, self.obs, self.allowed), index))
 
 
 def decode_rows(spec: BehaviorSpec, records: Sequence[Any], max_image_bytes: int) -> Rows:
@@ -51,7 +56,7 @@ def decode_rows(spec: BehaviorSpec, records: Sequence[Any], max_image_bytes: int
     }
     return Rows(
         agent=[record.id for record in records],
-        done=[record.done for record in records],
+        done=np.array([record.done for record in records], bool),
         interrupted=np.array([record.max_step_reached for record in records], bool),
         reward=_rewards(spec, records, "reward"),
         group_reward=_rewards(spec, records, "group_reward"),

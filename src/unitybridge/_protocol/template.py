@@ -78,7 +78,7 @@ class Template:
             parts.append(values[at : (at := at + count * size // 4)].reshape(count, -1))
         return Rows(
             agent=list(map(_varint_value, agent)),
-            done=[each is not _ABSENT for each in done],
+            done=np.array([each is not _ABSENT for each in done]),
             interrupted=np.array([each is not _ABSENT for each in interrupted]),
             reward=values[:count],
             group_reward=values[count : 2 * count],
@@ -115,7 +115,7 @@ class Template:
             raise Surprise
         return Rows(
             agent=agent.tolist(),
-            done=done.tolist(),
+            done=done,
             interrupted=interrupted,
             reward=reward,
             group_reward=group_reward,

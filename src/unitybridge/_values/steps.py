@@ -91,6 +91,15 @@ def take(batch: Any, rows: int | Array) -> Any:
     return None if batch is None else batch.take(rows, axis=0)
 
 
+def copy(batch: Any) -> Any:
+    """Of whatever `take` takes."""
+    if isinstance(batch, dict):
+        return {name: part.copy() for name, part in batch.items()}
+    if isinstance(batch, tuple):
+        return tuple(map(copy, batch))
+    return None if batch is None else batch.copy()
+
+
 def concatenate(batches: Sequence[Any]) -> Any:
     """Join batches of one structure along the rows."""
     if isinstance(batches[0], dict):

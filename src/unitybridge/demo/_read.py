@@ -121,7 +121,7 @@ class _Reader:
         kept = action_of[holder] >= 0
         self._note_faults(path, faults, len(kept))
         start, end = start[kept], end[kept]
-        done, masks = np.array(rows.done)[end], rows.allowed
+        done, masks = rows.done[end], rows.allowed
         if masks is not None and self._flattened:
             masks = flatten_mask(masks, spec.actions.branches)
         chosen = actions.take(action_of[holder[kept]])
@@ -188,7 +188,7 @@ def _pairs(rows: Rows) -> tuple[Array, Array, Array]:
     """
     running: dict[int, tuple[int, int]] = {}
     pairs = []
-    for index, (agent, done) in enumerate(zip(rows.agent, rows.done, strict=True)):
+    for index, (agent, done) in enumerate(zip(rows.agent, rows.done.tolist(), strict=True)):
         first, latest = running.pop(agent, (index, index))
         if latest != index:
             pairs.append((first, latest, index))
