@@ -36,6 +36,7 @@ class Board:
         self._obs = {each.key: np.zeros((count, *each.shape), each.dtype) for each in spec.observed}
         self._allowed = np.ones((count, sum(spec.actions.branches)), bool)
         self._grouped = np.zeros(count, bool)
+        self._has_groups = False
         self._starts: dict[int, Info] = {}  # of the episodes that have not been acted in
         self.clear_outcomes()
 
@@ -102,7 +103,7 @@ class Board:
             branches = self._spec.actions.branches
             info["action_mask"] = flatten_mask(allowed, branches) if self._flattened else allowed
             info["_action_mask"] = np.ones(self._count, bool)
-        if np.count_nonzero(self._grouped):
+        if self._has_groups and np.count_nonzero(self._grouped):
             info["group_reward"], info["_group_reward"] = self._group_reward, self._grouped.copy()
         return next(iter(obs.values())) if len(obs) == 1 else obs, info
 
@@ -119,58 +120,67 @@ class Board:
 
     def _absorb(self, players: Any, *, hold: bool) -> None:
         steps = self._core.peek(players)[self._spec.name]
-        slots = self.slots.find(steps, self._episode)
+        notes = steps._notes  # the rows with a note are exactly those that are not MID
+        waiting = steps.waiting.nonzero()[0] if notes else None
+        slots: Any = self.slots.in_order(steps, waiting)
+        if slots is None:
+            slots = self.slots.find(steps, self._episode)
+            noted = slots[list(notes)].tolist()
+            slots = slots if waiting is None else slots[waiting]
+        else:
+            player, agent = steps.player.item(0), steps.agent.item
+            noted = [self.slots.of(player, agent(row)) for row in notes]
         self._core.shared.backlog.drop()
-        # The rows with a note are exactly those that are not MID.
-        for row, note in steps._notes.items():
-            slot, kind = int(slots[row]), int(steps.kind[row])
-            if kind == _FIRST:
+        rows: Any = slice(None) if waiting is None else waiting
+        for slot, (row, note) in zip(noted, notes.items(), strict=True):
+            if (kind := steps.kind.item(row)) == _FIRST:
                 self._starts[slot] = note
                 continue
-            unplayed = self._starts.pop(slot, None) is not None
             self._episode[slot], self._waiting[slot] = _NONE, False
-            if not unplayed:
+            if self._starts.pop(slot, None) is None:  # one that was never played just vanishes
                 self._end(slot, steps, row, aborted=kind == _ABORT)
                 if hold:
-                    self._held(slot).add(int(steps.agent[row]))
-        rows: Any = slice(None)
-        if np.count_nonzero(steps.waiting) < len(slots):
-            rows = steps.waiting.nonzero()[0]
-            slots = slots[rows]
+                    self._held(slot).add(steps.agent.item(row))
         self._episode[slots] = steps.episode[rows]
         self._waiting[slots] = True
         self.reward[slots] += steps.reward[rows]  # added, since a FIRST's 0 follows a LAST's reward
         self._place(self._obs, self._allowed, slots, steps, rows)
-        if np.count_nonzero(steps.group) or np.count_nonzero(self._grouped):
-            self._grouped[slots] = (steps.group[rows] != 0) | self.ended[slots] & self._grouped[
-                slots
-            ]
+        self._has_groups = self._has_groups or bool(np.count_nonzero(steps.group))
+        if self._has_groups:
+            ended_in_one = self.ended[slots] & self._grouped[slots]
+            self._grouped[slots] = (steps.group[rows] != 0) | ended_in_one
             self._group_reward[slots] += steps.group_reward[rows]
 
     def _end(self, slot: int, steps: Steps, row: int, *, aborted: bool) -> None:
         self._ends[slot] = steps, row
         self.ended[slot] = True
-        self.truncated[slot] = aborted or steps.truncated[row]
-        self.reward[slot] = steps.reward[row]
-        self._group_reward[slot] = steps.group_reward[row]
+        self.truncated[slot] = aborted or steps.truncated.item(row)
+        self.reward[slot] = steps.reward.item(row)
+        self._group_reward[slot] = steps.group_reward.item(row)
 
     def _held(self, slot: int) -> set[int]:
         return self._core.seats[int(self.slots.player[slot])].talk.held
 
     def _place(self, obs: Info, allowed: Array, slots: Any, steps: Steps, rows: Any) -> None:
         for key, part in obs.items():
-            part[slots] = (steps.obs[key] if isinstance(steps.obs, dict) else steps.obs)[rows]
+            source = steps.obs[key] if isinstance(steps.obs, dict) else steps.obs
+            if isinstance(slots, slice) and not isinstance(rows, slice):
+                source.take(rows, 0, part[slots], "clip")  # the other modes would copy twice
+            else:
+                part[slots] = source[rows]
         if steps.action_mask is not None:
             allowed[slots] = steps.action_mask[rows]
 
     def _batched(self, infos: dict[int, Info]) -> Info:
         """Gymnasium's form: an array for each key, and under `_key` the slots that have it."""
         batched: Info = {}
+        columns: dict[str, tuple[Array, Array]] = {}
         for slot, info in infos.items():
             for key, value in info.items():
-                if key not in batched:
-                    batched[key], batched[f"_{key}"] = _column(value, self._count)
-                batched[key][slot], batched[f"_{key}"][slot] = value, True
+                if key not in columns:
+                    columns[key] = batched[key], batched[f"_{key}"] = _column(value, self._count)
+                values, given = columns[key]
+                values[slot], given[slot] = value, True
         return batched
 
     def _refuse_if_blocked(self, players: set[int], late: Array) -> None:

@@ -24,10 +24,22 @@ class Slots:
     def __init__(self, behavior: str, crews: Sequence[Sequence[int]]) -> None:
         self._behavior = behavior
         self.player = np.repeat(np.arange(len(crews)), [len(crew) for crew in crews])
-        self.agent = np.concatenate(crews).astype(np.int64)
+        self.agent = np.concatenate(crews).astype(np.int32)
         ends = list(itertools.accumulate(map(len, crews)))
         self.of_player = [slice(end - len(c), end) for end, c in zip(ends, crews, strict=True)]
         self._slot_of = {key: slot for slot, key in enumerate(_keys(self.player, self.agent))}
+
+    def in_order(self, steps: Steps, rows: Array | None) -> slice | None:
+        """One player's slots, if these rows, or all, are exactly those in order, as is usual."""
+        player = steps.player.item(0)
+        own = self.of_player[player]
+        agents = steps.agent if rows is None else steps.agent[rows]
+        if agents.tobytes() != self.agent[own].tobytes():
+            return None
+        return None if len(self.of_player) > 1 and (steps.player != player).any() else own
+
+    def of(self, player: int, agent: int) -> int:
+        return self._slot_of[(player << 32) + agent]
 
     def find(self, steps: Steps, episodes: Array) -> Array:
         """Each row's slot. `episodes` holds each slot's open episode from before, or -1."""

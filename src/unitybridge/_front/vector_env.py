@@ -143,13 +143,13 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any]):
             self._core.close()
 
     def _send(self, actions: Actions) -> None:
-        self._restarted = set()
-        self._board.clear_outcomes()
         if self.autoreset_mode is AutoresetMode.NEXT_STEP:
             self._board.release(self._resting)  # first, so that their begins go with this reply
             self._board.send(actions, ~self._resting)
         else:
             self._board.send(actions, None)
+        self._board.clear_outcomes()  # while the players work
+        self._restarted = set()
 
     def _outcome(self) -> Outcome:
         board = self._board

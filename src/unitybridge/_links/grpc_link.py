@@ -54,6 +54,9 @@ class GrpcLink(Link):
         self._replies += 1
         self._server.answer(reply)
 
+    def wait_alone(self, seconds: float) -> bool:
+        return self._server.serve_here(seconds)
+
     def trouble(self) -> Trouble | None:
         dropped = self._server.dropped
         code = self._process.exit_code() if self._process else None

@@ -45,6 +45,13 @@ class Link(abc.ABC):
     def pump(self, seconds: float) -> None:  # noqa: B027
         """Work or wait for the next message, for about this long at most."""
 
+    def wait_alone(self, seconds: float) -> bool:
+        """For a pool's only link, in place of the bell, which costs a change of threads.
+
+        False if the link has not waited, so that the bell must do.
+        """
+        return False
+
     @abc.abstractmethod
     def trouble(self) -> Trouble | None:
         """Why no message can come, if that is known. The pool asks only during a silence."""

@@ -23,7 +23,7 @@ _PROBE_SECONDS: Final = 5.0
 
 
 class Host(Protocol):
-    """Called on the listener's threads. It must not wait."""
+    """Called on whichever thread serves. It must not wait."""
 
     def admits(self, peer: str) -> bool:
         """Asked before the message is read."""
@@ -48,6 +48,10 @@ class Listener(abc.ABC):
 
     @abc.abstractmethod
     def start(self) -> None: ...
+
+    def serve_here(self, seconds: float, done: Callable[[], object]) -> bool:
+        """Serve on the caller's thread, until `done` or for this long. False if that cannot be."""
+        return False
 
     @abc.abstractmethod
     def stop(self) -> None:

@@ -1,7 +1,7 @@
 """A listener straight on `cygrpc`, the layer beneath grpcio's Python server.
 
-It is the same gRPC core and the same bytes. One thread reads the calls, and a reply leaves from the
-thread that makes it, which halves the CPU time of a round trip.
+It is the same gRPC core and the same bytes. A reply leaves from the thread that makes it, and that
+thread can read the next call too, which more than halves the CPU time of a round trip.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ import functools
 import importlib
 import threading
 import time
+from collections.abc import Callable
 from typing import Any, Final
 
 import grpc
@@ -18,6 +19,8 @@ from unitybridge._links.listener import METHOD, STOP_SECONDS, TURNED_AWAY, Host,
 
 _METHOD: Final = METHOD.encode()
 _NO_FLAGS: Final = 0
+_CALLS_AT_ONCE: Final = 4  # the player's, and room to turn strangers away
+_STAND_BY_SECONDS: Final = 0.1
 
 
 class QuickListener(Listener):
@@ -34,26 +37,48 @@ class QuickListener(Listener):
         self._lock = threading.RLock()
         self._give_up_at: float | None = None
         self._running = True
+        self._turn = threading.Lock()  # to take events
+        self._caller_takes_over = False
+        self._stopping = threading.Event()
 
     def bind(self, address: str) -> int:
         return int(self._server.add_http2_port(address.encode()))
 
     def start(self) -> None:
         self._server.start()
-        self._expect_call()
+        for _ in range(_CALLS_AT_ONCE):
+            self._expect_call()
         self._thread.start()
+
+    def serve_here(self, seconds: float, done: Callable[[], object]) -> bool:
+        # Set first: our own thread then either has finished, or stands by after its next event.
+        self._caller_takes_over = True
+        deadline = time.monotonic() + seconds
+        if not done() and self._turn.acquire(timeout=seconds):
+            try:
+                while self._running and not done() and (left := deadline - time.monotonic()) > 0:
+                    self._take_event(left)
+            finally:
+                self._turn.release()
+        return True
 
     def stop(self) -> None:
         with self._lock:
             if self._give_up_at is None:
                 self._give_up_at = time.monotonic() + STOP_SECONDS
                 self._server.shutdown(self._queue, self._on_shutdown)
+        self._stopping.set()
         if self._thread is not threading.current_thread():  # the collector can close us from there
             self._thread.join(2 * STOP_SECONDS)
 
     def _serve(self) -> None:
         while self._running:
-            self._take_event(STOP_SECONDS / 5)
+            while self._caller_takes_over and not self._stopping.is_set():
+                self._caller_takes_over = False
+                self._stopping.wait(_STAND_BY_SECONDS)
+            with self._turn:
+                if self._running:
+                    self._take_event(STOP_SECONDS / 5)
             if self._running and self._give_up_at and time.monotonic() > self._give_up_at:
                 self._server.cancel_all_calls()
         self._server.destroy()
@@ -68,7 +93,7 @@ class QuickListener(Listener):
             event.tag(event)
         return event.tag is not None
 
-    def _expect_call(self) -> None:
+    def _expect_call(self, finished: object = None) -> None:
         with self._lock:
             if self._give_up_at is None:
                 self._server.request_call(self._queue, self._queue, self._on_call)
@@ -85,7 +110,6 @@ class QuickListener(Listener):
             call.start_server_batch(receive, functools.partial(self._on_message, call, peer))
         else:
             self._refuse(call, *TURNED_AWAY)
-        self._expect_call()
 
     def _on_message(self, call: Any, peer: str, event: Any) -> None:
         message = event.batch_operations[0].message()
@@ -114,8 +138,4 @@ class QuickListener(Listener):
         )
         with self._lock:
             if self._running:
-                call.start_server_batch(operations, _ignore)
-
-
-def _ignore(event: Any) -> None:
-    pass
+                call.start_server_batch(operations, self._expect_call)

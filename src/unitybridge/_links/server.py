@@ -64,6 +64,9 @@ class Server:
                 self.peer, self._held = peer, respond
                 self._deliver(message)
 
+    def serve_here(self, seconds: float) -> bool:
+        return self._listener.serve_here(seconds, lambda: self._held)
+
     def answer(self, reply: bytes) -> None:
         with self._lock:
             respond, self._held = self._held, None

@@ -196,7 +196,8 @@ class PoolCore:
         pumped = [link for link in silent if not link.rings]
         for link in pumped:
             link.pump(pause if len(expecting) == 1 else min(pause, _SHARED_PAUSE_SECONDS))
-        if pause and not pumped:
+        alone = silent[0] if len(self.seats) == 1 and silent else None
+        if pause and not pumped and not (alone and alone.wait_alone(pause)):
             with contextlib.suppress(queue.Empty):
                 bell.get(timeout=pause)
         now = time.monotonic()

@@ -12,6 +12,6 @@ def row_info(steps: Steps, row: int, actions: ActionSpec, *, flattened: bool = F
     if steps.action_mask is not None:
         mask = steps.action_mask[row].copy()
         info["action_mask"] = flatten_mask(mask, actions.branches) if flattened else mask
-    if steps.group[row] or steps.group_reward[row]:
+    if steps.group.item(row) or steps.group_reward.item(row):
         info["group_reward"] = float(steps.group_reward[row])
     return info

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping
-from typing import Final
+from typing import Any, Final
 
 import numpy as np
 
@@ -21,7 +21,8 @@ PROTOCOL_VERSION: Final = "1.5.0"
 _LIBRARY_VERSION: Final = "1.1.0"
 _CAPABILITIES: Final = 7  # every field of UnityRLCapabilitiesProto
 _RESET: Final = 1
-_ACTION_FIELDS: Final = (1, 6, 7)  # the legacy vector, continuous actions, discrete actions
+_LEGACY, _CONTINUOUS, _DISCRETE = 1, 6, 7  # the fields of an AgentActionProto
+_FLOAT, _BYTE = np.dtype("<f4"), np.dtype(np.uint8)
 OK: Final = nested(1, number(1, 200))
 GOODBYE: Final = nested(1, number(1, 400))
 
@@ -39,7 +40,7 @@ def greeting(seed: int, num_areas: int) -> bytes:
 
 
 def reset(side_data: bytes) -> bytes:
-    return _rl_input(number(4, _RESET), side_data)
+    return _rl_input([number(4, _RESET)], side_data)
 
 
 def step(actions: Mapping[str, Actions], side_data: bytes, *, legacy: bool) -> bytes:
@@ -47,50 +48,58 @@ def step(actions: Mapping[str, Actions], side_data: bytes, *, legacy: bool) -> b
 
     With `legacy` they also go in the single float vector that packages before 1.7 read.
     """
-    entries = [
-        nested(1, nested(1, name.encode()) + nested(2, _agent_records(each, legacy)))
-        for name, each in actions.items()
-    ]
-    return _rl_input(b"".join(entries), side_data)
+    pieces: list[bytes | bytearray] = []
+    for name, each in actions.items():
+        records = _agent_records(each, legacy)
+        pieces += _entry_opening(name, len(records)), records
+    return _rl_input(pieces, side_data)
 
 
-def _rl_input(body: bytes, side_data: bytes) -> bytes:
+def _rl_input(pieces: list[bytes | bytearray], side_data: bytes) -> bytes:
     if side_data:
-        body += nested(5, side_data)
-    return OK + nested(3, nested(1, body))
+        pieces.append(nested(5, side_data))
+    return b"".join([_message_opening(sum(map(len, pieces))), *pieces])
 
 
-def _agent_records(actions: Actions, legacy: bool) -> bytes:
-    """Every record has the same length, so together they are the rows of one byte matrix."""
+@functools.lru_cache(maxsize=64)
+def _message_opening(size: int) -> bytes:
+    inner = opening(1, size)
+    return OK + opening(3, len(inner) + size) + inner
+
+
+@functools.lru_cache(maxsize=64)
+def _entry_opening(name: str, size: int) -> bytes:
+    inner = nested(1, name.encode()) + opening(2, size)
+    return opening(1, len(inner) + size) + inner
+
+
+def _agent_records(actions: Actions, legacy: bool) -> bytearray:
+    """Every record has the same length, so a field is an array that strides over them."""
     continuous, discrete = actions
-    parts = (
-        _floats(np.concatenate(actions, axis=1)) if legacy else None,
-        _floats(continuous) if continuous.size else None,
-        _varints(discrete) if discrete.size else None,
-    )
-    blank, places = _blank_record(*[None if part is None else part.shape[1] for part in parts])
-    records = bytearray(blank) * len(continuous)
-    matrix = np.ndarray((len(continuous), len(blank)), np.uint8, records)
-    for index, columns in places:
-        matrix[:, columns] = parts[index]
-    return bytes(records)
+    parts: list[tuple[int, Array, np.dtype[Any]]] = []
+    if legacy:
+        parts.append((_LEGACY, np.concatenate(actions, axis=1), _FLOAT))
+    if continuous.size:
+        parts.append((_CONTINUOUS, continuous, _FLOAT))
+    if discrete.size:
+        parts.append((_DISCRETE, _varints(discrete), _BYTE))
+    sizes = [(field, values.shape[1] * kind.itemsize) for field, values, kind in parts]
+    blank, starts = _blank_record(*sizes)
+    records = blank * len(continuous)
+    for (_, values, kind), start in zip(parts, starts, strict=True):
+        np.ndarray(values.shape, kind, records, start, (len(blank), kind.itemsize))[...] = values
+    return records
 
 
 @functools.lru_cache(maxsize=256)
-def _blank_record(*sizes: int | None) -> tuple[bytes, list[tuple[int, slice]]]:
-    """A record whose fields have these sizes or are absent, and where each one's values go."""
-    body, ends = b"", {}
-    for index, (field, size) in enumerate(zip(_ACTION_FIELDS, sizes, strict=True)):
-        if size is not None:
-            body += nested(field, bytes(size))
-            ends[index] = len(body), size
+def _blank_record(*sizes: tuple[int, int]) -> tuple[bytearray, list[int]]:
+    """A record with these fields and sizes, and where each one's values start."""
+    body, starts = b"", []
+    for field, size in sizes:
+        body += nested(field, bytes(size))
+        starts.append(len(body) - size)
     lead = len(opening(1, len(body)))
-    places = [(index, slice(lead + end - size, lead + end)) for index, (end, size) in ends.items()]
-    return nested(1, body), places
-
-
-def _floats(values: Array) -> Array:
-    return np.ascontiguousarray(values, "<f4").view(np.uint8)
+    return bytearray(nested(1, body)), [lead + start for start in starts]
 
 
 def _varints(values: Array) -> Array:

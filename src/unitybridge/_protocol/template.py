@@ -10,6 +10,7 @@ gives exactly what `decode_rows` would, or raises `Surprise`.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import re
@@ -27,9 +28,8 @@ from unitybridge._values.steps import Array
 
 # From about this many records, numpy's cost for each call is less than Python's for each record.
 MANY: Final = 80
-_RECORD, _REWARD, _ID, _GROUP, _GROUP_REWARD = b"\x0a\x3d\x50\x70\x7d"
-_DONE, _INTERRUPTED = b"\x40\x01", b"\x48\x01"
-_ABSENT: Final = bytes(4)  # reads as zero, both as a float and as a varint
+_REWARD, _DONE, _INTERRUPTED, _ID, _GROUP, _GROUP_REWARD = b"\x3d\x40\x48\x50\x70\x7d"
+_ZERO: Final = bytes(4)
 _MOST_BYTES_AROUND: Final = 64  # in a record, besides its mask and observations
 
 
@@ -48,7 +48,17 @@ class Template:
             self._fixed[-1] += before + after if sensor.empty else before
             self._fixed += [] if sensor.empty else [after]
         self._length = sum(self._sizes) + sum(map(len, self._fixed))
-        self._match = re.compile(self._pattern(), re.DOTALL).fullmatch
+        self._find_records = re.compile(self._pattern(), re.DOTALL).findall
+        self._grouped = False
+        # Each opening that a record can have, with the size of such a record.
+        lengths = range(self._length, self._length + self._mask_size + _MOST_BYTES_AROUND)
+        self._size_after = {(head := wire.opening(1, each)): len(head) + each for each in lengths}
+        # The reverse, by the bytes besides the observations: its bits, their mask, and its size.
+        self._openings = np.zeros((3, len(lengths) + 8), np.int64)
+        self._openings[0] = -1
+        for head, size in self._size_after.items():
+            entry = int.from_bytes(head, "little"), 256 ** len(head) - 1, len(head)
+            self._openings[:, size - self._length] = entry
 
     @staticmethod
     def fits(spec: BehaviorSpec) -> bool:
@@ -61,68 +71,79 @@ class Template:
 
     def read_each(self, data: bytes, start: int, end: int) -> Rows:
         """One record after another, by a regular expression."""
-        records = []
-        for field, first, last in wire.spans(data, start, end):
-            found = self._match(data, first, last)
-            if found is None or field != 1:
-                raise Surprise
-            records.append(found.groups(_ABSENT))
-        reward, done, interrupted, agent, mask, *floats, group, group_reward = zip(
+        records = self._find_records(data, start, end)
+        if not records:
+            raise Surprise
+        whole, head, reward, done, interrupted, agent, mask, *floats, group, group_reward = zip(
             *records, strict=True
         )
+        sizes = list(map(len, whole))
+        if sum(sizes) != end - start or sizes != list(map(self._size_after.get, head)):
+            raise Surprise
         count = len(records)
-        values = np.frombuffer(bytearray().join(sum(floats, reward + group_reward)), "<f4")
-        _require_finite(values)
+        pieces = [each or _ZERO for each in reward + group_reward]
+        for part in floats:
+            pieces += part
+        values = _require_finite(np.frombuffer(bytearray().join(pieces), "<f4"))
         parts, at = [], 2 * count
         for size in self._sizes:
-            parts.append(values[at : (at := at + count * size // 4)].reshape(count, -1))
+            parts.append(values[at : (at := at + count * size // 4)])
+        flags = np.frombuffer(bytearray(map(bool, done + interrupted)), bool)
+        groups = np.zeros(count, np.int32)
+        if any(group):
+            groups[:] = list(map(_varint_value, group))
         return Rows(
-            agent=list(map(_varint_value, agent)),
-            done=np.array([each is not _ABSENT for each in done]),
-            interrupted=np.array([each is not _ABSENT for each in interrupted]),
-            reward=values[:count],
-            group_reward=values[count : 2 * count],
-            group=np.fromiter(map(_varint_value, group), np.int32, count),
-            obs=self._observations(parts),
-            allowed=self._allowed(mask) if self._mask_size else None,
+            list(map(_varint_value, agent)),
+            flags[:count],
+            flags[count:],
+            values[:count],
+            values[count : 2 * count],
+            groups,
+            self._observations(parts, count),
+            self._allowed(mask) if self._mask_size else None,
         )
 
     def read_all(self, data: bytes, start: int, end: int) -> Rows:
-        """Each field of all records at once.
+        """Each field of all records at once."""
+        if not self._grouped:  # looking for a group's fields costs a copy, so first hope for none
+            with contextlib.suppress(Surprise, IndexError):
+                return self._read_all(Cursors(data), start, end)
+            self._grouped = True
+        try:
+            return self._read_all(Cursors(data[:end] + bytes(_MOST_BYTES_AROUND)), start, end)
+        except IndexError:
+            raise Surprise from None
 
-        The observations are found by their fixed bytes. That is a guess until the fields around
+    def _read_all(self, cursors: Cursors, start: int, end: int) -> Rows:
+        """The observations are found by their fixed bytes. That is a guess until the fields around
         them are seen to fill each record exactly, and the records the whole list.
         """
-        slack = self._length + self._mask_size + _MOST_BYTES_AROUND
-        cursors = Cursors(memoryview(data)[start:end], slack)
-        bodies = cursors.find(self._fixed, self._sizes)
-        parts = []
+        bodies = cursors.find(self._fixed, self._sizes, start, end)
+        count, parts, offset = len(bodies), [], 0
         for fixed, size in zip(self._fixed, self._sizes, strict=False):
-            cursors.at = cursors.at + len(fixed)
-            parts.append(_require_finite(cursors.take(size).view("<f4").reshape(len(bodies), -1)))
-        cursors.at = bodies + self._length
-        group, group_reward = cursors.varint(_GROUP), _require_finite(cursors.float(_GROUP_REWARD))
-        ends = cursors.at
-        cursors.at = np.concatenate(([0], ends[:-1]))
-        lengths = cursors.varint(_RECORD)
-        if ends[-1] != end - start or np.count_nonzero((cursors.at + lengths) - ends):
+            offset += len(fixed)
+            parts.append(_require_finite(cursors.items(size, bodies + offset).view("<f4")))
+            offset += size
+        cursors.at = ends = bodies + self._length
+        if self._grouped:
+            group = cursors.varint(_GROUP).astype(np.int32)
+            group_reward = _require_finite(cursors.float(_GROUP_REWARD))
+        else:
+            group, group_reward = np.zeros(count, np.int32), np.zeros(count, np.float32)
+        cursors.at = starts = np.empty(count, np.intp)
+        starts[0], starts[1:] = start, ends[:-1]
+        bits, mask, size = self._openings.take(ends - starts - self._length, axis=1)
+        if ends[-1] != end or (cursors.items(8, starts).view("<i8") & mask != bits).any():
             raise Surprise
+        cursors.at += size
         reward = _require_finite(cursors.float(_REWARD))
-        done, interrupted = cursors.skip(_DONE), cursors.skip(_INTERRUPTED)
-        agent = cursors.varint(_ID)
+        done, interrupted = cursors.flag(_DONE), cursors.flag(_INTERRUPTED)
+        agent = cursors.varint(_ID).tolist()
         allowed = ~cursors.flags(self._mask_opening, self._mask_size) if self._mask_size else None
-        if np.count_nonzero(cursors.at - bodies):
+        if cursors.at.tobytes() != bodies.tobytes():
             raise Surprise
-        return Rows(
-            agent=agent.tolist(),
-            done=done,
-            interrupted=interrupted,
-            reward=reward,
-            group_reward=group_reward,
-            group=group.astype(np.int32),
-            obs=self._observations(parts),
-            allowed=allowed,
-        )
+        obs = self._observations(parts, count)
+        return Rows(agent, done, interrupted, reward, group_reward, group, obs, allowed)
 
     def _pattern(self) -> bytes:
         def optional(opening: Sequence[int], value: bytes) -> bytes:
@@ -131,28 +152,29 @@ class Template:
         varint = rb"[\x80-\xff]{0,3}[\x00-\x7f]"
         floats = [b"(.{%d})" % size for size in self._sizes]
         fixed = map(re.escape, self._fixed)
-        return b"".join(
-            [
-                optional([_REWARD], b"...."),
-                optional(_DONE, b""),
-                optional(_INTERRUPTED, b""),
-                optional([_ID], varint),
-                optional(self._mask_opening, rb"[\x00\x01]{%d}" % self._mask_size),
-                *(a + b for a, b in zip(fixed, [*floats, b""], strict=True)),
-                optional([_GROUP], varint),
-                optional([_GROUP_REWARD], b"...."),
-            ]
-        )
+        fields = [
+            optional([_REWARD], b"...."),
+            optional([_DONE], b"\x01"),
+            optional([_INTERRUPTED], b"\x01"),
+            optional([_ID], varint),
+            optional(self._mask_opening, rb"[\x00\x01]{%d}" % self._mask_size),
+            *(a + b for a, b in zip(fixed, [*floats, b""], strict=True)),
+            optional([_GROUP], varint),
+            optional([_GROUP_REWARD], b"...."),
+        ]
+        return b"((\x0a%b)%b)" % (varint, b"".join(fields))
 
-    def _observations(self, parts: list[Array]) -> Any:
+    def _observations(self, parts: list[Array], count: int) -> Any:
         if len(parts) == 1:
-            return images.from_floats(parts[0], self._sensors[0])
-        pairs = zip(parts, self._sensors, strict=True)
-        return {sensor.key: images.from_floats(part, sensor) for part, sensor in pairs}
+            return images.from_floats(parts[0].reshape(count, -1), self._sensors[0])
+        return {
+            sensor.key: images.from_floats(part.reshape(count, -1), sensor)
+            for part, sensor in zip(parts, self._sensors, strict=True)
+        }
 
     def _allowed(self, masks: Sequence[bytes]) -> Array:
         none = bytes(self._mask_size)
-        forbidden = b"".join([none if mask is _ABSENT else mask for mask in masks])
+        forbidden = b"".join([mask or none for mask in masks])
         return ~np.frombuffer(forbidden, bool).reshape(len(masks), -1)
 
 
