@@ -83,6 +83,7 @@ def peak_bytes(kind, script, player_python):
     """The most that Python and numpy hold for a second env, whose imports are paid for."""
     tracemalloc.start()
     with running(kind, script, player_python) as loop:
+        tracemalloc.reset_peak()  # the server frees one large block as it opens
         for _ in range(2 * script.length):
             loop.run(0)
         peak = tracemalloc.get_traced_memory()[1]

@@ -1,8 +1,8 @@
 """A link through a user's own `UnityEnvironment`.
 
 It exchanges raw messages through that env's communicator, because the stock `step()` loses the
-order of the rows and fails on the other package generation's PNGs. This file is the only one that
-knows the stock class's private names, which are the same in 0.28.0 and 1.1.0.
+order of the rows and fails on the other package generation's PNGs. Only this file and
+`stock_pipe` know the stock class's private names, which are the same in 0.28.0 and 1.1.0.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ from unitybridge._links.connection import ConnectionWatch
 from unitybridge._links.link import Bell, Explained, Gone, Link, Stalled, Trouble
 from unitybridge._links.player import Player
 from unitybridge._links.process import Watchdog, log_named_in, read_tail
+from unitybridge._links.stock_pipe import replace_pipe
 from unitybridge._protocol import replies
 from unitybridge._values.errors import UsageError
 from unitybridge._values.options import Options
@@ -74,7 +75,7 @@ class LiveLink(Link):
         self.message = _greeting(env).SerializeToString()
         # Stock's `exchange` cannot be tried again after a timeout, so use the pipe beneath it.
         servicer = getattr(env._communicator, "unity_to_external", None)
-        self._pipe = getattr(servicer, "parent_conn", None)
+        self._pipe = replace_pipe(servicer) if hasattr(servicer, "parent_conn") else None
         self.patient = self._pipe is not None and env._process is None
         self._watch = ConnectionWatch(env._port) if self.patient else None
         # Stock starts its player in a session of its own, so the pid names the group too.
@@ -90,8 +91,7 @@ class LiveLink(Link):
         self._started = True
         message = UnityMessageProto.FromString(reply)
         if self._pipe is not None:
-            with contextlib.suppress(OSError):  # closed by its owner, which `trouble` reports
-                self._pipe.send(message)
+            self._pipe.send(message)
         elif reply != replies.GOODBYE:
             self._unsent = message.unity_input
 

@@ -26,7 +26,13 @@ class Server:
         dropped: true once a message from that client failed to arrive whole.
     """
 
-    def __init__(self, port: int, max_message_bytes: int, deliver: Callable[[bytes], None]) -> None:
+    def __init__(
+        self,
+        port: int,
+        max_message_bytes: int,
+        deliver: Callable[[bytes], None],
+        kind: type[Listener] | None = None,
+    ) -> None:
         self.peer: str | None = None
         self.dropped = False
         self._deliver = deliver
@@ -37,7 +43,7 @@ class Server:
             raise _port_taken(port)
         forks.refuse_if_inherited()
         _keep_the_heap()
-        self._listener = best_listener()(self, max_message_bytes)
+        self._listener = (kind or best_listener())(self, max_message_bytes)
         self.port = self._listener.bind(f"127.0.0.1:{port}")
         # Unity dials "localhost". Where that tries IPv6 first, it should find us there too.
         if self.port and _is_free("::1", self.port):

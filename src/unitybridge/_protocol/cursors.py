@@ -54,6 +54,8 @@ class Cursors:
 
     def items(self, size: int, at: Array) -> Array:
         """Copies `size` bytes from each place, out of a view with an item at every byte."""
+        if size > len(self._data):
+            raise IndexError
         everywhere = np.ndarray(len(self._data) - size + 1, _item(size), self._data, 0, (1,))
         items: Array = everywhere[at]
         return items

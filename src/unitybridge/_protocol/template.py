@@ -27,7 +27,7 @@ from unitybridge._values.specs import BehaviorSpec, SensorSpec
 from unitybridge._values.steps import Array
 
 # From about this many records, numpy's cost for each call is less than Python's for each record.
-MANY: Final = 80
+MANY: Final = 120
 _REWARD, _DONE, _INTERRUPTED, _ID, _GROUP, _GROUP_REWARD = b"\x3d\x40\x48\x50\x70\x7d"
 _ZERO: Final = bytes(4)
 _MOST_BYTES_AROUND: Final = 64  # in a record, besides its mask and observations
@@ -109,15 +109,15 @@ class Template:
             with contextlib.suppress(Surprise, IndexError):
                 return self._read_all(Cursors(data), start, end)
             self._grouped = True
+        padded = data[:end] + bytes(self._mask_size + _MOST_BYTES_AROUND)
         try:
-            return self._read_all(Cursors(data[:end] + bytes(_MOST_BYTES_AROUND)), start, end)
+            return self._read_all(Cursors(padded), start, end)
         except IndexError:
             raise Surprise from None
 
     def _read_all(self, cursors: Cursors, start: int, end: int) -> Rows:
-        """The observations are found by their fixed bytes. That is a guess until the fields around
-        them are seen to fill each record exactly, and the records the whole list.
-        """
+        # The observations are found by their fixed bytes. That is a guess until the fields around
+        # them are seen to fill each record exactly, and the records the whole list.
         bodies = cursors.find(self._fixed, self._sizes, start, end)
         count, parts, offset = len(bodies), [], 0
         for fixed, size in zip(self._fixed, self._sizes, strict=False):
