@@ -145,6 +145,16 @@ def test_another_protocol_stops_the_player_and_shows_its_log(stunt, plan, words)
     assert is_gone(build.pid())
 
 
+def test_a_running_agent_that_decides_twice_in_one_message_is_named(stunt):
+    both = [row(0, agent=5), row(0)]
+    build = stunt([*handshake(), message(*both), message(*both, row(1))])
+
+    with AgentPool(build) as pool, pytest.raises(PlayerError, match=r"Agent 7 .* two decisions"):
+        pool.reset()
+        pool.send(pool.recv()[BEHAVIOR].episode, [0, 0])
+        pool.recv()
+
+
 def test_a_message_of_20_mb_passes(stunt):
     ones = {"name": "Eye", "shape": [1], "float_data": {"data": [1]}}
     padding = b"\xfa\x07\x80\x80\x80\x0a" + bytes(20 * MB)  # a field that no reader knows

@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 
 from support.outside import ROOT
+from support.probe import probe_scene
 from support.transcript import Transcript, lengths, play_pool, probes
 from unitybridge import AgentPool, StepKind, UnityVectorEnv, UsageError
+from unitybridge.testing import FakePlayer
 
 
 def gated(gate):
@@ -111,3 +113,54 @@ def test_the_example_learns_to_beat_a_random_opponent(monkeypatch, capsys):
     first, *_, last = (float(line.split()[-1]) for line in lines if "mean reward" in line)
     assert last > first + 0.2
     assert lines[-1] == "2 RESETs for 2 players"
+
+
+def every_array(steps):
+    return [value for value in vars(steps).values() if isinstance(value, np.ndarray)]
+
+
+def test_writing_into_delivered_rows_does_not_change_their_abort():
+    player = FakePlayer(probe_scene("k1"))
+    with AgentPool(player) as pool:
+        pool.reset()
+        [first] = pool.recv().values()
+        kept = first[:]
+        for array in every_array(first):
+            array[...] = 1
+        pool.reset()
+        [again] = pool.recv().values()
+
+    abort = again[again.kind == StepKind.ABORT]
+    for field in ("episode", "agent", "obs", "action_mask", "group"):
+        np.testing.assert_equal(getattr(abort, field), getattr(kept, field))
+
+
+@pytest.mark.parametrize("agents", [5, 150])
+def test_answering_all_at_once_equals_answering_in_any_order_and_pieces(agents):
+    def run(pieces):
+        players = [probes(*lengths(*(1 + n % 4 for n in range(agents)))) for _ in range(2)]
+        with AgentPool(players) as pool:
+            pool.reset()
+            for _ in range(6):
+                [steps] = pool.recv().values()
+                waiting = steps[steps.waiting]
+                for part in pieces(len(waiting)):
+                    ids = waiting.episode[part]
+                    pool.send(ids, 1000 * waiting.player[part] + waiting.agent[part] + ids / 4096)
+        return [[each.actions for each in player.log.episodes()] for player in players]
+
+    shuffled = np.random.default_rng(0).permutation
+    whole = run(lambda count: [slice(None)])
+
+    assert whole == run(lambda count: np.array_split(shuffled(count), 3))
+    assert [int(actions[0][0]) for actions in whole[1][:agents]] == [*range(1000, 1000 + agents)]
+
+
+def test_a_players_whole_batch_cannot_be_answered_twice_in_one_call():
+    with AgentPool(probes(*lengths(3, 3))) as pool:
+        pool.reset()
+        [steps] = pool.recv().values()
+        with pytest.raises(UsageError, match="named twice"):
+            pool.send(np.tile(steps.episode, 2), [1, 2, 3, 4])
+        pool.send(steps.episode, [1, 2])
+        assert [each.reward.tolist() for each in pool.recv().values()] == [[101, 102]]
