@@ -46,6 +46,32 @@ def test_a_build_launches_however_it_is_spelled(tmp_path, script, executable, gi
     assert plays(str(folder / given))
 
 
+@pytest.mark.parametrize(
+    ("executable", "data", "beside"),
+    [
+        ("Game.v2", "Game.v2_Data", ["UnityPlayer.so"]),
+        ("Game.x86_64", "Game_Data", ["Game.sh", "Game_s.debug"]),
+        ("Game.exe", "Game_Data", ["UnityCrashHandler64.exe", "unins000.exe"]),
+    ],
+)
+def test_a_folders_build_is_known_by_its_data_folder(tmp_path, script, executable, data, beside):
+    shutil.copy(script, tmp_path / executable)
+    (tmp_path / data).mkdir()
+    for name in beside:
+        (tmp_path / name).touch()
+
+    assert plays(tmp_path)
+
+
+def test_a_folder_with_two_builds_names_both(tmp_path, script):
+    for name in ("One", "Two"):
+        shutil.copy(script, tmp_path / f"{name}.x86_64")
+        (tmp_path / f"{name}_Data").mkdir()
+
+    with pytest.raises(UsageError, match=r"nearby: .*One\.x86_64, .*Two\.x86_64"):
+        UnityEnv(tmp_path)
+
+
 def test_a_missing_build_names_the_path_and_its_neighbours(tmp_path, script):
     shutil.copy(script, tmp_path / "Arm.x86_64")
 
@@ -72,6 +98,17 @@ def test_the_build_gets_its_flags(tmp_path, script):
     assert args[2:7] == ["-nographics", "-batchmode", "--level", "two words", "-logFile"]
 
 
+def test_the_build_reaches_localhost_past_a_proxy(tmp_path, script, monkeypatch):
+    monkeypatch.delenv("no_proxy", raising=False)
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    launcher = tmp_path / "Launcher.x86_64"
+    launcher.write_text(f'#!/bin/sh\nprintf %s "$no_proxy" > "$0.env"\nexec "{script}" "$@"\n')
+    launcher.chmod(0o755)
+
+    assert plays(launcher)
+    assert (tmp_path / "Launcher.x86_64.env").read_text() == "127.0.0.1,localhost"
+
+
 @pytest.mark.parametrize("port", [None, free_port], ids=["editor", "own_port"])
 def test_a_player_that_dials_in_is_served(port):
     port, editor = port and port(), FakePlayer(Countdown(steps=1))
@@ -95,9 +132,12 @@ def test_a_pickled_player_keeps_its_side_channels(tmp_path):
     [
         {"path": ""},
         {"args": "-batchmode"},
+        {"args": ["--mlagents-port", 5100]},
         {"port": 70_000},
         {"timeout": 0},
         {"time_scale": float("nan")},
+        {"time_scale": float("inf")},
+        {"time_scale": 0.5},
         {"seed": -1},
         {"side_channels": EnvironmentParametersChannel()},
         {"side_channels": [EnvironmentParametersChannel(), EnvironmentParametersChannel()]},

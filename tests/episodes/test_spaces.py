@@ -162,7 +162,7 @@ def picture(channels):
 
 @pytest.mark.parametrize("channels", [1, 3, 5, 6])
 @pytest.mark.parametrize("png", [True, False], ids=["png", "raw"])
-@pytest.mark.parametrize("version", ["2.0.1", "3.0.0-exp.1", "3.0.0", "4.0.0", "4.0.1"])
+@pytest.mark.parametrize("version", ["2.0.1", "3.0.0-exp.1", "3.0.0", "4.0.0", "4.0.1", "4.1.0"])
 def test_one_picture_is_equal_from_every_package(fake_player, version, png, channels):
     scene = camera(channels, png=png, version=version)
 

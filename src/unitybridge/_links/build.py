@@ -39,11 +39,18 @@ def _is_build(path: Path) -> bool:
 
 def _builds_in(folder: Path) -> list[Path]:
     entries = sorted(folder.iterdir()) if folder.is_dir() else []
-    return [
+    named = [
         entry
         for entry in entries
         if entry.suffix in _SUFFIXES and not entry.name.startswith("UnityCrashHandler")
     ]
+    # The data folder tells a player from a tool beside it, and finds one that has no suffix.
+    players = [entry for entry in named if entry.suffix == ".app" or _has_data(entry, entry.stem)]
+    return players or [entry for entry in entries if _has_data(entry, entry.name)] or named
+
+
+def _has_data(file: Path, name: str) -> bool:
+    return file.is_file() and file.with_name(f"{name}_Data").is_dir()
 
 
 def _only_build_in(given: Path) -> Path:

@@ -27,7 +27,8 @@ class Player:
         port: the loopback port to listen on. By default the system picks one for a build, and
             the Editor's is 5004.
         no_graphics: run the build without rendering. Camera sensors then see nothing.
-        time_scale: Unity's `Time.timeScale`, or None to leave it alone.
+        time_scale: Unity's `Time.timeScale`, or None to leave it alone. ML-Agents takes none
+            below 1, and in the Editor it stops at 100.
         num_areas: for ML-Agents' Training Area Replicator.
         timeout: seconds to wait for the connection, and then for each step of a build.
             A connected Editor may stay silent for any time.
@@ -57,12 +58,14 @@ class Player:
         _require(_whole(num_areas, 1, 2**31 - 1), f"num_areas={num_areas!r}", "1 or more")
         _require(_positive(timeout), f"timeout={timeout!r}", "a positive number of seconds")
         _require(
-            time_scale is None or (_positive(time_scale) and math.isfinite(time_scale)),
+            time_scale is None or (_positive(time_scale) and 1 <= time_scale < math.inf),
             f"time_scale={time_scale!r}",
-            "a positive number, or None",
+            "1 or more, or None. ML-Agents runs anything less at 1, so slow down in the scene",
         )
         self.path = path
         self.args = tuple(str(arg) for arg in args)
+        # Academy.ReadPortFromArgs takes the last one, so the build would dial where nobody listens.
+        _require("--mlagents-port" not in self.args, f"args={self.args!r}", "the port as `port`")
         self.seed = check_seed(seed)
         self.port = port
         self.no_graphics = no_graphics

@@ -75,10 +75,15 @@ class PlayerProcess:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)
         elif self._process.poll() is None:
-            with contextlib.suppress(psutil.Error):
-                for child in psutil.Process(self._process.pid).children(recursive=True):
-                    child.kill()
+            _kill_children(self._process.pid)
         self._process.kill()
+
+
+def _kill_children(pid: int) -> None:
+    with contextlib.suppress(psutil.Error):
+        for child in psutil.Process(pid).children(recursive=True):
+            with contextlib.suppress(psutil.Error):  # one that has just left must not save the rest
+                child.kill()
 
 
 class Watchdog:
@@ -135,7 +140,9 @@ if hasattr(os, "register_at_fork"):
 def _environment() -> dict[str, str]:
     # Unity's gRPC client sends even localhost through `http_proxy`, and then never arrives.
     exempt = os.environ.get("no_proxy", os.environ.get("NO_PROXY", ""))
-    return {**os.environ, "no_proxy": ",".join(filter(None, [exempt, "localhost"]))}
+    # On Windows `os.environ` has its names in capitals, and one in both cases would be a duplicate.
+    name = "NO_PROXY" if sys.platform == "win32" else "no_proxy"
+    return {**os.environ, name: ",".join(filter(None, [exempt, "localhost"]))}
 
 
 def log_named_in(args: Sequence[str]) -> Path | None:
