@@ -10,9 +10,11 @@ import pytest
 from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessageProto
 from PIL import Image
 
+from unitybridge import UnityEnv
 from unitybridge._protocol import images
 from unitybridge._protocol.decoder import Decoder
 from unitybridge._values.options import Options
+from unitybridge.testing import Agent, FakePlayer, ImageSensor
 
 
 def chunk(kind, body=b""):
@@ -113,3 +115,24 @@ def test_sizes_are_checked_before_any_pixel_is_decoded():
     png = png_of(random.Random(0), 6, 6, stream=lambda lines: lines)
     assert "the sensor declares 6 by 5" in str(decode([png], 6, 5).error)
     assert "over max_image_bytes=200" in str(decode([png] * 2, 6, 6, max_image_bytes=200).error)
+
+
+def test_a_stack_of_five_channel_frames_starts_with_whole_blank_ones():
+    class Grid(Agent):
+        continuous_actions = 1
+        frames = 0
+
+        def __init__(self):
+            super().__init__()
+            self.grid = ImageSensor((5, 4, 6), stack=3, name="Grid")
+
+        def collect_observations(self, sensor):
+            self.frames += 1
+            channels = np.arange(5, dtype=np.uint8) + 10 * self.frames
+            self.grid.image = np.broadcast_to(channels[:, None, None], (5, 4, 6))
+
+    with UnityEnv(FakePlayer(Grid())) as env:
+        stacks = [env.reset()[0], env.step([0])[0], env.step([0])[0]]
+
+    frames = [0] * 10 + [*range(10, 15), *range(20, 25), *range(30, 35)]
+    assert [each[:, 3, 5].tolist() for each in stacks] == [frames[:15], frames[5:20], frames[10:]]

@@ -65,7 +65,10 @@ def from_png(data: bytes, mapping: Sequence[int], sensor: SensorSpec) -> Array:
         count += len(parts[-1])
         if count >= wanted:
             break  # Unity pads the last PNG to three planes; more would only cost memory
-    if count < wanted:
+    if 0 < count < wanted <= 3 * channels and sensor.name.startswith("StackingSensor_size"):
+        # Before 4.1.0 a stack's blank frame is one PNG, whatever its channels. Those come first.
+        parts.insert(0, np.zeros((wanted - count, height, width), np.uint8))
+    elif count < wanted:
         raise ImageError(f"it holds {count} planes where {wanted} are needed")
     planes = parts[0] if len(parts) == 1 else np.concatenate(parts)
     if sensor.dtype == "float32":
