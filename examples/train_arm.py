@@ -19,7 +19,7 @@ from matplotlib.figure import Figure
 from torch import nn
 from tqdm import trange
 
-from unitybridge import Player, UnityEnv
+from unitybridge import BridgeError, Player, UnityEnv
 from unitybridge.testing import FakePlayer
 from unitybridge.testing.scenes.arm import arm_scene, joint_positions
 from unitybridge.torch import Encoder, ReplayBuffer
@@ -63,8 +63,13 @@ player = FakePlayer(arm_scene(), seed=args.seed) if fake else Player(args.build,
 if args.editor:
     print("Press Play in the Unity Editor.")
 
-# single_step: one action is one episode, even if the scene ends it some frames later.
-with UnityEnv(player, single_step=True) as env:
+try:
+    # single_step: one action is one episode, even if the scene ends it some frames later.
+    env = UnityEnv(player, single_step=True)
+except BridgeError as error:
+    raise SystemExit(str(error)) from None
+
+with env:
     if not isinstance(env.action_space, spaces.Box):
         raise SystemExit(f"This needs continuous actions, and the scene has {env.action_space}.")
     joints = env.action_space.shape[0]

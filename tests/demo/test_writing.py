@@ -182,3 +182,17 @@ def test_the_env_must_be_there_and_show_what_unity_sees(path, played):
 def test_demos_need_no_torch():
     code = "import sys, unitybridge.demo; sys.exit('torch' in sys.modules or 'onnx' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_vector_envs_stacked_steps_are_refused_with_the_cure(path):
+    with UnityVectorEnv(FakePlayer(scenes.make("walker", arenas=3))) as env:
+        obs, _ = env.reset()
+        action = env.action_space.sample()
+        next_obs, reward, terminated, truncated, _ = env.step(action)
+    step = {"obs": obs, "action": action, "reward": reward, "next_obs": next_obs}
+    step.update(terminated=terminated, truncated=truncated)
+
+    with pytest.raises(UsageError, match=r"\(1, 3\), like a vector env's.*add `episode`"):
+        demo.write(path, {name: [value] for name, value in step.items()}, env)
+    demo.write(path, dict(step, episode=[0, 1, 2]), env)
+    assert len(demo.read(path)) == 3

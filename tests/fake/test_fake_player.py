@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import importlib
 import pickle
 import queue
 import socket
@@ -15,9 +16,9 @@ from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessagePro
 from mlagents_envs.communicator_objects.unity_rl_input_pb2 import UnityRLInputProto
 from mlagents_envs.environment import UnityEnvironment
 
-from unitybridge import Player, SceneError, UnityEnv, UsageError
+from unitybridge import Player, PlayerError, SceneError, UnityEnv, UsageError
 from unitybridge._links.link import Gone, Oversized, Stalled
-from unitybridge.testing import Agent, FakePlayer, Scene
+from unitybridge.testing import Agent, FakePlayer, Scene, scenes
 
 both_ways = pytest.mark.parametrize("process", [False, True], ids=["in_process", "child"])
 stock_can_launch = pytest.mark.skipif(sys.platform == "win32", reason="it launches only .exe files")
@@ -337,3 +338,22 @@ def test_a_build_outlives_the_script_that_defined_its_scene(tmp_path):
         trainer.link.close()
 
     assert output.agentInfos["Diary?team=0"].value[0].reward == 7
+
+
+def test_a_build_whose_code_has_moved_says_so(tmp_path, monkeypatch):
+    code = tmp_path / "moved_scene.py"
+    code.write_text("from unitybridge.testing import Agent\nclass Moved(Agent): pass\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    build = FakePlayer(importlib.import_module("moved_scene").Moved()).build(tmp_path / "Game")
+    code.unlink()
+
+    with pytest.raises(PlayerError, match=r"'moved_scene'\. Build it again"):
+        UnityEnv(build)
+
+
+@pytest.mark.parametrize(
+    ("name", "option", "takes"), [("balance", "arena", "arenas and"), ("arm", "arenas", "the")]
+)
+def test_a_built_in_scene_lists_its_options(name, option, takes):
+    with pytest.raises(UsageError, match=f"no option '{option}'. It takes {takes}"):
+        scenes.make(name, **{option: 3})

@@ -413,3 +413,9 @@ def test_a_wrong_call_is_refused(path):
         with pytest.raises(UsageError, match=named):
             onnx.export(*arguments, **options)
     assert not list(path.parent.iterdir())
+
+
+def test_a_whole_sb3_trainer_is_refused_with_the_part_to_pass(path):
+    sb3 = pytest.importorskip("stable_baselines3")
+    with sensing_env(continuous=1)[0] as env, pytest.raises(UsageError, match="get_distribution"):
+        onnx.export(sb3.PPO("MlpPolicy", env, device="cpu"), env, path)

@@ -221,6 +221,7 @@ def test_a_wrong_call_is_refused(counting, tmp_path):
         (lambda: Policy(counting, gymnasium.wrappers.ClipAction(env)), "wrapper ClipAction"),
         (lambda: Policy(counting)(obs, info), r"Policy\(path, env\)"),
         (lambda: Policy(counting, env)(obs), "needs info"),
+        (lambda: Policy(counting, env)(obs[None], [info]), "as a UnityEnv or a UnityVectorEnv"),
         (lambda: Policy(counting, env)(np.zeros(4), info), r"obs has shape \(4,\)"),
         (lambda: Policy(counting, env)((obs, info), info), "not a regular array"),
     ]:

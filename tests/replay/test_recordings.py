@@ -168,3 +168,15 @@ def test_recording_replaces_only_a_recording_and_only_once_the_player_is_there(t
     with pytest.raises(UsageError, match="exists and is no recording"):
         RecordingPlayer(FakePlayer(Dice()), tape)
     assert tape.read_text() == "my notes"
+
+
+def test_converted_line_endings_are_named(tape):
+    play(RecordingPlayer(FakePlayer(Countdown()), tape))
+    tape.write_bytes(tape.read_bytes().replace(b"\n", b"\r\n"))
+    with pytest.raises(UsageError, match=r"line endings.*\.gitattributes"):
+        ReplayPlayer(tape)
+
+
+def test_a_bare_scene_is_sent_to_a_fake_player(tape):
+    with pytest.raises(UsageError, match=r"FakePlayer\(scene\)"):
+        RecordingPlayer(Countdown(), tape)

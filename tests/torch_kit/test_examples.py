@@ -48,6 +48,11 @@ def test_the_arm_learns_with_one_begin_for_each_episode(run):
     assert "700 episodes, 701 begins, 1 RESET" in out
 
 
+def test_a_wrong_build_path_gets_a_message_and_no_traceback(run, tmp_path):
+    with pytest.raises(SystemExit, match="no Unity build"):
+        run("train_arm.py --build", str(tmp_path / "Missing"))
+
+
 @pytest.mark.parametrize(
     ("command", "least"),
     [

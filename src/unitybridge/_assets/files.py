@@ -24,6 +24,8 @@ _SIGNATURES: Final = (
     (b"version https://git-lfs", "a Git LFS pointer", " Fetch the real file with `git lfs pull`."),
     (b"/annex/objects/", "a git-annex pointer", " Fetch the real file with `git annex get`."),
     (b"fileFormatVersion:", "a Unity .meta file", " Pass the file beside it, without `.meta`."),
+    (b"unitybridge recording ", "a recording", " Replay it with unitybridge.testing.ReplayPlayer."),
+    (b"\xff\xfe", "a UTF-16 text file", " PowerShell's > makes one of any file: copy it instead."),
     (b"PK\x03\x04", "a zip archive or a PyTorch checkpoint", _TO_EXPORT),
     (b"\x80\x02", "a Python pickle", _TO_EXPORT),
     (b"\x80\x04", "a Python pickle", _TO_EXPORT),

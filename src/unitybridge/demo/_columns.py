@@ -62,7 +62,13 @@ class _Given:
                 f"transitions, a {type(transitions).__name__}, has no {', '.join(missing)}. Pass a "
                 f"Demo, or a dict or an object with {', '.join(_REQUIRED)}."
             )
-        self.count = numbers(self.get("reward"), "reward").size
+        reward = numbers(self.get("reward"), "reward")
+        if reward.ndim == 2 and reward.shape[1] > 1:
+            raise UsageError(
+                f"reward has shape {reward.shape}, like a vector env's steps. Give each column a "
+                "row for each transition of each agent, and add `episode`, with an id for each row."
+            )
+        self.count = reward.size
         if not self.count:
             raise UsageError("There are no transitions, and ML-Agents cannot load an empty demo.")
 

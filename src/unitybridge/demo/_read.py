@@ -60,7 +60,11 @@ def read(
     elif (found := reader.read(path)) is not None:
         demo = found
     else:
-        raise UsageError(f"{path} holds no whole record, so not even its spaces are known.")
+        raise UsageError(
+            f"{path} holds no whole record, so not even its spaces are known. Either no agent "
+            "decided while it was recorded, or it was damaged, as by converting its line endings. "
+            "Record it again, or copy it as a binary file."
+        )
     for message in dict.fromkeys(reader.warnings):
         warnings.warn(message, BridgeWarning, stacklevel=2)
     return demo

@@ -81,7 +81,7 @@ class Policy:
         if not isinstance(info, Mapping) and (self._model.memory or spec.actions.branches):
             raise UsageError(
                 "This model needs info, a dict with the masks and the starts of episodes. "
-                "Call policy(obs, info) with both as reset() or step() returned them."
+                "Call policy(obs, info) with both as a UnityEnv or a UnityVectorEnv returned them."
             )
         single = _is_single(spec, obs)
         batches = sensor_batches(spec, _with_batch_axis(obs) if single else obs, "obs")

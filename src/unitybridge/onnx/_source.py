@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils import _pytree as trees
 
-from unitybridge._assets.behavior import Subject, summary
+from unitybridge._assets.behavior import Subject, library_name, summary
 from unitybridge._values.errors import UsageError
 from unitybridge.onnx import _answers
 from unitybridge.onnx._answers import Continuous, Discrete
@@ -105,6 +105,13 @@ def borrowed(
     policy: Callable[..., Any], subject: Subject, state: Any, clip: bool
 ) -> Iterator[Source]:
     """The policy on the CPU and in eval mode. Modes and torch's random state are put back after."""
+    if "BaseAlgorithm" in map(library_name, type(policy).__mro__):
+        raise UsageError(
+            f"policy is a whole {type(policy).__name__} trainer. Pass the part that acts, and "
+            "clip=True: `lambda obs: model.policy.get_distribution(obs).distribution` for PPO and "
+            "A2C, `model.q_net` for DQN, or `lambda obs: model.actor(obs, deterministic=True)` "
+            "for SAC."
+        )
     if not callable(policy):
         raise UsageError(
             f"policy is a {type(policy).__name__}. Pass a torch.nn.Module, or a function from "

@@ -88,7 +88,13 @@ def _load(build: str) -> dict[str, Any]:
         sys.exit(f"{build} was built by another version of unitybridge. Build it again.")
     sys.path[:] = dict.fromkeys([*payload["sys_path"], *sys.path])
     # No data file: this is the rest of the program that the user has started.
-    payload["scene"] = pickle.loads(base64.b64decode(payload["scene"]))
+    try:
+        payload["scene"] = pickle.loads(base64.b64decode(payload["scene"]))
+    except (ImportError, AttributeError) as error:
+        sys.exit(
+            f"{build} is a fake build, which imports its scene's code from where it was built, "
+            f"and that failed: {error}. Build it again."
+        )
     return payload
 
 

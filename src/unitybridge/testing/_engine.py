@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import inspect
+import os
+import reprlib
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -256,6 +258,12 @@ def check_is_script(script: object) -> None:
         return
     if isinstance(script, type) and issubclass(script, MonoBehaviour):
         raise SceneError(f"{script.__name__} is a class. Pass an instance: {script.__name__}().")
+    cure = ""
+    if isinstance(script, list | tuple):
+        cure = " Unpack them: Scene(*agents)."
+    elif isinstance(script, str | os.PathLike):
+        cure = " For a built-in scene pass scenes.make(name), and for a build use Player(path)."
     raise SceneError(
-        f"A scene holds Agents and other MonoBehaviours, one to an argument, but got {script!r}."
+        "A scene holds Agents and other MonoBehaviours, one to an argument, but got "
+        f"{reprlib.repr(script)}.{cure}"
     )

@@ -31,8 +31,9 @@ class RecordingPlayer(Player):
     ) -> None:
         if not isinstance(source, Player | str | os.PathLike):
             raise UsageError(
-                f"{source!r} cannot be recorded. Pass a build's path, or a Player. A live "
-                "UnityEnvironment has had its handshake already, which a recording needs."
+                f"{source!r} cannot be recorded. Pass a build's path, a Player, or "
+                "FakePlayer(scene). A live UnityEnvironment has had its handshake already, which a "
+                "recording needs."
             )
         if not isinstance(path, str | os.PathLike):
             raise UsageError(f"RecordingPlayer got path={path!r}. Pass the file to write.")

@@ -111,6 +111,11 @@ def _read(data: bytes, path: Path) -> list[Launch]:
     opening = re.match(rb"(\d{1,9})[^\n]{0,200}\n", data[len(MAGIC) : len(MAGIC) + 256])
     if opening is None:
         return []
+    if opening[0].endswith(b"\r\n"):
+        raise UsageError(
+            f"{path} was damaged by converting its line endings, as for a text file. Copy it "
+            f"again as a binary one. For Git, add `{path.name} binary` to .gitattributes."
+        )
     _check_version(path, int(opening[1]), VERSION)
     launches: dict[bytes, Launch] = {}
     for kind, key, body in _frames(data, len(MAGIC) + opening.end()):

@@ -67,8 +67,15 @@ class Scene(MonoBehaviour):
     def _prepare(self) -> None:
         self._check_fields()
         taken: Counter[str] = Counter()
+        seen: set[int] = set()
         for script in (self, *self.scripts):
             check_is_script(script)
+            if id(script) in seen:
+                raise SceneError(
+                    f"{script.name} is in a scene already: it was given twice, as by [agent] * n. "
+                    f"Make each anew: Scene(*({type(script).__name__}() for _ in range(n)))."
+                )
+            seen.add(id(script))
             give_name(script, taken)  # now, so that a child process's log knows them by these names
 
     def _check_fields(self) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import inspect
 from typing import Any
 
 from unitybridge._fake_ids import SCENES
@@ -22,5 +23,10 @@ def make(name: str, **options: Any) -> Scene:
     if name not in SCENES:
         raise UsageError(f"There is no fake scene named {name!r}. Pick one of {names()}.")
     module, function = SCENES[name].factory.split(":")
-    scene: Scene = getattr(importlib.import_module(f"{__name__}.{module}"), function)(**options)
+    factory = getattr(importlib.import_module(f"{__name__}.{module}"), function)
+    own = inspect.getfullargspec(factory).args
+    if unknown := [key for key in options if key not in own and not hasattr(Scene, key)]:
+        takes = " and ".join([*own, "the fields of a Scene, such as package_version"])
+        raise UsageError(f"The fake scene {name!r} has no option {unknown[0]!r}. It takes {takes}.")
+    scene: Scene = factory(**options)
     return scene
