@@ -11,7 +11,7 @@ from support.agents import Countdown
 from support.probe import probe_scene
 from support.stock import free_port
 from unitybridge import Player, UnityEnv, UsageError
-from unitybridge.testing import FakePlayer
+from unitybridge.testing import FakePlayer, RecordingPlayer, scenes
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="the stand-in builds are shell scripts")
 
@@ -84,6 +84,14 @@ def test_a_build_that_lost_its_permission_names_the_command(tmp_path, script):
 
     with pytest.raises(UsageError, match=r"chmod \+x '.*My Game\.x86_64'"):
         UnityEnv(tmp_path / "My Game")
+
+
+def test_a_recording_is_not_taken_for_a_build(tmp_path):
+    with UnityEnv(RecordingPlayer(FakePlayer(scenes.make("arm")), tmp_path / "one.rec")) as env:
+        env.reset()
+
+    with pytest.raises(UsageError, match=r"is a recording.*ReplayPlayer"):
+        UnityEnv(tmp_path / "one.rec")
 
 
 def test_the_build_gets_its_flags(tmp_path, script):

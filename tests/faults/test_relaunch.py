@@ -107,7 +107,7 @@ def test_a_replacement_that_dies_at_once_uses_up_the_relaunches(stunt):
     with UnityEnv(build, relaunch=2) as env:
         env.reset()
         assert env.step([0.5])[4]["aborted"]
-        with pytest.raises(PlayerError, match="2 relaunches are used up") as caught:
+        with pytest.raises(PlayerError, match="relaunch=2 is used up") as caught:
             env.reset()
 
     assert caught.value.exit_code == 2

@@ -106,7 +106,8 @@ def test_a_player_that_connects_and_asks_for_nothing(stunt):
     ids=["crash", "kill", "quit", "slow_quit", "disconnect"],
 )
 def test_a_player_that_dies_is_noticed_and_no_terminal_is_made_up(stunt, ending, code, words):
-    build = stunt([*opening(0, 1), ("log", "Oops \x1b[2J"), *ending])
+    harmless = "Unknown side channel data received. 7f3c1b52-9d64-4e0a-b8a7-5c2e6d41f903"
+    build = stunt([*opening(0, 1), ("log", harmless), ("log", "Oops \x1b[2J"), *ending])
 
     with UnityEnv(Player(build, timeout=LONG)) as env:
         env.reset()

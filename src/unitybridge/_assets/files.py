@@ -7,6 +7,7 @@ import uuid
 from pathlib import Path
 from typing import Final, Literal, TypeAlias
 
+from unitybridge._protocol.wire import RECORDING_MAGIC
 from unitybridge._values.errors import UsageError
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -24,7 +25,7 @@ _SIGNATURES: Final = (
     (b"version https://git-lfs", "a Git LFS pointer", " Fetch the real file with `git lfs pull`."),
     (b"/annex/objects/", "a git-annex pointer", " Fetch the real file with `git annex get`."),
     (b"fileFormatVersion:", "a Unity .meta file", " Pass the file beside it, without `.meta`."),
-    (b"unitybridge recording ", "a recording", " Replay it with unitybridge.testing.ReplayPlayer."),
+    (RECORDING_MAGIC, "a recording", " Replay it with unitybridge.testing.ReplayPlayer."),
     (b"\xff\xfe", "a UTF-16 text file", " PowerShell's > makes one of any file: copy it instead."),
     (b"PK\x03\x04", "a zip archive or a PyTorch checkpoint", _TO_EXPORT),
     (b"\x80\x02", "a Python pickle", _TO_EXPORT),

@@ -33,8 +33,8 @@ def run(args: argparse.Namespace) -> int:
     stats = played.stats
     show(
         [
-            f"Recorded {stats.messages:,} messages, with {stats.finished:,} finished episodes, of "
-            f"{target.title(args)} to {args.output}.",
+            f"Recorded {target.title(args)} to {args.output}. "
+            f"Messages: {stats.messages:,}. Finished episodes: {stats.finished:,}.",
             "The actions were random, so replay it without comparing them:",
             "",
             "  from unitybridge.testing import ReplayPlayer",

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shlex
 import sys
 from pathlib import Path
 from typing import Final
 
+from unitybridge._protocol.wire import RECORDING_MAGIC
 from unitybridge._values.errors import UsageError
 
 _SUFFIXES: Final = (".x86_64", ".x86", ".exe", ".app")
@@ -19,12 +21,22 @@ def find_executable(path: str | os.PathLike[str]) -> Path:
     given = Path(path).expanduser().absolute()
     build = next(filter(_is_build, _spellings(given)), None) or _only_build_in(given)
     executable = _inside_bundle(build) if build.is_dir() else build
+    if _is_recording(executable):
+        raise UsageError(
+            f"{executable} is a recording, not a build. Pass testing.ReplayPlayer(path)."
+        )
     if not os.access(executable, os.X_OK):
         raise UsageError(
             f"The build {executable} is not executable; copying and unzipping often lose that. "
             f"Run: chmod +x {shlex.quote(str(executable))}"
         )
     return executable
+
+
+def _is_recording(path: Path) -> bool:
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        return file.read(len(RECORDING_MAGIC)) == RECORDING_MAGIC
+    return False
 
 
 def _spellings(given: Path) -> list[Path]:

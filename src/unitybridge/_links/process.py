@@ -15,6 +15,7 @@ from typing import Final
 
 import psutil
 
+from unitybridge._protocol.channel import CHANNEL_ID
 from unitybridge._values.errors import PlayerError
 
 _TAIL_BYTES: Final = 4096
@@ -158,5 +159,6 @@ def read_tail(path: Path | None) -> str:
     with contextlib.suppress(OSError), path.open("rb") as log:
         log.seek(max(0, path.stat().st_size - _TAIL_BYTES))
         lines = log.read(_TAIL_BYTES).decode(errors="replace").strip().splitlines()
-        return "\n".join(lines[-_TAIL_LINES:])
+        # A build without our Unity package logs our greeting as unknown, which looks like a cause.
+        return "\n".join([line for line in lines if str(CHANNEL_ID) not in line][-_TAIL_LINES:])
     return ""

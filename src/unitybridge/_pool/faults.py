@@ -83,7 +83,7 @@ def add_cure(error: PlayerError, ours: bool, relaunches: int, has_played: bool) 
         return
     cure = "Open a new env." if error.fault == "exited" else "The same call again waits on."
     if relaunches:
-        cure += f" Its {relaunches} relaunches are used up; raise `relaunch` to allow more."
+        cure += f" relaunch={relaunches} is used up; raise it to allow more."
     elif ours:
         cure += " With relaunch=n, a player that crashes or hangs is replaced."
     text, mark, log = str(error).partition(_LOG_MARK)

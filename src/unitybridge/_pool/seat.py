@@ -166,7 +166,7 @@ class Seat:
             self._shared.ledger.stats.relaunches += 1
             # With the old seed it would replay the episodes that were just trained on.
             self.relaunch(fold_seed(self.talk.seed + _RELAUNCH_SEED_STEP))
-            count = f"{self._relaunches} of {self._shared.options.relaunch}"
+            count = f"{self._relaunches} of {self._shared.options.relaunch:d}"
             self._shared.notices.warn(f"Relaunch {count}: {self._located(error)}", once=None)
             return
         if not final:

@@ -47,5 +47,5 @@ def _as_player(source: Source, options: Options) -> Player:
         return LiveSource(source, options)
     raise UsageError(
         f"{source!r} is no source. Pass a build's path, a Player (Player() waits for the Editor), "
-        "a testing.FakePlayer, or a UnityEnvironment that is not wrapped yet."
+        "testing.FakePlayer(scene), or a UnityEnvironment that is not wrapped yet."
     )

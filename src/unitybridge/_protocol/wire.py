@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from typing import Final
+
+RECORDING_MAGIC: Final = b"unitybridge recording "  # how a file of recorded messages starts
+
 
 class Surprise(Exception):
     """The bytes are not as ML-Agents usually writes them. Only the plain decoder can judge them."""

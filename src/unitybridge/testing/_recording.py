@@ -18,10 +18,11 @@ from pathlib import Path
 from typing import Any, Final
 
 from unitybridge._links.link import Gone, Oversized, Stalled, Trouble
+from unitybridge._protocol.wire import RECORDING_MAGIC
 from unitybridge._values.errors import UsageError
 
 VERSION: Final = 1
-MAGIC: Final = b"unitybridge recording "
+MAGIC: Final = RECORDING_MAGIC
 # The first and last of a launch hold JSON, and the others one UnityMessageProto each.
 LAUNCH, MESSAGE, REPLY, END = b"L", b"M", b"R", b"E"
 _TRACE_VERSION: Final = 1
