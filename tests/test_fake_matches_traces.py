@@ -3,7 +3,6 @@
 import base64
 import io
 import json
-import queue
 
 import numpy as np
 import pytest
@@ -12,6 +11,7 @@ from PIL import Image
 
 from support.outside import TRACES
 from support.probe import Tally, f32, forum_loop, load_trace, probe_scene, scene_from
+from unitybridge._links.bell import Bell
 from unitybridge.testing import FakePlayer, FakeUnityEnvironment
 
 PATHS = sorted(TRACES.glob("*.json"))
@@ -81,7 +81,7 @@ class Replay:
     def __init__(self, trace):
         version = trace["versions"]["com.unity.ml-agents"]
         player = FakePlayer(scene_from(trace["scene"], package_version=version, log_limit=None))
-        self.link = player._open(queue.SimpleQueue(), 2**31)
+        self.link = player._open(Bell(), 2**31)
         self.log = player.log
         self.checked = self.differing_bytes = 0
 

@@ -157,6 +157,7 @@ class Echo(Loop):
     """The limit: grpcio's own thread sends a prepared reply, and nothing is decoded."""
 
     def open(self, ports):
+        from unitybridge._links.bell import Bell
         from unitybridge._links.server import Server
         from unitybridge._protocol import replies
         from unitybridge._values.actions import Actions
@@ -173,7 +174,7 @@ class Echo(Loop):
 
         self.replies = [reply(each) for each in self.script.actions]
         self.deadline, self.held = 0.0, threading.Semaphore(0)
-        server = Server(ports[0], 2**28, self.heard)
+        server = Server(ports[0], 2**28, self.heard, Bell())
         for answer in (replies.greeting(0, 1), replies.reset(b"")):
             self.held.acquire()
             server.answer(answer)

@@ -1,10 +1,8 @@
 """FakePlayer's runs, in process and as a child, down at the link so that no front end is needed."""
 
-import contextlib
 import copy
 import importlib
 import pickle
-import queue
 import socket
 import subprocess
 import sys
@@ -17,6 +15,7 @@ from mlagents_envs.communicator_objects.unity_rl_input_pb2 import UnityRLInputPr
 from mlagents_envs.environment import UnityEnvironment
 
 from unitybridge import Player, PlayerError, SceneError, UnityEnv, UsageError
+from unitybridge._links.bell import Bell
 from unitybridge._links.link import Gone, Oversized, Stalled
 from unitybridge.testing import Agent, FakePlayer, Scene, scenes
 
@@ -51,7 +50,7 @@ class Trainer:
     """Python's side of one link."""
 
     def __init__(self, source, limit=2**30):
-        self.bell = queue.SimpleQueue()
+        self.bell = Bell()
         self.link = source._open(self.bell, limit)
 
     def wait(self):
@@ -62,8 +61,8 @@ class Trainer:
         return self.link.message or self.link.trouble()
 
     def listen(self):
-        with contextlib.suppress(queue.Empty):
-            self.bell.get(timeout=0.05)
+        self.bell.wait(0.05)
+        self.bell.clear()
 
     def send(self, **unity_input):
         reply = UnityMessageProto(header={"status": 200}, unity_input=unity_input)

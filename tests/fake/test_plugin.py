@@ -8,17 +8,18 @@ import sys
 import psutil
 
 USERS_TESTS = """
-import json, pathlib, queue, sys
+import json, pathlib, sys
 
 AT_START = list(sys.modules)
 
 
 def test_leaves_a_child_running(fake_player, fake_build):
+    from unitybridge._links.bell import Bell
     from unitybridge.testing import Agent
 
-    player, bell = fake_player(Agent(), process=True), queue.SimpleQueue()
+    player, bell = fake_player(Agent(), process=True), Bell()
     player._open(bell, 2**20)
-    bell.get(timeout=60)
+    bell.wait(60)
     assert fake_build(Agent()).exists()
     pathlib.Path("seen.json").write_text(json.dumps([AT_START, player.log.pid]))
 """

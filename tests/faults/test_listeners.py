@@ -8,6 +8,7 @@ import grpc
 import pytest
 
 from support.stunts import eventually
+from unitybridge._links.bell import Bell
 from unitybridge._links.listener import METHOD, StandardListener, round_trips
 from unitybridge._links.quick_listener import QuickListener
 from unitybridge._links.server import Server, best_listener
@@ -29,7 +30,7 @@ def heard():
 
 @pytest.fixture(params=[QuickListener, StandardListener])
 def server(request, heard):
-    server = Server(0, LIMIT, heard.put, request.param)
+    server = Server(0, LIMIT, heard.put, Bell(), request.param)
     yield server
     server.stop()
 
@@ -70,8 +71,9 @@ def test_each_message_gets_its_own_reply_whichever_thread_serves(server, dial, h
     say = dial()
     for turn in range(20):
         call = say(bytes([turn]) * size)
-        while turn % 10 > 2 and heard.empty() and server.serve_here(0.05):
-            pass
+        while turn % 10 > 2 and heard.empty():
+            server.bell.wait(0.05)
+            server.bell.clear()
         assert heard.get(timeout=LONG) == bytes([turn]) * size
         server.answer(bytes([turn + 1]) * size)
         assert call.result() == bytes([turn + 1]) * size
@@ -108,3 +110,17 @@ def test_stopping_says_goodbye_and_frees_the_port_and_threads(threads, server, d
     assert held.result() == GOODBYE
     socket.create_server(("127.0.0.1", server.port)).close()
     assert not [each for each in {*threading.enumerate()} - threads if "unitybridge" in each.name]
+
+
+def test_servers_that_share_a_bell_come_and_go_without_disturbing_each_other(server, dial, heard):
+    say = dial()
+    for turn in range(5):
+        other = Server(0, LIMIT, heard.put, server.bell, type(server._listener))
+        call = say(bytes([turn]))
+        with grpc.insecure_channel(f"127.0.0.1:{other.port}") as channel:
+            theirs = channel.unary_unary(METHOD).future(b"other", timeout=LONG)
+            assert {heard.get(timeout=LONG), heard.get(timeout=LONG)} == {bytes([turn]), b"other"}
+            other.stop()
+            assert theirs.result() == GOODBYE
+        server.answer(b"reply")
+        assert call.result() == b"reply"

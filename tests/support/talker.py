@@ -1,11 +1,11 @@
 """Python's end of the wire with no pool, for saying to a player what the pool never would."""
 
-import queue
 from dataclasses import dataclass
 
 from mlagents_envs.communicator_objects.command_pb2 import RESET
 from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessageProto
 
+from unitybridge._links.bell import Bell
 from unitybridge._protocol import channel, side
 
 HELLO = channel.Hello(channel.MAJOR, channel.MINOR, seed=7)
@@ -35,7 +35,7 @@ class Talker:
     """Shakes hands and sends the first RESET with `greeting`. Agents take one float."""
 
     def __init__(self, source, greeting=(HELLO,)):
-        self._bell = queue.SimpleQueue()
+        self._bell = Bell()
         self._link = source._open(self._bell, 2**24)
         self.heard = Heard({}, [])
         self.messages, self.replies = [], []
@@ -81,7 +81,8 @@ class Talker:
         while link.message is None:
             assert link.trouble() is None, (link.trouble(), link.log_tail())
             if link.rings:
-                self._bell.get(timeout=60)
+                self._bell.wait(1)
+                self._bell.clear()
             else:
                 link.pump(1.0)
         self.messages.append(link.message)

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Final
 
+from unitybridge._links.bell import Bell
 from unitybridge._links.connection import ConnectionWatch
-from unitybridge._links.link import Bell, Gone, Link, Oversized, Trouble
+from unitybridge._links.link import Gone, Link, Oversized, Trouble
 from unitybridge._links.process import PlayerProcess
 from unitybridge._links.server import Server
 
@@ -27,14 +28,13 @@ class GrpcLink(Link):
         bell: Bell,
         max_message_bytes: int,
     ) -> None:
-        self._bell = bell
         self._replies = 0
         self._watch: ConnectionWatch | None = None
         self._lost_at: float | None = None
         self._process: PlayerProcess | None = None
         self._kill_at: float | None = None
         self._closed = False
-        self._server = Server(port, max_message_bytes, self._deliver)
+        self._server = Server(port, max_message_bytes, self._deliver, bell)
         port = self._server.port
         self.patient = executable is None
         self.name = f"The Editor (or player) on port {port}"
@@ -53,9 +53,6 @@ class GrpcLink(Link):
         self.message = None
         self._replies += 1
         self._server.answer(reply)
-
-    def wait_alone(self, seconds: float) -> bool:
-        return self._server.serve_here(seconds)
 
     def trouble(self) -> Trouble | None:
         dropped = self._server.dropped
@@ -97,4 +94,3 @@ class GrpcLink(Link):
 
     def _deliver(self, message: bytes) -> None:
         self.message = message
-        self._bell.put(None)

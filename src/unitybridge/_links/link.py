@@ -7,13 +7,10 @@ carry one serialized `UnityMessageProto`, the handshake included.
 from __future__ import annotations
 
 import abc
-import queue
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from unitybridge._values.errors import Fault
-
-Bell: TypeAlias = "queue.SimpleQueue[None]"
 
 
 class Link(abc.ABC):
@@ -44,13 +41,6 @@ class Link(abc.ABC):
 
     def pump(self, seconds: float) -> None:  # noqa: B027
         """Work or wait for the next message, for about this long at most."""
-
-    def wait_alone(self, seconds: float) -> bool:
-        """For a pool's only link, in place of the bell, which costs a change of threads.
-
-        False if the link has not waited, so that the bell must do.
-        """
-        return False
 
     @abc.abstractmethod
     def trouble(self) -> Trouble | None:

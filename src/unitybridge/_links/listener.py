@@ -11,6 +11,8 @@ from typing import Any, Final, Protocol, TypeAlias, cast
 
 import grpc
 
+from unitybridge._links.bell import Bell
+
 # Ends a call with this reply, from any thread. None turns the caller away.
 Respond: TypeAlias = Callable[[bytes | None], None]
 
@@ -24,6 +26,8 @@ _PROBE_SECONDS: Final = 5.0
 
 class Host(Protocol):
     """Called on whichever thread serves. It must not wait."""
+
+    bell: Bell
 
     def admits(self, peer: str) -> bool:
         """Asked before the message is read."""
@@ -48,10 +52,6 @@ class Listener(abc.ABC):
 
     @abc.abstractmethod
     def start(self) -> None: ...
-
-    def serve_here(self, seconds: float, done: Callable[[], object]) -> bool:
-        """Serve on the caller's thread, until `done` or for this long. False if that cannot be."""
-        return False
 
     @abc.abstractmethod
     def stop(self) -> None:
@@ -135,6 +135,9 @@ class _Workers:
 
 
 class _Echo:
+    def __init__(self) -> None:
+        self.bell = Bell()
+
     def admits(self, peer: str) -> bool:
         return True
 

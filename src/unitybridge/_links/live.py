@@ -17,8 +17,9 @@ import numpy as np
 from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessageProto
 from mlagents_envs.exception import UnityEnvironmentException, UnityTimeOutException
 
+from unitybridge._links.bell import Bell
 from unitybridge._links.connection import ConnectionWatch
-from unitybridge._links.link import Bell, Explained, Gone, Link, Stalled, Trouble
+from unitybridge._links.link import Explained, Gone, Link, Stalled, Trouble
 from unitybridge._links.player import Player
 from unitybridge._links.process import Watchdog, log_named_in, read_tail
 from unitybridge._links.stock_pipe import replace_pipe

@@ -8,8 +8,9 @@ import os
 from collections.abc import Iterable
 from typing import Any, Final
 
+from unitybridge._links.bell import Bell
 from unitybridge._links.build import find_executable
-from unitybridge._links.link import Bell, Link
+from unitybridge._links.link import Link
 from unitybridge._values.errors import UsageError
 from unitybridge._values.seeds import check_seed
 

@@ -1,7 +1,7 @@
 """A listener straight on `cygrpc`, the layer beneath grpcio's Python server.
 
 It is the same gRPC core and the same bytes. A reply leaves from the thread that makes it, and that
-thread can read the next call too, which more than halves the CPU time of a round trip.
+thread reads the next call too, which more than halves the CPU time of a round trip.
 """
 
 from __future__ import annotations
@@ -9,37 +9,33 @@ from __future__ import annotations
 import functools
 import importlib
 import threading
-import time
-from collections.abc import Callable
 from typing import Any, Final
 
 import grpc
 
 from unitybridge._links.listener import METHOD, STOP_SECONDS, TURNED_AWAY, Host, Listener
+from unitybridge._links.reactor import Reactor
 
 _METHOD: Final = METHOD.encode()
 _NO_FLAGS: Final = 0
 _CALLS_AT_ONCE: Final = 4  # the player's, and room to turn strangers away
-_STAND_BY_SECONDS: Final = 0.1
 
 
 class QuickListener(Listener):
-    """Each request to the core has a tag, which is the function that takes its completion."""
-
     def __init__(self, host: Host, max_message_bytes: int) -> None:
         super().__init__(host, max_message_bytes)
         self._core: Any = importlib.import_module("grpc._cython.cygrpc")
-        self._queue = self._core.CompletionQueue()
+        porter = host.bell.porter
+        self._reactor = (
+            porter
+            if isinstance(porter, Reactor)
+            else Reactor(self._core.CompletionQueue(), host.bell)
+        )
         self._server = self._core.Server(self._options, False)
-        self._server.register_completion_queue(self._queue)
-        self._thread = threading.Thread(target=self._serve, name="unitybridge-grpc", daemon=True)
+        self._server.register_completion_queue(self._reactor.queue)
         # The core crashes on a request that overlaps or follows its shutdown.
         self._lock = threading.RLock()
-        self._give_up_at: float | None = None
-        self._running = True
-        self._turn = threading.Lock()  # to take events
-        self._caller_takes_over = False
-        self._stopping = threading.Event()
+        self._stopping = False
 
     def bind(self, address: str) -> int:
         return int(self._server.add_http2_port(address.encode()))
@@ -48,55 +44,33 @@ class QuickListener(Listener):
         self._server.start()
         for _ in range(_CALLS_AT_ONCE):
             self._expect_call()
-        self._thread.start()
-
-    def serve_here(self, seconds: float, done: Callable[[], object]) -> bool:
-        # Set first: our own thread then either has finished, or stands by after its next event.
-        self._caller_takes_over = True
-        deadline = time.monotonic() + seconds
-        if not done() and self._turn.acquire(timeout=seconds):
-            try:
-                while self._running and not done() and (left := deadline - time.monotonic()) > 0:
-                    self._take_event(left)
-            finally:
-                self._turn.release()
-        return True
+        self._reactor.enter()
 
     def stop(self) -> None:
+        reactor = self._reactor
         with self._lock:
-            if self._give_up_at is None:
-                self._give_up_at = time.monotonic() + STOP_SECONDS
-                self._server.shutdown(self._queue, self._on_shutdown)
-        self._stopping.set()
-        if self._thread is not threading.current_thread():  # the collector can close us from there
-            self._thread.join(2 * STOP_SECONDS)
+            if self._stopping:
+                return
+            self._stopping = True
+            self._server.shutdown(reactor.queue, self._on_shutdown)
+        if reactor.on_own_thread:  # the collector closed us from there, so another must wait
+            threading.Thread(target=self._see_out, daemon=True).start()
+        else:
+            self._see_out()
 
-    def _serve(self) -> None:
-        while self._running:
-            while self._caller_takes_over and not self._stopping.is_set():
-                self._caller_takes_over = False
-                self._stopping.wait(_STAND_BY_SECONDS)
-            with self._turn:
-                if self._running:
-                    self._take_event(STOP_SECONDS / 5)
-            if self._running and self._give_up_at and time.monotonic() > self._give_up_at:
+    def _see_out(self) -> None:
+        self._reactor.serve_here(STOP_SECONDS, lambda: self._server is None)
+        with self._lock:
+            if self._server is not None:
                 self._server.cancel_all_calls()
-        self._server.destroy()
-        self._queue.shutdown()
-        while self._take_event(STOP_SECONDS):
-            pass
-        del self._server, self._queue  # the core's own threads end with its last object
-
-    def _take_event(self, seconds: float) -> bool:
-        event = self._queue.poll(time.time() + seconds)
-        if event.tag is not None:
-            event.tag(event)
-        return event.tag is not None
+        self._reactor.serve_here(STOP_SECONDS, lambda: self._server is None)
+        self._reactor.leave()
 
     def _expect_call(self, finished: object = None) -> None:
         with self._lock:
-            if self._give_up_at is None:
-                self._server.request_call(self._queue, self._queue, self._on_call)
+            if not self._stopping:
+                queue = self._reactor.queue
+                self._server.request_call(queue, queue, self._on_call)
 
     def _on_call(self, event: Any) -> None:
         if not event.success:
@@ -117,7 +91,8 @@ class QuickListener(Listener):
 
     def _on_shutdown(self, event: Any) -> None:
         with self._lock:
-            self._running = False
+            self._server.destroy()
+            self._server = None
 
     def _respond(self, call: Any, reply: bytes | None) -> None:
         if reply is None:
@@ -137,5 +112,5 @@ class QuickListener(Listener):
             core.ReceiveCloseOnServerOperation(_NO_FLAGS),
         )
         with self._lock:
-            if self._running:
+            if self._server is not None:
                 call.start_server_batch(operations, self._expect_call)

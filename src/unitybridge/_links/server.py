@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Final
 
 from unitybridge._links import forks
+from unitybridge._links.bell import Bell
 from unitybridge._links.listener import Listener, Respond, StandardListener, round_trips
 from unitybridge._links.quick_listener import QuickListener
 from unitybridge._protocol import replies
@@ -19,7 +20,7 @@ _HEAP_BYTES: Final = 16 * 2**20
 
 
 class Server:
-    """Hands each of the player's messages to `deliver`, and holds the call until `answer`.
+    """Hands each of the player's messages to `deliver`, rings, and holds the call until `answer`.
 
     Attributes:
         peer: the one client that is served, once it has spoken.
@@ -31,10 +32,12 @@ class Server:
         port: int,
         max_message_bytes: int,
         deliver: Callable[[bytes], None],
+        bell: Bell,
         kind: type[Listener] | None = None,
     ) -> None:
         self.peer: str | None = None
         self.dropped = False
+        self.bell = bell
         self._deliver = deliver
         self._held: Respond | None = None
         self._leaving = False
@@ -69,9 +72,7 @@ class Server:
             else:
                 self.peer, self._held = peer, respond
                 self._deliver(message)
-
-    def serve_here(self, seconds: float) -> bool:
-        return self._listener.serve_here(seconds, lambda: self._held)
+                self.bell.ring()
 
     def answer(self, reply: bytes) -> None:
         with self._lock:

@@ -8,7 +8,6 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
-import queue
 import time
 import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -187,19 +186,15 @@ class PoolCore:
             self._listen()
 
     def _listen(self) -> None:
-        bell = self.shared.bell
-        while not bell.empty():
-            bell.get()
+        self.shared.bell.clear()
         expecting = [seat for seat in self.seats if seat.expecting]
         silent = [seat.talk.link for seat in expecting if seat.talk.link.message is None]
         pause = _PAUSE_SECONDS if len(silent) == len(expecting) else 0.0
         pumped = [link for link in silent if not link.rings]
         for link in pumped:
             link.pump(pause if len(expecting) == 1 else min(pause, _SHARED_PAUSE_SECONDS))
-        alone = silent[0] if len(self.seats) == 1 and silent else None
-        if pause and not pumped and not (alone and alone.wait_alone(pause)):
-            with contextlib.suppress(queue.Empty):
-                bell.get(timeout=pause)
+        if pause and not pumped:
+            self.shared.bell.wait(pause)
         now = time.monotonic()
         for seat in expecting:
             seat.attend(now)

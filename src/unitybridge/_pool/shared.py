@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import queue
 from dataclasses import dataclass, field
 
 from unitybridge._episodes.episode import Ledger
-from unitybridge._links.link import Bell
+from unitybridge._links.bell import Bell
 from unitybridge._pool.backlog import Backlog
 from unitybridge._pool.focus import Focus
 from unitybridge._pool.mailbox import Mailbox
@@ -23,7 +22,7 @@ class Shared:
 
     options: Options
     focus: Focus | None
-    bell: Bell = field(default_factory=queue.SimpleQueue)
+    bell: Bell = field(default_factory=Bell)
     ledger: Ledger = field(default_factory=Ledger)
     backlog: Backlog = field(default_factory=Backlog)
     unserved: list[tuple[str, Steps]] = field(default_factory=list)

@@ -10,8 +10,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Final
 
+from unitybridge._links.bell import Bell
 from unitybridge._links.build import find_executable
-from unitybridge._links.link import Bell, Link
+from unitybridge._links.link import Link
 from unitybridge._links.player import EDITOR_PORT, Player
 from unitybridge._links.process import PlayerProcess
 from unitybridge._values.errors import UsageError

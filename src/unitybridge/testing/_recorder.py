@@ -9,7 +9,8 @@ import uuid
 from pathlib import Path
 from typing import BinaryIO
 
-from unitybridge._links.link import Bell, Link, Stalled, Trouble
+from unitybridge._links.bell import Bell
+from unitybridge._links.link import Link, Stalled, Trouble
 from unitybridge._links.player import Player
 from unitybridge._values.errors import UsageError
 from unitybridge.testing import _recording

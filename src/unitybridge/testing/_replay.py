@@ -9,7 +9,8 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, Final
 
-from unitybridge._links.link import Bell, Explained, Link, Oversized, Trouble
+from unitybridge._links.bell import Bell
+from unitybridge._links.link import Explained, Link, Oversized, Trouble
 from unitybridge._links.player import Player
 from unitybridge._protocol import replies
 from unitybridge._values.errors import UsageError
