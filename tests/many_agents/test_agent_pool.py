@@ -164,3 +164,19 @@ def test_a_players_whole_batch_cannot_be_answered_twice_in_one_call():
             pool.send(np.tile(steps.episode, 2), [1, 2, 3, 4])
         pool.send(steps.episode, [1, 2])
         assert [each.reward.tolist() for each in pool.recv().values()] == [[101, 102]]
+
+
+def test_fakes_in_this_process_give_the_same_batches_however_long_their_frames_take():
+    def batches(frame_seconds):
+        slow = {
+            "timeline": dict.fromkeys(range(1, 60), lambda _: threading.Event().wait(frame_seconds))
+        }
+        players = [probes(period=5, fields=slow), probes(period=2)]
+        with AgentPool(players) as pool:
+            pool.reset()
+            for _ in range(10):
+                [steps] = pool.recv().values()
+                yield steps.player.tolist()
+                pool.send(steps.episode[steps.waiting], np.ones(steps.waiting.sum()))
+
+    assert list(batches(0.002)) == list(batches(0)) == [[0, 1]] * 10

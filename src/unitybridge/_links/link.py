@@ -42,6 +42,10 @@ class Link(abc.ABC):
     def pump(self, seconds: float) -> None:  # noqa: B027
         """Work or wait for the next message, for about this long at most."""
 
+    def take_turn(self, seconds: float) -> None:
+        """A brief `pump`, while other links are awaited too."""
+        self.pump(seconds)
+
     @abc.abstractmethod
     def trouble(self) -> Trouble | None:
         """Why no message can come, if that is known. The pool asks only during a silence."""

@@ -192,7 +192,10 @@ class PoolCore:
         pause = _PAUSE_SECONDS if len(silent) == len(expecting) else 0.0
         pumped = [link for link in silent if not link.rings]
         for link in pumped:
-            link.pump(pause if len(expecting) == 1 else min(pause, _SHARED_PAUSE_SECONDS))
+            if len(expecting) == 1:
+                link.pump(pause)
+            else:
+                link.take_turn(min(pause, _SHARED_PAUSE_SECONDS))
         if pause and not pumped:
             self.shared.bell.wait(pause)
         now = time.monotonic()

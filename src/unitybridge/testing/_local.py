@@ -15,6 +15,7 @@ from unitybridge.testing._scene import Scene, borrow
 
 _TAIL_LINES: Final = 20
 _LAST_REPLY_SECONDS: Final = 1.0
+_FRAMES_IN_A_TURN: Final = 20
 
 
 class LocalLink(Link):
@@ -45,6 +46,12 @@ class LocalLink(Link):
             self._advance()
             if time.monotonic() > deadline:
                 return
+
+    def take_turn(self, seconds: float) -> None:
+        # By frames and not by the clock, so that a seeded run has the same batches every time.
+        for _ in range(_FRAMES_IN_A_TURN):
+            if self.message is None and self._trouble is None:
+                self._advance()
 
     def _advance(self) -> None:
         """Run to the next message or the end of the frame."""

@@ -121,6 +121,9 @@ class _Tap(Link):
     def pump(self, seconds: float) -> None:
         self._link.pump(seconds)
 
+    def take_turn(self, seconds: float) -> None:
+        self._link.take_turn(seconds)
+
     def trouble(self) -> Trouble | None:
         self._trouble = self._link.trouble()
         return self._trouble
