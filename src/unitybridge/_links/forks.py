@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import importlib.metadata
 import os
+import sys
 import time
 from typing import Final
 
@@ -11,6 +14,12 @@ from unitybridge._values.errors import UsageError
 # grpcio's fork handlers are made for clients. Recent releases run them by default, and beside a
 # server they crash about one child in three. It reads this when its first server or channel opens.
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+
+# Older releases, such as the one that mlagents-envs 1.1.0 pins, keep one epoll descriptor for good.
+# Forked workers would share it, and take each other's events.
+with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+    if sys.platform == "linux" and int(importlib.metadata.version("grpcio").split(".")[1]) < 60:
+        os.environ.setdefault("GRPC_POLL_STRATEGY", "poll")
 
 _WIND_DOWN_SECONDS: Final = 0.1  # gRPC's threads outlive their server by a few milliseconds
 
