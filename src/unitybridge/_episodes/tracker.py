@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Container, Sequence
 from typing import Final
 
-import numpy as np
-
 from unitybridge._episodes.columns import Columns
 from unitybridge._episodes.episode import Episode, Ledger
 from unitybridge._episodes.report import Events, report, report_again
@@ -51,6 +49,7 @@ class Tracker:
         open: the episodes that have not ended, by agent. Any other agent is IDLE.
         idle: agents between episodes, each with the id of its last one. The oldest are forgotten,
             since some scenes use an id once only.
+        decisions: how many of the current message's records ask for an action.
         unanswered: how many episodes wait for an action.
         asking: their ids in wire order, as the bytes of an array, while they are all of the
             current message's decisions. Otherwise empty.
@@ -66,6 +65,7 @@ class Tracker:
         self.player = player
         self.open: dict[int, Episode] = {}
         self.idle: dict[int, int | None] = {}
+        self.decisions = 0
         self.unanswered = 0
         self.asking = b""
         self.parked: list[int] = []
@@ -80,8 +80,6 @@ class Tracker:
         self._suspects: set[int] = set()
         # About the current message alone:
         self._rows: Rows | None = None
-        self._decisions = 0
-        self._reported: Array = np.zeros(0, bool)
         self._events: Events = {}
         self._by_record: Actions | None = None
         self._reply: Actions | None = None
@@ -102,15 +100,16 @@ class Tracker:
         columns = self._columns
         places = columns.places(rows.agent)
         ends = rows.done.nonzero()[0]
-        self._decisions = len(places) - len(ends)
-        for row in self._read_usual(rows, places, ends):
+        self.decisions = len(places) - len(ends)
+        usual, others = self._read_usual(rows, places, ends)
+        for row in others:
             if rows.done.item(row):
                 self._terminal(rows, row)
             elif episode := self.open.get(rows.agent[row]):
                 self._unreported_decision(episode, rows, row)
             else:
                 self._first_decision(rows, row)
-        return self._report(rows, places)
+        return self._report(rows, places, usual)
 
     def act(self, episodes: Sequence[Episode] | None, actions: Actions) -> None:
         """Each of these must be waiting. None stands for those that `asking` names."""
@@ -130,9 +129,9 @@ class Tracker:
     def answers(self) -> Actions | None:
         """One action for each decision of the current message. Those of no episode are zeros."""
         reply, rows = self._reply, self._rows
-        if reply is None and rows is not None and self._decisions:
+        if reply is None and rows is not None and self.decisions:
             reply = self._by_record or Actions.zeros(self.spec.actions, len(rows.agent))
-            if self._decisions < len(rows.agent):
+            if self.decisions < len(rows.agent):
                 reply = reply.take(~rows.done)
         self._leave_message()
         return reply
@@ -171,21 +170,21 @@ class Tracker:
         self.asking = b""
         return aborts, report_again(columns, FIRST, {each: dict(each.first_info) for each in fresh})
 
-    def _read_usual(self, rows: Rows, places: Array, ends: Array) -> list[int]:
-        """Move the running agents whose one record is a decision. Returns the other records."""
+    def _read_usual(self, rows: Rows, places: Array, ends: Array) -> tuple[Array, list[int]]:
+        """Move the running agents whose one record is a decision. Returns a mask, and the rest."""
         columns = self._columns
         running = columns.states == _USUAL_FROM
         if len(ends):
             running[places[ends]] = False
-        self._reported = usual = running[places]
+        usual = running[places]
         at = usual.nonzero()[0]
         moved = places if len(at) == len(places) else places[at]
         columns.states[moved], columns.row[moved], columns.message[moved] = _USUAL_TO, at, rows
         if columns.state.count(_USUAL_TO) < len(at):
             raise self._twice(rows.agent[at[columns.row[moved] != at][0]])
-        return [] if moved is places else (~usual).nonzero()[0].tolist()
+        return usual, [] if moved is places else (~usual).nonzero()[0].tolist()
 
-    def _report(self, rows: Rows, places: Array) -> Steps | None:
+    def _report(self, rows: Rows, places: Array, usual: Array) -> Steps | None:
         columns, stats, events = self._columns, self._ledger.stats, self._events
         begun = columns.state.count(FRESH)
         self.unanswered = begun + columns.state.count(DECIDING)
@@ -195,12 +194,13 @@ class Tracker:
         if count == 0:
             return None
         if count < len(places):
-            self._reported[list(events)] = True
-            at = self._reported.nonzero()[0]
+            reported = usual.copy()
+            reported[list(events)] = True
+            at = reported.nonzero()[0]
             events = dict(zip(at.searchsorted(list(events)).tolist(), events.values(), strict=True))
             rows, places = rows.take(at), places[at]
         steps = report(rows, self.player, columns, places, events)
-        if self.unanswered == self._decisions and not self._options.single_step:
+        if self.unanswered == self.decisions and not self._options.single_step:
             ids = steps.episode if count == self.unanswered else steps.episode[steps.waiting]
             self.asking = ids.tobytes()
         return steps

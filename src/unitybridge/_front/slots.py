@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -39,7 +40,7 @@ class Slots:
         return None if len(self.of_player) > 1 and (steps.player != player).any() else own
 
     def of(self, player: int, agent: int) -> int:
-        return self._slot_of[(player << 32) + agent]
+        return self._slot_of[_key(player, agent)]
 
     def find(self, steps: Steps, episodes: Array) -> Array:
         """Each row's slot. `episodes` holds each slot's open episode from before, or -1."""
@@ -69,11 +70,16 @@ class Slots:
                 )
             slot = slots[row] = own.start + int(vacant[own].argmax())
             vacant[slot] = False
-            del self._slot_of[_keys(self.player[[slot]], self.agent[[slot]])[0]]
+            del self._slot_of[_key(player, self.agent.item(slot))]
             self._slot_of[keys[row]] = slot
             self.agent[slot] = agent
 
 
+def _key(player: Any, agent: Any) -> Any:
+    """Of numbers, or of arrays."""
+    return (player << 32) + agent
+
+
 def _keys(player: Array, agent: Array) -> list[int]:
-    keys: list[int] = ((player.astype(np.int64) << 32) + agent).tolist()
+    keys: list[int] = _key(player.astype(np.int64), agent).tolist()
     return keys

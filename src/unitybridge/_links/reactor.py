@@ -8,10 +8,10 @@ from collections.abc import Callable
 from typing import Any, Final
 
 from unitybridge._links.bell import Bell
+from unitybridge._links.listener import STOP_SECONDS
 
 _STAND_BY_SECONDS: Final = 0.1
 _POLL_SECONDS: Final = 0.2
-_STOP_SECONDS: Final = 1.0
 
 
 class Reactor:
@@ -46,7 +46,7 @@ class Reactor:
             self._bell.porter = None
             self._closing.set()
             if not self.on_own_thread:
-                self._thread.join(_STOP_SECONDS)
+                self._thread.join(STOP_SECONDS)
 
     def serve_here(self, seconds: float, done: Callable[[], bool]) -> None:
         # Set first: our own thread then either has finished, or stands by after its next event.

@@ -42,9 +42,13 @@ def waiting(ledger: Ledger, seats: Sequence[Seat]) -> list[int]:
     return [each.id for each in ledger.episodes.values() if _tracker(each, seats).waits(each)]
 
 
-def _find_each(ids: list[int], ledger: Ledger, seats: Sequence[Seat]) -> list[Claim]:
+def refuse_repeats(ids: Sequence[int]) -> None:
     if len(set(ids)) < len(ids):
-        raise UsageError(f"An episode is named twice in {ids[:20]}. Each takes one action.")
+        raise UsageError(f"An episode is named twice in {ids[:20]}. Name each once.")
+
+
+def _find_each(ids: list[int], ledger: Ledger, seats: Sequence[Seat]) -> list[Claim]:
+    refuse_repeats(ids)
     known = filter(None, map(ledger.episodes.get, ids))
     found = [episode for episode in known if _tracker(episode, seats).waits(episode)]
     if len(found) < len(ids):

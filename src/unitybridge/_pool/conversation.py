@@ -178,9 +178,7 @@ class Conversation:
             steps = tracker.read(rows, after_reset=self._after_reset)
             self.error = self.error or tracker.error
             if shared.shows(name):
-                self.progressed |= steps is not None or int((~rows.done).sum()) > len(
-                    tracker.parked
-                )
+                self.progressed |= steps is not None or tracker.decisions > len(tracker.parked)
                 self.crew = self.crew or sorted([*tracker.open, *tracker.parked])
                 if steps is not None:
                     shared.backlog.add(name, steps)

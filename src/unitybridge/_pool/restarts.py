@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from unitybridge._episodes.roster import Order
+from unitybridge._pool.claims import refuse_repeats
 from unitybridge._pool.core import PoolCore
 from unitybridge._pool.reset_options import ResetOptions
 from unitybridge._pool.seat import Seat
@@ -17,8 +18,7 @@ def restart(
     core: PoolCore, ids: Sequence[int], seed: int | None, options: Mapping[str, Any] | None
 ) -> None:
     """The i-th episode's agent gets `seed + i`."""
-    if len(set(ids)) < len(ids):
-        raise UsageError(f"An episode is named twice in {ids[:20]}. Name each once.")
+    refuse_repeats(ids)
     seeds = [None if seed is None else check_seed(seed)]
     order = Order(seeds, ResetOptions(options).for_package())
     by_seat: dict[Seat, dict[int, int]] = {}
