@@ -27,6 +27,8 @@ def _exactly(value):
         return [_exactly(getattr(value, field.name)) for field in dataclasses.fields(value)]
     if isinstance(value, dict):
         return [(key, _exactly(part)) for key, part in value.items()]
+    if isinstance(value, list | tuple):
+        return type(value), [_exactly(part) for part in value]
     if isinstance(value, np.ndarray):
         return value.dtype.name, value.shape, value.tobytes()
     return repr(value)

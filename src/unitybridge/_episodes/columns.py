@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from unitybridge._protocol.rows import Rows
 from unitybridge._values.steps import Array
 
 
@@ -13,40 +14,60 @@ class Columns(dict[int, int]):
     Attributes:
         state: its `State`, as bytes, which Python reads one by one faster than an array.
         states: the same memory, as an array.
-        agent, episode: its id, and that of its open episode.
-        message, row: the `Rows` that hold that episode's latest record, and its index there.
+        episode: the id of its open episode.
     """
 
     def __init__(self) -> None:
         self.state = bytearray()
         self.states: Array = np.zeros(0, np.uint8)
-        self.agent: Array = np.zeros(0, np.int32)
         self.episode: Array = np.zeros(0, np.int64)
-        self.message: Array = np.zeros(0, object)
-        self.row: Array = np.zeros(0, np.intp)
+        self._message: Array = np.zeros(0, object)
+        self._row: Array = np.zeros(0, np.intp)
+        self._unwritten: tuple[Array, Rows] | None = None
         self._free: list[int] = []
 
     def __missing__(self, agent: int) -> int:
         if not self._free:
             self._grow()
         place = self[agent] = self._free.pop()
-        self.agent[place] = agent
         return place
 
-    def places(self, agents: list[int]) -> Array:
-        return np.fromiter(map(self.__getitem__, agents), np.intp, len(agents))
+    @property
+    def message(self) -> Array:
+        """The `Rows` that hold each open episode's latest record."""
+        if self._unwritten:
+            self._write(*self._unwritten)
+        return self._message
+
+    @property
+    def row(self) -> Array:
+        """That record's index there."""
+        if self._unwritten:
+            self._write(*self._unwritten)
+        return self._row
+
+    def places(self, agents: Array) -> Array:
+        return np.fromiter(map(self.__getitem__, agents.tolist()), np.intp, len(agents))
+
+    def point_to_last(self, places: Array, rows: Rows) -> None:
+        """The latest records of all open episodes end `rows`. Usually nobody asks for them."""
+        self._unwritten = places, rows
 
     def forget(self, agent: int) -> None:
         """For an agent that is IDLE."""
         self._free.append(self.pop(agent))
+
+    def _write(self, places: Array, rows: Rows) -> None:
+        self._unwritten, count = None, len(rows.agent)
+        self._message[places], self._row[places] = rows, np.arange(count - len(places), count)
 
     def _grow(self) -> None:
         size = len(self.state)
         more = max(size, 1)
         self.state = self.state + bytes(more)
         self.states = np.frombuffer(self.state, np.uint8)
-        self.agent, self.episode, self.message, self.row = (
+        self.episode, self._message, self._row = (
             np.concatenate((each, np.zeros(more, each.dtype)))
-            for each in (self.agent, self.episode, self.message, self.row)
+            for each in (self.episode, self._message, self._row)
         )
         self._free += reversed(range(size, size + more))

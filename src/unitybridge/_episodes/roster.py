@@ -65,6 +65,9 @@ class Roster:
     def knows(self, agent: int) -> bool:
         return agent in self.members or agent in self._left
 
+    def knows_any(self) -> bool:
+        return bool(self.members or self._left)
+
     def mutes(self, agent: int) -> bool:
         """Whether the agent's decisions belong to no episode of ours."""
         member = self.members.get(agent)

@@ -6,8 +6,9 @@ from collections.abc import Container, Sequence
 from typing import Final
 
 from unitybridge._episodes.columns import Columns
+from unitybridge._episodes.crew import Crew
 from unitybridge._episodes.episode import Episode, Ledger
-from unitybridge._episodes.report import Events, report, report_again
+from unitybridge._episodes.report import Events, first_info, report, report_again
 from unitybridge._episodes.roster import Roster
 from unitybridge._episodes.table import (
     ABANDON,
@@ -35,7 +36,7 @@ from unitybridge._values.actions import Actions
 from unitybridge._values.errors import PlayerError, SceneError
 from unitybridge._values.options import Options
 from unitybridge._values.specs import BehaviorSpec
-from unitybridge._values.steps import Array, Info, StepKind, Steps
+from unitybridge._values.steps import Array, StepKind, Steps
 
 _IDLE_REMEMBERED: Final = 64
 # Nearly every record is this one transition, so it is applied to all of them at once.
@@ -76,6 +77,7 @@ class Tracker:
         self._options = options
         self._after_action = after(ONLY_ACTION if options.single_step else ACTION)
         self._columns = Columns()
+        self._crew: Crew | None = None
         self._most_agents = 0
         self._suspects: set[int] = set()
         # About the current message alone:
@@ -94,18 +96,20 @@ class Tracker:
     def read(self, rows: Rows, *, after_reset: bool) -> Steps | None:
         """Advance each agent by its records, in wire order. The result is made of `rows`."""
         if after_reset:  # a scene can make new agents while it handles the RESET
-            self._suspects.update(set(rows.agent) - self.open.keys() - self.idle.keys())
+            self._suspects.update({*rows.agent.tolist()} - self.open.keys() - self.idle.keys())
+        self._rows, self.parked, self.error = rows, [], None
+        if self._crew and (ended := self._crew.ended_by(rows)) is not None:
+            return self._read_round(rows, self._crew, ended)
+        self._crew, self._events = None, {}
         self._forget_idle()
-        self._rows, self._events, self.parked, self.error = rows, {}, [], None
-        columns = self._columns
-        places = columns.places(rows.agent)
+        places = self._columns.places(rows.agent)
         ends = rows.done.nonzero()[0]
         self.decisions = len(places) - len(ends)
         usual, others = self._read_usual(rows, places, ends)
         for row in others:
             if rows.done.item(row):
                 self._terminal(rows, row)
-            elif episode := self.open.get(rows.agent[row]):
+            elif episode := self.open.get(rows.agent.item(row)):
                 self._unreported_decision(episode, rows, row)
             else:
                 self._first_decision(rows, row)
@@ -142,7 +146,7 @@ class Tracker:
         self.unanswered -= sum(map(self.waits, gone))
         self.asking = b""
         infos = {
-            each: {"aborted": True} for each in gone if self._advance(each.place, ABANDON) is ABORT
+            each: {"aborted": True} for each in gone if self._advance(each.agent, ABANDON) is ABORT
         }
         aborts = report_again(self._columns, ABORT, infos) if infos else None
         for episode in gone:
@@ -167,8 +171,15 @@ class Tracker:
             del ledger.episodes[episode.id]
             episode.id = columns.episode[episode.place] = next(ledger.ids)
             ledger.episodes[episode.id] = episode
-        self.asking = b""
+        self.asking, self._crew = b"", None
         return aborts, report_again(columns, FIRST, {each: dict(each.first_info) for each in fresh})
+
+    def _read_round(self, rows: Rows, crew: Crew, ended: list[int]) -> Steps:
+        self.hooked = self.hooked and all(map(self._roster.knows, ended))
+        steps = crew.play(rows, self.player, ended, self.open)
+        self.decisions = self.unanswered = len(crew.ids)
+        self.asking = crew.ids.tobytes()
+        return steps
 
     def _read_usual(self, rows: Rows, places: Array, ends: Array) -> tuple[Array, list[int]]:
         """Move the running agents whose one record is a decision. Returns a mask, and the rest."""
@@ -181,7 +192,7 @@ class Tracker:
         moved = places if len(at) == len(places) else places[at]
         columns.states[moved], columns.row[moved], columns.message[moved] = _USUAL_TO, at, rows
         if columns.state.count(_USUAL_TO) < len(at):
-            raise self._twice(rows.agent[at[columns.row[moved] != at][0]])
+            raise self._twice(rows.agent.item(at[columns.row[moved] != at][0]))
         return usual, [] if moved is places else (~usual).nonzero()[0].tolist()
 
     def _report(self, rows: Rows, places: Array, usual: Array) -> Steps | None:
@@ -201,16 +212,19 @@ class Tracker:
             rows, places = rows.take(at), places[at]
         steps = report(rows, self.player, columns, places, events)
         if self.unanswered == self.decisions and not self._options.single_step:
-            ids = steps.episode if count == self.unanswered else steps.episode[steps.waiting]
-            self.asking = ids.tobytes()
+            waiting = slice(None) if count == self.unanswered else steps.waiting
+            self.asking = steps.episode[waiting].tobytes()
+            if 0 < self.decisions == len(self.open):
+                agents, places = rows.agent[waiting], places[waiting]
+                self._crew = Crew(agents, places, columns, self._ledger, self._roster)
         return steps
 
-    def _advance(self, place: int, event: Event) -> StepKind | None:
-        state = self._columns.state
+    def _advance(self, agent: int, event: Event) -> StepKind | None:
+        place, state = self._columns[agent], self._columns.state
         try:
             state[place], kind = TRANSITIONS[state[place], event]
         except KeyError:
-            raise self._twice(self._columns.agent[place]) from None
+            raise self._twice(agent) from None
         return kind
 
     def _twice(self, agent: int) -> PlayerError:
@@ -220,25 +234,20 @@ class Tracker:
         )
 
     def _first_decision(self, rows: Rows, row: int) -> None:
-        agent, roster, columns = rows.agent[row], self._roster, self._columns
+        agent, roster, columns = rows.agent.item(row), self._roster, self._columns
         place, event = columns[agent], DECISION
         clean = agent not in self._suspects or roster.vouches_for(agent)
         if roster.mutes(agent):
             event = PARKED_DECISION
         elif not clean and self._options.single_step and not self._options.scene_reset:
             event = SPOILT_DECISION
-        kind = self._advance(place, event)
+        kind = self._advance(agent, event)
         if columns.state[place] == IDLE:
             self.parked.append(agent)
             self._rest(agent, self.idle.get(agent))
             return
-        info: Info = {"clean_start": clean, "reward_before_start": rows.reward.item(row)}
-        if group_reward := rows.group_reward.item(row):
-            info["group_reward_before_start"] = group_reward
-        if roster.knows(agent):
-            info |= roster.first_info(agent)
-        else:
-            self.hooked = False
+        info = first_info(rows, row, clean) | roster.first_info(agent)
+        self.hooked = self.hooked and roster.knows(agent)
         episode = Episode(next(self._ledger.ids), self.player, self.spec.name, agent, place, info)
         self.open[agent] = self._ledger.episodes[episode.id] = episode
         columns.episode[place], columns.message[place], columns.row[place] = episode.id, rows, row
@@ -250,7 +259,7 @@ class Tracker:
     def _unreported_decision(self, episode: Episode, rows: Rows, row: int) -> None:
         """One of single_step's repeats, or one that this message also has the terminal of."""
         columns = self._columns
-        self._advance(episode.place, DECISION)
+        self._advance(episode.agent, DECISION)
         columns.message[episode.place], columns.row[episode.place] = rows, row
         episode.reward += rows.reward.item(row)
         episode.group_reward += rows.group_reward.item(row)
@@ -266,12 +275,12 @@ class Tracker:
             )
 
     def _terminal(self, rows: Rows, row: int) -> None:
-        agent, columns = rows.agent[row], self._columns
+        agent, columns = rows.agent.item(row), self._columns
         episode, place = self.open.get(agent), columns[agent]
         before = columns.state[place]
         if before == FRESH:  # its decision is in this message, and takes a slot but no action
             del self._events[columns.row.item(place)]
-        kind = self._advance(place, TERMINAL)
+        kind = self._advance(agent, TERMINAL)
         self._suspects.discard(agent)
         if episode is None:
             self._rest(agent, self.idle.get(agent))

@@ -6,13 +6,13 @@ from typing import Any, Final
 
 import numpy as np
 
-from unitybridge._front.slots import Slots
+from unitybridge._front.slots import Index, Slots
 from unitybridge._pool.core import PoolCore
 from unitybridge._pool.infos import row_info
 from unitybridge._values.actions import Actions, flatten_mask
 from unitybridge._values.errors import SceneError
 from unitybridge._values.specs import BehaviorSpec
-from unitybridge._values.steps import Array, Info, StepKind, Steps, take
+from unitybridge._values.steps import Array, Info, StepKind, Steps, copy, take
 
 _NONE: Final = -1
 _FIRST, _MID, _LAST, _ABORT = map(int, StepKind)
@@ -33,8 +33,15 @@ class Board:
         self._count = count = len(self.slots.agent)
         self._episode = np.full(count, _NONE, np.int64)
         self._waiting = np.zeros(count, bool)
-        self._obs = {each.key: np.zeros((count, *each.shape), each.dtype) for each in spec.observed}
-        self._allowed = np.ones((count, sum(spec.actions.branches)), bool)
+        self._all = slice(0, count)
+        obs = {each.key: np.zeros((count, *each.shape), each.dtype) for each in spec.observed}
+        allowed = np.ones((count, sum(spec.actions.branches)), bool)
+        # Each slot's newest observation and mask, in the form that `Steps` has them.
+        self._seen: tuple[Any, Any] = (
+            next(iter(obs.values())) if len(obs) == 1 else obs,
+            allowed if spec.actions.branches else None,
+        )
+        self._borrowed = False
         self._grouped = np.zeros(count, bool)
         self._has_groups = False
         self._starts: dict[int, Info] = {}  # of the episodes that have not been acted in
@@ -79,33 +86,35 @@ class Board:
         """Wait until these slots, or all, want an action. `hold` keeps ended agents parked."""
         while True:
             ready = self._waiting | self.ended if ends_suffice else self._waiting
-            late = ~ready if slots is None else slots & ~ready
-            count = np.count_nonzero(late)
-            if not count:
+            if slots is not None:
+                ready = ready | ~slots
+            if 0 not in (flags := ready.tobytes()):
                 return
             players = None
-            if count < self._count or np.count_nonzero(self._waiting):
+            if 1 in flags:
+                late = ~ready
                 players = set(self.slots.player[late].tolist())
                 self._refuse_if_blocked(players, late)
             self._absorb(players, hold=hold)
 
     def observe(self, slots: Array | None, *, show_ends: bool = False) -> tuple[Any, Info]:
         """Each slot's newest observation, or with `show_ends` the last of an episode that ended."""
-        obs = {key: part.copy() for key, part in self._obs.items()}
-        allowed = self._allowed.copy()
-        infos = {slot: each for slot, each in self._starts.items() if slots is None or slots[slot]}
+        obs, allowed = map(copy, self._seen)
+        infos = self._starts
+        if slots is not None or show_ends:
+            infos = {slot: each for slot, each in infos.items() if slots is None or slots[slot]}
         if show_ends:
             for slot, (steps, row) in self._ends.items():
-                self._place(obs, allowed, slot, steps, row)
+                _place((obs, allowed), slot, steps, row)
                 infos[slot] = steps._notes[row]
         info = self._batched(infos)
-        if self._spec.actions.branches:
+        if allowed is not None:
             branches = self._spec.actions.branches
             info["action_mask"] = flatten_mask(allowed, branches) if self._flattened else allowed
             info["_action_mask"] = np.ones(self._count, bool)
         if self._has_groups and np.count_nonzero(self._grouped):
             info["group_reward"], info["_group_reward"] = self._group_reward, self._grouped.copy()
-        return next(iter(obs.values())) if len(obs) == 1 else obs, info
+        return obs, info
 
     def add_final(self, info: Info) -> None:
         """Add the ended episodes' last observations and infos, as SAME_STEP has them."""
@@ -121,55 +130,47 @@ class Board:
     def _absorb(self, players: Any, *, hold: bool) -> None:
         steps = self._core.peek(players)[self._spec.name]
         notes = steps._notes  # the rows with a note are exactly those that are not MID
-        waiting = steps.waiting.nonzero()[0] if notes else None
-        slots: Any = self.slots.in_order(steps, waiting)
-        if slots is None:
-            slots = self.slots.find(steps, self._episode)
-            noted = slots[list(notes)].tolist()
-            slots = slots if waiting is None else slots[waiting]
-        else:
-            player, agent = steps.player.item(0), steps.agent.item
-            noted = [self.slots.of(player, agent(row)) for row in notes]
+        slots, rows, noted = self.slots.match(steps, self._episode)
         self._core.shared.backlog.drop()
-        rows: Any = slice(None) if waiting is None else waiting
+        kinds = steps.kind.tobytes()
         for slot, (row, note) in zip(noted, notes.items(), strict=True):
-            if (kind := steps.kind.item(row)) == _FIRST:
+            if kinds[row] == _FIRST:
                 self._starts[slot] = note
                 continue
             self._episode[slot], self._waiting[slot] = _NONE, False
             if self._starts.pop(slot, None) is None:  # one that was never played just vanishes
-                self._end(slot, steps, row, aborted=kind == _ABORT)
+                self._ends[slot] = steps, row
+                self.ended[slot] = True
+                if kinds[row] == _ABORT or steps.truncated.item(row):
+                    self.truncated[slot] = True
+                self.reward[slot] = steps.reward.item(row)
+                self._group_reward[slot] = steps.group_reward.item(row)
                 if hold:
                     self._held(slot).add(steps.agent.item(row))
         self._episode[slots] = steps.episode[rows]
         self._waiting[slots] = True
         self.reward[slots] += steps.reward[rows]  # added, since a FIRST's 0 follows a LAST's reward
-        self._place(self._obs, self._allowed, slots, steps, rows)
-        self._has_groups = self._has_groups or bool(np.count_nonzero(steps.group))
+        self._keep(slots, steps, rows)
+        self._has_groups = self._has_groups or steps.group.tobytes() != bytes(steps.group.nbytes)
         if self._has_groups:
             ended_in_one = self.ended[slots] & self._grouped[slots]
             self._grouped[slots] = (steps.group[rows] != 0) | ended_in_one
             self._group_reward[slots] += steps.group_reward[rows]
 
-    def _end(self, slot: int, steps: Steps, row: int, *, aborted: bool) -> None:
-        self._ends[slot] = steps, row
-        self.ended[slot] = True
-        self.truncated[slot] = aborted or steps.truncated.item(row)
-        self.reward[slot] = steps.reward.item(row)
-        self._group_reward[slot] = steps.group_reward.item(row)
+    def _keep(self, slots: Index, steps: Steps, rows: Index) -> None:
+        """Rows for all slots at once are not copied, since nothing changes them."""
+        if isinstance(slots, slice) and slots == self._all:
+            self._seen, self._borrowed = (
+                (_view(steps.obs, rows), _view(steps.action_mask, rows)),
+                True,
+            )
+            return
+        if self._borrowed:
+            self._seen, self._borrowed = copy(self._seen), False
+        _place(self._seen, slots, steps, rows)
 
     def _held(self, slot: int) -> set[int]:
         return self._core.seats[int(self.slots.player[slot])].talk.held
-
-    def _place(self, obs: Info, allowed: Array, slots: Any, steps: Steps, rows: Any) -> None:
-        for key, part in obs.items():
-            source = steps.obs[key] if isinstance(steps.obs, dict) else steps.obs
-            if isinstance(slots, slice) and not isinstance(rows, slice):
-                source.take(rows, 0, part[slots], "clip")  # the other modes would copy twice
-            else:
-                part[slots] = source[rows]
-        if steps.action_mask is not None:
-            allowed[slots] = steps.action_mask[rows]
 
     def _batched(self, infos: dict[int, Info]) -> Info:
         """Gymnasium's form: an array for each key, and under `_key` the slots that have it."""
@@ -196,6 +197,23 @@ class Board:
                     "them the same Decision Period and Decision Step (with single_step, also "
                     "episodes of one length), or use AgentPool."
                 )
+
+
+def _view(batch: Any, rows: Index) -> Any:
+    if isinstance(batch, dict):
+        return {key: part[rows] for key, part in batch.items()}
+    return None if batch is None else batch[rows]
+
+
+def _place(seen: tuple[Any, Any], slots: Index | int, steps: Steps, rows: Index | int) -> None:
+    obs, allowed = seen
+    if isinstance(obs, dict):
+        for key, part in obs.items():
+            part[slots] = steps.obs[key][rows]
+    else:
+        obs[slots] = steps.obs[rows]
+    if steps.action_mask is not None:
+        allowed[slots] = steps.action_mask[rows]
 
 
 def _column(value: Any, count: int) -> tuple[Array, Array]:

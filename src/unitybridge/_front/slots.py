@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from unitybridge._values.errors import SceneError
 from unitybridge._values.steps import Array, StepKind, Steps
+
+Index: TypeAlias = slice | Array
 
 _NOBODY = -1
 
@@ -30,25 +32,29 @@ class Slots:
         self.of_player = [slice(end - len(c), end) for end, c in zip(ends, crews, strict=True)]
         self._slot_of = {key: slot for slot, key in enumerate(_keys(self.player, self.agent))}
 
-    def in_order(self, steps: Steps, rows: Array | None) -> slice | None:
-        """One player's slots, if these rows, or all, are exactly those in order, as is usual."""
+    def match(self, steps: Steps, episodes: Array) -> tuple[Index, Index, list[int]]:
+        """The slots that want an action, their rows, and the slot of each row that has a note.
+
+        `episodes` holds each slot's open episode from before, or -1.
+        """
         player = steps.player.item(0)
         own = self.of_player[player]
-        agents = steps.agent if rows is None else steps.agent[rows]
-        if agents.tobytes() != self.agent[own].tobytes():
-            return None
-        return None if len(self.of_player) > 1 and (steps.player != player).any() else own
-
-    def of(self, player: int, agent: int) -> int:
-        return self._slot_of[_key(player, agent)]
-
-    def find(self, steps: Steps, episodes: Array) -> Array:
-        """Each row's slot. `episodes` holds each slot's open episode from before, or -1."""
+        size = own.stop - own.start
+        # Usually one player's ends come first, and then all its slots in order.
+        if (
+            steps.agent[-size:].tobytes() == self.agent[own].tobytes()
+            and steps.waiting.tobytes() == bytes(len(steps) - size) + b"\x01" * size
+            and (len(self.of_player) == 1 or not np.count_nonzero(steps.player != player))
+        ):
+            base, agent, slot_of = _key(player, 0), steps.agent.item, self._slot_of
+            noted = [slot_of[base + agent(row)] for row in steps._notes]
+            return own, slice(-size, None), noted
         keys = _keys(steps.player, steps.agent) if len(self.of_player) > 1 else steps.agent.tolist()
-        slots = list(map(self._slot_of.get, keys))
-        if None in slots:
-            self._seat_newcomers(steps, keys, slots, episodes)
-        return np.array(slots, np.intp)
+        found = list(map(self._slot_of.get, keys))
+        if None in found:
+            self._seat_newcomers(steps, keys, found, episodes)
+        slots, rows = np.array(found, np.intp), steps.waiting.nonzero()[0]
+        return slots[rows], rows, slots[list(steps._notes)].tolist()
 
     def _seat_newcomers(
         self, steps: Steps, keys: list[int], slots: list[int | None], episodes: Array

@@ -1,4 +1,8 @@
-"""Reads protobuf fields at many places of one buffer at once, with numpy."""
+"""Reads protobuf fields at many places of one buffer at once, with numpy.
+
+At a few hundred places the cost is in the number of calls, and more so in those that convert
+between types. So each field is read as one word, and whatever depends on its tag is a table.
+"""
 
 from __future__ import annotations
 
@@ -12,106 +16,172 @@ from unitybridge._protocol.wire import Surprise
 from unitybridge._values.steps import Array
 
 _LONGEST_VARINT: Final = 4  # 28 bits, which no int32 overflows
+_BYTE, _PAIR, _FLOAT, _WORD = map(np.dtype, ("u1", "<u2", "<f4", "<i8"))
+_NOTHING: Final = -1, 0, 0  # bits that no word has under this mask
 _NUMBERS: Final = {size: f"<u{size}" for size in (2, 4, 8)}  # faster than strings of that size
+# As arrays, which numpy takes faster than Python's numbers.
+_ONE, _EIGHT, _SIXTEEN, _ODD_BYTES, _FOLD = map(np.array, (1, 8, 16, 0x7F007F00, 2**16 - 2**14))
+
+
+class Marks:
+    """Bytes that recur in a buffer: pieces, with gaps of known sizes between them."""
+
+    def __init__(self, pieces: Sequence[bytes], gaps: Sequence[int]) -> None:
+        self.size = len(pieces[0])
+        self.pieces = [(0, pieces[0])]  # each one's offset and bytes, unless it has none
+        self.gaps: list[tuple[int, int]] = []  # each one's offset and size
+        for gap, piece in zip(gaps, pieces[1:], strict=True):
+            self.gaps.append((self.size, gap))
+            self.pieces += [(self.size + gap, piece)] if piece else []
+            self.size += gap + len(piece)
+        self.word = np.frombuffer(pieces[0], _WORD, 1).reshape(())
+        self.pair, self.next_pair = (
+            np.frombuffer(pieces[0], "<u2", 1, at).reshape(()) for at in (0, 1)
+        )
 
 
 class Cursors:
     """A read moves each cursor past its field. One that stands at another field reads as zero.
 
-    A read beyond the buffer is an IndexError.
+    A read within eight bytes of the buffer's end can be an IndexError.
 
     Attributes:
         at: where the cursors stand. Reads change it in place.
     """
 
+    at: Array
+
     def __init__(self, data: bytes) -> None:
         self._data = data
-        self._bytes = np.frombuffer(data, np.uint8)
-        self.at: Array = np.zeros(0, np.intp)
+        self._bytes = np.ndarray(len(data), _BYTE, data)
+        self._words = np.ndarray(max(len(data) - 7, 0), _WORD, data, 0, (1,))
 
-    def find(self, fixed: Sequence[bytes], gaps: Sequence[int], start: int, end: int) -> Array:
-        """Where in `start:end` these pieces follow each other, with these gaps between."""
-        size = sum(map(len, fixed)) + sum(gaps)
+    def find(self, marks: Marks, start: int, end: int) -> Array:
+        """Each place in `start:end` where the marks begin."""
         # In pairs of bytes there is half as much to search. A find may begin one byte before one.
         start += start % 2
-        pairs = np.frombuffer(self._data, "<u2", max(end - size - start + 3, 0) // 2, start)
-        straddles = pairs == int.from_bytes(fixed[0][1:3], "little")
-        found = (straddles | (pairs == int.from_bytes(fixed[0][:2], "little"))).nonzero()[0]
-        found = found + found + start - straddles[found]
-        found = found[self.items(8, found) == int.from_bytes(fixed[0][:8], "little")]
-        offset = 0
-        for piece, gap in zip(fixed, [*gaps, 0], strict=True):
-            if piece:
-                seen = self.items(len(piece), found + offset)
-                if seen.tobytes() != piece * len(found):
-                    found = found[seen == np.frombuffer(piece, seen.dtype)]
-            offset += len(piece) + gap
+        pairs = np.ndarray(max(end - marks.size - start + 3, 0) // 2, _PAIR, self._data, start)
+        straddles = pairs == marks.next_pair
+        either = pairs == marks.pair
+        either |= straddles
+        found = either.nonzero()[0]
+        found += found + start - straddles.take(found).astype(np.intp)
+        found = found.take((self._words[found] == marks.word).nonzero()[0])
+        for offset, piece in marks.pieces:
+            seen = self.items(len(piece), found, offset)
+            if seen.tobytes() != piece * len(found):
+                found = found[seen == np.frombuffer(piece, seen.dtype)]
         # Overlapping finds could make a read take far more memory than the message does.
-        if not 0 < len(found) * size <= end - start + 1:
+        if not 0 < len(found) * marks.size <= end - start + 1:
             raise Surprise
-        bodies: Array = found
-        return bodies
+        places: Array = found
+        return places
 
-    def items(self, size: int, at: Array) -> Array:
-        """Copies `size` bytes from each place, out of a view with an item at every byte."""
-        if size > len(self._data):
+    def items(self, size: int, at: Array, offset: int = 0) -> Array:
+        """Copies `size` bytes from `offset` past each place."""
+        if (count := len(self._data) - offset - size + 1) < 1:
             raise IndexError
-        everywhere = np.ndarray(len(self._data) - size + 1, _item(size), self._data, 0, (1,))
-        items: Array = everywhere[at]
+        items: Array = np.ndarray(count, _item(size), self._data, offset, (1,))[at]
         return items
 
+    def skip(self, choices: Array, choice: Array) -> None:
+        """Each cursor must stand at the bytes that it has chosen, out of `as_words`."""
+        bits, mask, size = choices.take(choice, axis=1)
+        if (self._words[self.at] & mask).tobytes() != bits.tobytes():
+            raise Surprise
+        self.at += size
+
     def flag(self, tag: int) -> Array:
-        present: Array = self._bytes.take(self.at) == tag
+        present: Array = self._bytes.take(self.at) == _byte(tag)
         if len(rows := present.nonzero()[0]):
-            self.at[rows] = after = self.at[rows] + 2
+            self.at[rows] = after = self.at.take(rows) + 2
             if self._bytes.take(after - 1).tobytes() != b"\x01" * len(rows):
                 raise Surprise
         return present
 
     def float(self, tag: int) -> Array:
-        present = self._bytes.take(self.at) == tag
-        if not np.count_nonzero(present):
-            return np.zeros(len(present), np.float32)
-        bits = self.items(4, self.at + 1)
-        bits *= present
-        self.at += 5 * present
-        values: Array = bits.view("<f4")
+        tags = self._bytes.take(self.at)
+        masks, sizes = _float_tables(tag)
+        bits = self.items(4, self.at, 1)
+        bits &= masks.take(tags)
+        self.at += sizes.take(tags)
+        values: Array = bits.view(_FLOAT)
         return values
 
-    def varint(self, tag: int) -> Array:
-        present = self._bytes.take(self.at) == tag
-        if not np.count_nonzero(present):
-            return np.zeros(len(present), np.intp)
-        self.at += present
-        values = self._bytes.take(self.at).astype(np.intp)
-        values *= present
-        self.at += present
-        rows = (values >> 7).nonzero()[0]
-        for place in range(1, _LONGEST_VARINT):
-            if not len(rows):
-                break
-            at = self.at[rows]
-            byte = self._bytes.take(at).astype(np.intp)
-            values[rows] += byte - 1 << 7 * place  # the 1 is the previous "more follows" bit
-            self.at[rows] = at + 1
-            rows = rows[byte > 0x7F]
-        if len(rows):
+    def varint(self, tag: int, ends: Array) -> Array:
+        """One that fills the room up to `ends`, where there is any."""
+        bits, mask, payload = _varint_table(tag).take(ends - self.at + _ONE, 1, None, "clip")
+        words = self._words[self.at]
+        if (words & mask).tobytes() != bits.tobytes():
             raise Surprise
-        return values
+        self.at = ends
+        words &= payload
+        words >>= _EIGHT
+        words -= (words & _ODD_BYTES) >> _ONE  # from four times 7 bits to twice 14
+        words -= (words >> _SIXTEEN) * _FOLD
+        return words.astype(np.int32)
 
-    def flags(self, opening: bytes, count: int) -> Array:
-        """A packed list of `count` booleans."""
-        heads = self.items(len(opening), self.at)
-        present = heads == np.frombuffer(opening, heads.dtype)
+    def varint_ends(self, tag: int) -> Array:
+        ends = self.at.copy()
+        going = self._bytes.take(ends) == _byte(tag)
+        ends += going
+        for _ in range(_LONGEST_VARINT):
+            more = self._bytes.take(ends) > 0x7F
+            ends += going
+            going &= more
+            if not np.count_nonzero(going):
+                break
+        return ends
+
+    def flags_before(self, opening: bytes, count: int, ends: Array) -> tuple[Array, Array]:
+        """A packed list of `count` booleans that stops at `ends`, if any, and where it starts."""
+        starts = ends - (len(opening) + count)
+        heads = self.items(len(opening), np.maximum(starts, self.at))
+        present = (heads == np.frombuffer(opening, heads.dtype)) & (starts >= self.at)
         values = np.zeros((len(present), count), np.uint8)
         rows = present.nonzero()[0]
-        at = self.at[rows] + len(opening)
-        values[rows] = self.items(count, at).view(np.uint8).reshape(-1, count)
+        values[rows] = (
+            self.items(count, starts[rows], len(opening)).view(np.uint8).reshape(-1, count)
+        )
         if values.max() > 1:
             raise Surprise
-        self.at[rows] = at + count
-        flags: Array = values.view(bool)
-        return flags
+        return values.view(bool), np.where(present, starts, ends)
+
+
+def as_words(choices: Sequence[bytes | None]) -> Array:
+    """For `Cursors.skip`: the bits, mask and size of each. None matches nothing."""
+    words = [
+        _NOTHING if each is None else (_number(each), 256 ** len(each) - 1, len(each))
+        for each in choices
+    ]
+    return np.array(words, np.int64).T.copy()
+
+
+@functools.cache
+def _varint_table(tag: int) -> Array:
+    """By the field's size, from -1 up: the bits that it must have, their mask, and its value's."""
+    table: list[tuple[int, ...]] = [_NOTHING, (0, 0, 0), _NOTHING]
+    for size in range(1, _LONGEST_VARINT + 1):
+        more = b"\x80" * (size - 1)
+        fields = bytes([tag]) + more, b"\xff\x80" + more, b"\x00" + b"\x7f" * size
+        table.append(tuple(map(_number, fields)))
+    return np.array([*table, _NOTHING], np.int64).T.copy()
+
+
+@functools.cache
+def _float_tables(tag: int) -> tuple[Array, Array]:
+    """By a field's first byte: the mask of the value that follows, and the size of both."""
+    present = np.arange(256) == tag
+    return np.where(present, 2**32 - 1, 0).astype("<u4"), np.where(present, 5, 0)
+
+
+@functools.cache
+def _byte(value: int) -> Array:
+    return np.array(value, np.uint8)
+
+
+def _number(data: bytes) -> int:
+    return int.from_bytes(data, "little")
 
 
 @functools.lru_cache(maxsize=256)

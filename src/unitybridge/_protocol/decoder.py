@@ -8,10 +8,10 @@ from typing import Any, Final
 from google.protobuf.message import DecodeError
 from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessageProto
 
-from unitybridge._protocol import describe, replies, wire
+from unitybridge._protocol import describe, replies
 from unitybridge._protocol.rows import Rows, decode_rows
 from unitybridge._protocol.template import Template
-from unitybridge._protocol.wire import Surprise
+from unitybridge._protocol.wire import Surprise, span
 from unitybridge._values.errors import PlayerError, SceneError
 from unitybridge._values.options import Options
 from unitybridge._values.specs import ActionSpec, BehaviorSpec
@@ -63,7 +63,7 @@ class Decoder:
         known: dict[str, Rows] = {}
         try:
             lists, side_data = _cut(data)
-        except Surprise:
+        except (Surprise, IndexError):
             return self.read_plainly(data, known)
         for key in sorted(lists):
             try:
@@ -110,24 +110,31 @@ class Decoder:
 
 def _cut(data: bytes) -> tuple[dict[bytes, tuple[int, int]], bytes]:
     """Of an ordinary step: where each behavior's records lie, if it has any, and the side data."""
-    if not data.startswith(replies.OK):
+    at, output_end = span(data, len(replies.OK), 2)
+    at, end = span(data, at, 1)
+    if not (data.startswith(replies.OK) and output_end == end == len(data)):
         raise Surprise
-    output = wire.only(2, data, len(replies.OK), len(data))
     lists, side_data = {}, b""
-    for number, start, end in wire.spans(data, *wire.only(1, data, *output)):
-        if number == 3:
-            side_data = data[start:end]
+    while at < len(data):
+        if data[at] >> 3 == 3:
+            start, at = span(data, at, 3)
+            side_data = data[start:at]
             continue
-        entry = wire.spans(data, start, end)
-        if number != 2 or len(entry) != 2 or entry[0][0] != 1 or entry[1][0] != 2:
-            raise Surprise
-        (_, name_start, name_end), (_, start, end) = entry
-        key = data[name_start:name_end]
-        if key in lists or key.decode(errors="ignore").encode() != key:
+        start, at = span(data, at, 2)
+        start, name_end = span(data, start, 1)
+        key = data[start:name_end]
+        start, end = span(data, name_end, 2)
+        if end != at or key in lists or not (key.isascii() or _is_text(key)):
             raise Surprise
         if start < end:
             lists[key] = start, end
+    if at > len(data):
+        raise Surprise
     return lists, side_data
+
+
+def _is_text(data: bytes) -> bool:
+    return data.decode(errors="ignore").encode() == data
 
 
 def _parse(data: bytes) -> Any:

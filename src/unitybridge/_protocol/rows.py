@@ -21,11 +21,10 @@ _WORTH_SHARING: Final = 2**16  # values in a batch of PNGs: about half a millise
 class Rows:
     """Decisions and terminals as they came. Users get only copies of the arrays.
 
-    `agent` is a list, since ids are looked up one by one. `obs` is an array, or a dict of them by
-    sensor. `allowed` is the action mask, true for allowed.
+    `obs` is an array, or a dict of them by sensor. `allowed` is the action mask, true for allowed.
     """
 
-    agent: list[int]
+    agent: Array
     done: Array
     interrupted: Array
     reward: Array
@@ -35,9 +34,8 @@ class Rows:
     allowed: Array | None
 
     def take(self, index: Array) -> Rows:
-        arrays = (self.done, self.interrupted, self.reward, self.group_reward, self.group)
-        agents = [self.agent[row] for row in index.tolist()]
-        return Rows(agents, *take((*arrays, self.obs, self.allowed), index))
+        fields = (self.agent, self.done, self.interrupted, self.reward, self.group_reward)
+        return Rows(*take((*fields, self.group, self.obs, self.allowed), index))
 
 
 def decode_rows(spec: BehaviorSpec, records: Sequence[Any], max_image_bytes: int) -> Rows:
@@ -55,7 +53,7 @@ def decode_rows(spec: BehaviorSpec, records: Sequence[Any], max_image_bytes: int
         if not sensor.empty
     }
     return Rows(
-        agent=[record.id for record in records],
+        agent=np.array([record.id for record in records], np.int32),
         done=np.array([record.done for record in records], bool),
         interrupted=np.array([record.max_step_reached for record in records], bool),
         reward=_rewards(spec, records, "reward"),

@@ -10,7 +10,6 @@ gives exactly what `decode_rows` would, or raises `Surprise`.
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
 import re
@@ -20,11 +19,11 @@ from typing import Any, Final
 import numpy as np
 
 from unitybridge._protocol import images, wire
-from unitybridge._protocol.cursors import Cursors
+from unitybridge._protocol.cursors import Cursors, Marks, as_words
 from unitybridge._protocol.rows import Rows
 from unitybridge._protocol.wire import Surprise
 from unitybridge._values.specs import BehaviorSpec, SensorSpec
-from unitybridge._values.steps import Array
+from unitybridge._values.steps import Array, all_finite
 
 # From about this many records, numpy's cost for each call is less than Python's for each record.
 MANY: Final = 120
@@ -53,12 +52,10 @@ class Template:
         # Each opening that a record can have, with the size of such a record.
         lengths = range(self._length, self._length + self._mask_size + _MOST_BYTES_AROUND)
         self._size_after = {(head := wire.opening(1, each)): len(head) + each for each in lengths}
-        # The reverse, by the bytes besides the observations: its bits, their mask, and its size.
-        self._openings = np.zeros((3, len(lengths) + 8), np.int64)
-        self._openings[0] = -1
-        for head, size in self._size_after.items():
-            entry = int.from_bytes(head, "little"), 256 ** len(head) - 1, len(head)
-            self._openings[:, size - self._length] = entry
+        # The reverse, by the bytes besides the observations.
+        heads = {size - self._length: head for head, size in self._size_after.items()}
+        self._openings = as_words([heads.get(size) for size in range(max(heads) + 1)])
+        self._marks = Marks(self._fixed, self._sizes)
 
     @staticmethod
     def fits(spec: BehaviorSpec) -> bool:
@@ -93,7 +90,7 @@ class Template:
         if any(group):
             groups[:] = list(map(_varint_value, group))
         return Rows(
-            list(map(_varint_value, agent)),
+            np.fromiter(map(_varint_value, agent), np.int32, count),
             flags[:count],
             flags[count:],
             values[:count],
@@ -106,9 +103,10 @@ class Template:
     def read_all(self, data: bytes, start: int, end: int) -> Rows:
         """Each field of all records at once."""
         if not self._grouped:  # looking for a group's fields costs a copy, so first hope for none
-            with contextlib.suppress(Surprise, IndexError):
+            try:
                 return self._read_all(Cursors(data), start, end)
-            self._grouped = True
+            except (Surprise, IndexError):
+                self._grouped = True
         padded = data[:end] + bytes(self._mask_size + _MOST_BYTES_AROUND)
         try:
             return self._read_all(Cursors(padded), start, end)
@@ -118,30 +116,31 @@ class Template:
     def _read_all(self, cursors: Cursors, start: int, end: int) -> Rows:
         # The observations are found by their fixed bytes. That is a guess until the fields around
         # them are seen to fill each record exactly, and the records the whole list.
-        bodies = cursors.find(self._fixed, self._sizes, start, end)
-        count, parts, offset = len(bodies), [], 0
-        for fixed, size in zip(self._fixed, self._sizes, strict=False):
-            offset += len(fixed)
-            parts.append(_require_finite(cursors.items(size, bodies + offset).view("<f4")))
-            offset += size
+        bodies = cursors.find(self._marks, start, end)
+        count = len(bodies)
+        parts = [
+            _require_finite(cursors.items(size, bodies, offset).view("<f4"))
+            for offset, size in self._marks.gaps
+        ]
         cursors.at = ends = bodies + self._length
         if self._grouped:
-            group = cursors.varint(_GROUP).astype(np.int32)
+            group = cursors.varint(_GROUP, ends := cursors.varint_ends(_GROUP))
             group_reward = _require_finite(cursors.float(_GROUP_REWARD))
         else:
             group, group_reward = np.zeros(count, np.int32), np.zeros(count, np.float32)
+        if ends.item(-1) != end:
+            raise Surprise
         cursors.at = starts = np.empty(count, np.intp)
         starts[0], starts[1:] = start, ends[:-1]
-        bits, mask, size = self._openings.take(ends - starts - self._length, axis=1)
-        if ends[-1] != end or (cursors.items(8, starts).view("<i8") & mask != bits).any():
-            raise Surprise
-        cursors.at += size
+        around = ends - starts - self._length if self._grouped else bodies - starts
+        cursors.skip(self._openings, around)
         reward = _require_finite(cursors.float(_REWARD))
         done, interrupted = cursors.flag(_DONE), cursors.flag(_INTERRUPTED)
-        agent = cursors.varint(_ID).tolist()
-        allowed = ~cursors.flags(self._mask_opening, self._mask_size) if self._mask_size else None
-        if cursors.at.tobytes() != bodies.tobytes():
-            raise Surprise
+        allowed = None
+        if self._mask_size:
+            forbidden, bodies = cursors.flags_before(self._mask_opening, self._mask_size, bodies)
+            allowed = ~forbidden
+        agent = cursors.varint(_ID, bodies)
         obs = self._observations(parts, count)
         return Rows(agent, done, interrupted, reward, group_reward, group, obs, allowed)
 
@@ -200,6 +199,6 @@ def _varint_value(data: bytes) -> int:
 
 
 def _require_finite(values: Array) -> Array:
-    if np.count_nonzero(np.isfinite(values)) < values.size:
+    if not all_finite(values):
         raise Surprise
     return values

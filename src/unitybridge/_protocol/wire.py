@@ -37,30 +37,16 @@ def nested(field: int, body: bytes) -> bytes:
     return opening(field, len(body)) + body
 
 
-def spans(data: bytes, at: int, end: int) -> list[tuple[int, int, int]]:
-    """The number, start and end of each field in `data[at:end]`. All must have a length."""
-    found = []
-    while at < end:
-        if at + 2 > end or data[at] & 0x87 != 2:
-            raise Surprise
-        field, size, shift = data[at] >> 3, data[at + 1], 7
-        at += 2
-        while size >> shift:
-            if at == end or shift > 21:
-                raise Surprise
-            size += (data[at] - 1) << shift  # the 1 is the previous byte's "more follows" bit
-            at += 1
-            shift += 7
-        if at + size > end:
-            raise Surprise
-        found.append((field, at, at + size))
-        at += size
-    return found
-
-
-def only(field: int, data: bytes, at: int, end: int) -> tuple[int, int]:
-    """The start and end of this field, which must be all of `data[at:end]`."""
-    found = spans(data, at, end)
-    if len(found) != 1 or found[0][0] != field:
+def span(data: bytes, at: int, field: int) -> tuple[int, int]:
+    """The start and end of what follows this field's `opening`. IndexError if that is cut short."""
+    if data[at] != field << 3 | 2:
         raise Surprise
-    return found[0][1:]
+    size, shift = data[at + 1], 7
+    at += 2
+    while size >> shift:
+        if shift > 21:
+            raise Surprise
+        size += (data[at] - 1) << shift  # the 1 is the previous byte's "more follows" bit
+        at += 1
+        shift += 7
+    return at, at + size

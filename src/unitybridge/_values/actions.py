@@ -11,7 +11,7 @@ import numpy as np
 
 from unitybridge._values.errors import UsageError
 from unitybridge._values.specs import ActionSpec
-from unitybridge._values.steps import Array
+from unitybridge._values.steps import Array, all_finite
 
 _FLOAT32_MAX: Final = float(np.finfo(np.float32).max)
 _UNHARMED: Final = "Nothing was sent, so the same step can be tried again."
@@ -72,7 +72,7 @@ def flatten_mask(mask: Array, branches: tuple[int, ...]) -> Array:
 
 
 def _split(spec: ActionSpec, actions: Any) -> tuple[Any, Any]:
-    if not isinstance(actions, Mapping):
+    if type(actions) is np.ndarray or not isinstance(actions, Mapping):
         if not (spec.continuous and spec.branches):
             return actions, actions
     elif actions.keys() <= {"continuous", "discrete"} and all(
@@ -128,8 +128,11 @@ def _shaped(value: Any, width: int, count: int | None, part: str) -> Array:
 
 
 def _continuous(array: Array) -> Array:
-    # A NaN fails the comparison too.
-    if array.size and not float(np.abs(array).max()) <= _FLOAT32_MAX:
+    if array.dtype == np.float32:
+        fits = all_finite(array)
+    else:  # a NaN fails the comparison too
+        fits = not array.size or float(np.abs(array).max()) <= _FLOAT32_MAX
+    if not fits:
         bad = ~(np.abs(array.astype(np.float64)) <= _FLOAT32_MAX)
         row, column = np.argwhere(bad)[0]
         raise UsageError(

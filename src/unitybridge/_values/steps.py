@@ -82,13 +82,17 @@ class Steps:
 _COLUMNS = tuple(name for name in Steps.__annotations__ if name != "_notes")
 
 
+def all_finite(values: Array) -> bool:
+    return 0 not in np.isfinite(values).tobytes()  # a reduction takes longer to set up
+
+
 def take(batch: Any, rows: int | Array) -> Any:
     """Copy one row, or some, out of an array, dicts and tuples of arrays, or None."""
+    if isinstance(batch, np.ndarray):
+        return batch.take(rows, 0)
     if isinstance(batch, dict):
         return {name: take(part, rows) for name, part in batch.items()}
-    if isinstance(batch, tuple):
-        return tuple(take(part, rows) for part in batch)
-    return None if batch is None else batch.take(rows, axis=0)
+    return None if batch is None else tuple(take(part, rows) for part in batch)
 
 
 def copy(batch: Any) -> Any:

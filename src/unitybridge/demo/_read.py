@@ -192,7 +192,9 @@ def _pairs(rows: Rows) -> tuple[Array, Array, Array]:
     """
     running: dict[int, tuple[int, int]] = {}
     pairs = []
-    for index, (agent, done) in enumerate(zip(rows.agent, rows.done.tolist(), strict=True)):
+    for index, (agent, done) in enumerate(
+        zip(rows.agent.tolist(), rows.done.tolist(), strict=True)
+    ):
         first, latest = running.pop(agent, (index, index))
         if latest != index:
             pairs.append((first, latest, index))
