@@ -10,9 +10,12 @@ import pytest
 from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessageProto
 from PIL import Image
 
+from support.codec import assert_same
 from unitybridge import UnityEnv
 from unitybridge._protocol import images
 from unitybridge._protocol.decoder import Decoder
+from unitybridge._protocol.png import plain_planes, plain_rgb, split
+from unitybridge._protocol.wire import Surprise
 from unitybridge._values.options import Options
 from unitybridge.testing import Agent, FakePlayer, ImageSensor
 
@@ -34,19 +37,29 @@ def pillows(png):
     return np.asarray(Image.open(io.BytesIO(png)).convert("RGB")).transpose(2, 0, 1)
 
 
+def plainly(png, height, width):
+    [(_, chunks)] = split(png)
+    return plain_planes([plain_rgb(chunks, height, width)], height, width)[0]
+
+
 def decode(pngs, height, width, **options):
+    return Decoder(Options(**options)).read(message_of(pngs, [3, height, width]))
+
+
+def message_of(pngs, shape, mapping=()):
     message = UnityMessageProto(header={"status": 200})
     message.unity_output.rl_initialization_output.brain_parameters.add(brain_name="Probe")
     for agent, png in enumerate(pngs):
         record = message.unity_output.rl_output.agentInfos["Probe"].value.add(id=agent)
         record.observations.add(
             name="Eye",
-            shape=[3, height, width],
+            shape=shape,
             dimension_properties=[1, 2, 2],
             compression_type=1,
             compressed_data=png,
+            compressed_channel_mapping=mapping,
         )
-    return Decoder(Options(**options)).read(message.SerializeToString())
+    return message.SerializeToString()
 
 
 def test_plain_rgb_takes_the_fast_path_and_equals_pillow():
@@ -54,8 +67,53 @@ def test_plain_rgb_takes_the_fast_path_and_equals_pillow():
         rng = random.Random(seed)
         height, width = rng.randint(1, 20), rng.randint(1, 20)
         png = png_of(rng, height, width, extra=rng.choice([b"", chunk(b"sRGB", b"\0")]))
-        [(_, chunks)] = images.split_pngs(png)
-        assert np.array_equal(images.plain_rgb(chunks, height, width), pillows(png))
+        assert np.array_equal(plainly(png, height, width), pillows(png))
+
+
+@pytest.mark.parametrize(
+    ("channels", "mapping"),
+    [(3, []), (1, []), (2, []), (7, []), (1, [0, 0, 0]), (2, [0, 0, 0, 1, 1, 1]), (2, [1, -1, 0])],
+)
+def test_a_batch_of_plain_pngs_equals_the_same_read_as_files(channels, mapping):
+    """A text chunk changes no pixel, and sends a PNG through Pillow's reader of files."""
+    files = -(-(len(mapping) or channels) // 3)
+    for seed in range(12):
+        rng = random.Random(seed)
+        size = rng.choice([(1, 1), (5, 9), (40, 31), (84, 84), (130, 170)])
+        count = rng.randint(1, 3 if size[0] > 99 else 12)
+        options = rng.choice([{}, {"image_layout": "hwc"}, {"stock_images": True}])
+        plain, other = (
+            [
+                b"".join(png_of(source, *size, extra=extra) for _ in range(files))
+                for source in map(random.Random, range(seed, seed + count))
+            ]
+            for extra in (b"", chunk(b"tEXt", b"a\0b"))
+        )
+        decoder = Decoder(Options(**options))
+        expected = decoder.read(message_of(other, [channels, *size], mapping)).rows["Probe"].obs
+        [sensor] = decoder.specs["Probe"].sensors
+
+        assert_same(images.from_plain_pngs(plain, mapping, sensor), expected, seed)
+        mixed = message_of([*plain[:-1], other[-1]], [channels, *size], mapping)
+        assert_same(decoder.read(mixed).rows["Probe"].obs, expected, seed)
+
+
+@pytest.mark.parametrize("field", ["shape", "compressed_channel_mapping", "compression_type"])
+def test_one_record_that_differs_is_not_read_like_its_batch(field):
+    png = png_of(random.Random(0), 4, 5)
+    message = UnityMessageProto.FromString(message_of([png] * 3, [3, 4, 5]))
+    odd = message.unity_output.rl_output.agentInfos["Probe"].value[1].observations[0]
+    odd.ClearField(field)
+    if field == "compressed_channel_mapping":
+        odd.compressed_channel_mapping.extend([2, 1, 0])
+
+    read = Decoder(Options()).read(message.SerializeToString())
+
+    if field == "compressed_channel_mapping":
+        expected = [pillows(png), pillows(png)[::-1], pillows(png)]
+        assert np.array_equal(read.rows["Probe"].obs, expected)
+    else:
+        assert "Agent 1 of 'Probe'" in str(read.error)
 
 
 @pytest.mark.parametrize("mode", ["RGB", "RGBA", "P"])
@@ -64,15 +122,14 @@ def test_other_pngs_are_left_to_pillow(mode):
     if mode != "RGB":
         Image.open(io.BytesIO(png)).convert(mode).save(file := io.BytesIO(), "PNG")
         png = file.getvalue()
-    [(_, chunks)] = images.split_pngs(png)
-    assert images.plain_rgb(chunks, 5, 7) is None
+    with pytest.raises(Surprise):
+        plainly(png, 5, 7)
     assert np.array_equal(decode([png], 5, 7).rows["Probe"].obs[0], pillows(png))
 
 
 def test_a_black_picture_is_not_taken_for_missing_lines():
     png = png_of(random.Random(0), 6, 6, stream=lambda lines: zlib.compress(bytes(len(lines))))
-    [(_, chunks)] = images.split_pngs(png)
-    assert np.array_equal(images.plain_rgb(chunks, 6, 6), np.zeros((3, 6, 6)))
+    assert np.array_equal(plainly(png, 6, 6), np.zeros((3, 6, 6)))
 
 
 def test_a_batch_that_threads_share_keeps_its_order():
@@ -108,7 +165,10 @@ def test_every_changed_byte_and_every_cut_is_noticed():
 @pytest.mark.parametrize("extra", [b"", chunk(b"tEXt", b"a\0b")], ids=["plain", "other"])
 def test_damage_behind_good_checksums_is_noticed(stream, extra):
     png = png_of(random.Random(0), 6, 6, extra=extra, stream=stream)
+    whole = png_of(random.Random(1), 6, 6)
     assert "the PNG is damaged" in str(decode([png], 6, 6).error)
+    error = str(decode([whole, png, whole], 6, 6).error)
+    assert "Agent 1 of" in error and "the PNG is damaged" in error
 
 
 def test_sizes_are_checked_before_any_pixel_is_decoded():

@@ -6,7 +6,7 @@ import math
 import re
 from typing import Any, Final
 
-from unitybridge._protocol import images
+from unitybridge._protocol import images, png
 from unitybridge._values.errors import PlayerError
 from unitybridge._values.options import Options
 from unitybridge._values.specs import ActionSpec, Layout, SensorSpec
@@ -105,7 +105,7 @@ def _declared_layout(observation: Any, package: tuple[int, ...] | None) -> Layou
     if properties in _LAYOUTS:
         return _LAYOUTS[properties]
     shape = tuple(observation.shape)
-    if size := images.png_size(observation.compressed_data):
+    if size := png.size(observation.compressed_data):
         if (size == shape[:2]) != (size == shape[1:]):
             return "hwc" if size == shape[:2] else "chw"
     elif any(properties):

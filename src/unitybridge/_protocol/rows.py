@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Final
+from typing import Any
 
 import numpy as np
 
 from unitybridge._protocol import images, threads
+from unitybridge._protocol.png import ImageError
+from unitybridge._protocol.wire import Surprise
 from unitybridge._values.errors import SceneError
 from unitybridge._values.specs import BehaviorSpec, SensorSpec
-from unitybridge._values.steps import Array, take
-
-_WORTH_SHARING: Final = 2**16  # values in a batch of PNGs: about half a millisecond of decoding
+from unitybridge._values.steps import Array, all_finite, take
 
 
 @dataclass(eq=False, slots=True)
@@ -40,15 +41,17 @@ class Rows:
 
 def decode_rows(spec: BehaviorSpec, records: Sequence[Any], max_image_bytes: int) -> Rows:
     """From `AgentInfoProto`s."""
-    for record in records:
-        if len(record.observations) != len(spec.sensors):
+    records = list(records)  # protobuf makes new objects on each pass, unless they are held
+    sent = [list(record.observations) for record in records]
+    for record, observations in zip(records, sent, strict=True):
+        if len(observations) != len(spec.sensors):
             raise SceneError(
-                f"{_who(spec, record)} sent {len(record.observations)} sensors, where the behavior "
+                f"{_who(spec, record)} sent {len(observations)} sensors, where the behavior "
                 f"began with {len(spec.sensors)}. Give all agents of a behavior the same sensors."
             )
-    _check_image_bytes(spec, records, max_image_bytes)
+    _check_image_bytes(spec, sent, max_image_bytes)
     obs = {
-        sensor.key: _observations(spec, index, records)
+        sensor.key: _observations(spec, sensor, records, [each[index] for each in sent])
         for index, sensor in enumerate(spec.sensors)
         if not sensor.empty
     }
@@ -68,18 +71,18 @@ def _who(spec: BehaviorSpec, record: Any) -> str:
     return f"Agent {record.id} of {spec.name!r}"
 
 
-def _check_image_bytes(spec: BehaviorSpec, records: Sequence[Any], limit: int) -> None:
+def _check_image_bytes(spec: BehaviorSpec, sent: Sequence[Sequence[Any]], limit: int) -> None:
     """Only compressed data can outgrow its message, so only that needs a limit of its own."""
     total = 0
     for index, sensor in enumerate(spec.sensors):
         if sensor.layout is None:
             continue
         channels, height, width = images.as_chw(sensor.shape, sensor.layout)
-        for record in records:
-            observation = record.observations[index]
-            if observation.compression_type:
-                planes = max(channels, len(observation.compressed_channel_mapping))
-                total += planes * height * width * np.dtype(sensor.dtype).itemsize
+        planes = 0
+        for observations in sent:
+            if observations[index].compression_type:
+                planes += max(channels, len(observations[index].compressed_channel_mapping))
+        total += planes * height * width * np.dtype(sensor.dtype).itemsize
         if total > limit:
             raise SceneError(
                 f"The images in one message of {spec.name!r} would take {total:,} bytes once "
@@ -88,24 +91,39 @@ def _check_image_bytes(spec: BehaviorSpec, records: Sequence[Any], limit: int) -
             )
 
 
-def _observations(spec: BehaviorSpec, index: int, records: Sequence[Any]) -> Array:
-    sensor = spec.sensors[index]
+def _observations(
+    spec: BehaviorSpec, sensor: SensorSpec, records: Sequence[Any], observations: Sequence[Any]
+) -> Array:
+    if _are_like_pngs(sensor, observations):
+        pngs = [each.compressed_data for each in observations]
+        mapping = list(observations[0].compressed_channel_mapping)
+        with contextlib.suppress(Surprise, ImageError):
+            return images.from_plain_pngs(pngs, mapping, sensor)
+    decoded: dict[int, Array] = {}
+    rows = range(len(records))
 
-    def one(row: int) -> Array:
-        try:
-            return _observation(sensor, observations[row])
-        except ValueError as error:
-            raise SceneError(
-                f"{_who(spec, records[row])} sent an observation on the sensor {sensor.key!r} that "
-                f"cannot be used: {error}. Fix the sensor, or the values that it is given."
-            ) from error
+    def decode(part: slice) -> None:
+        for row in rows[part]:
+            try:
+                decoded[row] = _observation(sensor, observations[row])
+            except ValueError as error:
+                raise SceneError(
+                    f"{_who(spec, records[row])} sent an observation on the sensor {sensor.key!r} "
+                    f"that cannot be used: {error}. Fix the sensor, or the values that it is given."
+                ) from error
 
-    observations = [record.observations[index] for record in records]
-    if sensor.compressed and len(records) * math.prod(sensor.shape) >= _WORTH_SHARING:
-        each = threads.shared_map(one, len(records))
-    else:
-        each = [one(row) for row in range(len(records))]
-    return np.array(each) if each else np.zeros((0, *sensor.shape), sensor.dtype)
+    threads.share(decode, len(rows), math.prod(sensor.shape) // 3 if sensor.compressed else 0)
+    return np.array([decoded[row] for row in rows], sensor.dtype).reshape(len(rows), *sensor.shape)
+
+
+def _are_like_pngs(sensor: SensorSpec, observations: Sequence[Any]) -> bool:
+    if not (observations and sensor.layout and observations[0].compression_type):
+        return False
+    shape, mapping = list(sensor.declared_shape), list(observations[0].compressed_channel_mapping)
+    return all(
+        each.compression_type and each.shape == shape and each.compressed_channel_mapping == mapping
+        for each in observations
+    )
 
 
 def _observation(sensor: SensorSpec, observation: Any) -> Array:
@@ -123,7 +141,7 @@ def _observation(sensor: SensorSpec, observation: Any) -> Array:
     if len(data) != math.prod(shape):
         raise ValueError(f"it holds {len(data)} values, which do not fill its shape {shape}")
     flat = np.fromiter(data, np.float32, len(data))
-    if not np.isfinite(flat).all():
+    if not all_finite(flat):
         at = int(np.argmin(np.isfinite(flat)))
         raise ValueError(f"value {at} is {_name_of(flat[at])}")
     image: Array = images.from_floats(flat[None], sensor)[0]
@@ -132,7 +150,7 @@ def _observation(sensor: SensorSpec, observation: Any) -> Array:
 
 def _rewards(spec: BehaviorSpec, records: Sequence[Any], field: str) -> Array:
     rewards = np.array([getattr(record, field) for record in records], np.float32)
-    if not np.isfinite(rewards).all():
+    if not all_finite(rewards):
         at = int(np.argmin(np.isfinite(rewards)))
         raise SceneError(
             f"{_who(spec, records[at])} sent a {field.replace('_', ' ')} that is "

@@ -4,35 +4,47 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import os
+import queue
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Final, TypeVar
+from concurrent.futures import ThreadPoolExecutor
+from typing import Final
 
-T = TypeVar("T")
+_MOST_THREADS: Final = 4  # a part of the work holds the GIL, so more would only queue for it
+# In pixels. The least is about half a millisecond's work, and the most stays in a core's cache.
+_LEAST_SHARED, _MOST_AT_ONCE = 20_000, 70_000
 
-_MOST_THREADS: Final = 4  # a quarter of the work holds the GIL, so more would only queue for it
 
+def share(function: Callable[[slice], None], count: int, pixels: int) -> None:
+    """Call `function` on slices that make up `count` rows, of so many pixels each.
 
-def shared_map(function: Callable[[int], T], count: int) -> list[T]:
-    """`function` of each of `range(count)`. Of several errors, the lowest index's is raised."""
-    results: dict[int, T] = {}
-    todo = iter(list(range(count)))
+    Of several errors, the earliest slice's is raised.
+    """
+    threads = min(_cores(), _MOST_THREADS, count) if count * pixels >= _LEAST_SHARED else 1
+    turns = math.ceil(count * pixels / (threads * _MOST_AT_ONCE))
+    size = min(threads * max(turns, 1), count)
+    todo = iter(list(range(size)))
+    ended: queue.SimpleQueue[None] = queue.SimpleQueue()
+    errors: dict[int, Exception] = {}
 
     def work() -> None:
-        with contextlib.suppress(Exception):  # it is raised below, when its index is tried again
-            for index in todo:
-                results[index] = function(index)
+        for part in todo:
+            try:
+                function(slice(count * part // size, count * (part + 1) // size))
+            except Exception as error:
+                errors[part] = error
+            finally:
+                ended.put(None)
 
-    jobs: list[Future[None]] = []
     with contextlib.suppress(RuntimeError):  # no thread can start, or Python is exiting
-        for _ in range(min(_cores(), _MOST_THREADS, count) - 1):
-            jobs.append(_executor(os.getpid()).submit(work))
+        for _ in range(threads - 1):
+            _executor(os.getpid()).submit(work)
     work()
-    for job in jobs:
-        if not job.cancel():  # on a busy machine, do not wait for a thread that has not begun
-            job.result()
-    return [results[index] if index in results else function(index) for index in range(count)]
+    for _ in range(size):  # and not for the threads: on a busy machine some have not begun
+        ended.get()
+    if errors:
+        raise errors[min(errors)]
 
 
 def _cores() -> int:
