@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Container, Sequence
 from typing import Final
 
+import numpy as np
+
 from unitybridge._episodes.columns import Columns
 from unitybridge._episodes.crew import Crew
 from unitybridge._episodes.episode import Episode, Ledger
@@ -126,7 +128,11 @@ class Tracker:
             columns.state[episode.place] = self._after_action[columns.state[episode.place]]
             if self._options.single_step:
                 episode.action = actions.take(at)
-        self._answer(columns.row[[episode.place for episode in episodes]], actions)
+        records = [columns.row.item(episode.place) for episode in episodes]
+        if len(records) == self.decisions and records == sorted(records):
+            self._reply = actions
+        else:
+            self._answer(records, actions)
         self.unanswered -= len(episodes)
         self.asking = b""
 
@@ -181,9 +187,11 @@ class Tracker:
         self.asking = crew.ids.tobytes()
         return steps
 
-    def _read_usual(self, rows: Rows, places: Array, ends: Array) -> tuple[Array, list[int]]:
+    def _read_usual(self, rows: Rows, places: Array, ends: Array) -> tuple[Array, Sequence[int]]:
         """Move the running agents whose one record is a decision. Returns a mask, and the rest."""
         columns = self._columns
+        if _USUAL_FROM not in columns.state:
+            return np.zeros(len(places), bool), range(len(places))
         running = columns.states == _USUAL_FROM
         if len(ends):
             running[places[ends]] = False
@@ -297,7 +305,7 @@ class Tracker:
         elif before in (FRESH, DRAINING) or not self._roster.explains_terminal(agent):
             self._ledger.stats.phantoms += 1
 
-    def _answer(self, records: int | Array, actions: Actions) -> None:
+    def _answer(self, records: int | list[int], actions: Actions) -> None:
         assert self._rows is not None
         if self._by_record is None:
             self._by_record = Actions.zeros(self.spec.actions, len(self._rows.agent))

@@ -97,8 +97,7 @@ class Conversation:
     def reply(self) -> None:
         if self.roster.present and (agents := self.due_to_begin()):
             self.roster.begin(dict.fromkeys(agents, channel.NO_SEED), {})
-        answers = {name: tracker.answers() for name, tracker in self.trackers.items()}
-        actions = {name: each for name, each in answers.items() if each is not None}
+        actions = {name: given for name, each in self.trackers.items() if (given := each.answers())}
         self.holding = False
         self.link.answer(replies.step(actions, self._mail(), legacy=self.decoder.legacy_actions))
 

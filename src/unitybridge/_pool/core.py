@@ -178,19 +178,25 @@ class PoolCore:
                     _raise_failure(seat)
             while self.shared.unserved:
                 self._serve_others()
+            stuck = True
             for seat in seats:
                 if seat.talk.can_reply():
                     seat.reply()
-            if all(seat.talk.holding for seat in seats):
+                stuck &= seat.talk.holding
+            if stuck:
                 return
             self._listen()
 
     def _listen(self) -> None:
         self.shared.bell.clear()
-        expecting = [seat for seat in self.seats if seat.expecting]
-        silent = [seat.talk.link for seat in expecting if seat.talk.link.message is None]
-        pause = _PAUSE_SECONDS if len(silent) == len(expecting) else 0.0
-        pumped = [link for link in silent if not link.rings]
+        expecting, pumped, pause = [], [], _PAUSE_SECONDS
+        for seat in self.seats:
+            if seat.expecting:
+                expecting.append(seat)
+                if seat.talk.link.message is not None:
+                    pause = 0.0
+                elif not seat.talk.link.rings:
+                    pumped.append(seat.talk.link)
         for link in pumped:
             if len(expecting) == 1:
                 link.pump(pause)

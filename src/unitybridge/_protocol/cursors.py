@@ -16,15 +16,17 @@ from unitybridge._protocol.wire import Surprise
 from unitybridge._values.steps import Array
 
 _LONGEST_VARINT: Final = 4  # 28 bits, which no int32 overflows
-_BYTE, _PAIR, _FLOAT, _WORD = map(np.dtype, ("u1", "<u2", "<f4", "<i8"))
+_PAIR, _FLOAT, _WORD = map(np.dtype, ("<u2", "f4", "<i8"))
 _NOTHING: Final = -1, 0, 0  # bits that no word has under this mask
 _NUMBERS: Final = {size: f"<u{size}" for size in (2, 4, 8)}  # faster than strings of that size
 # As arrays, which numpy takes faster than Python's numbers.
-_ONE, _EIGHT, _SIXTEEN, _ODD_BYTES, _FOLD = map(np.array, (1, 8, 16, 0x7F007F00, 2**16 - 2**14))
+_ONE, _EIGHT, _SIXTEEN, _FOLD = map(np.array, (1, 8, 16, 2**16 - 2**14))
+_FIRST, _FIRST_TWO, _ODD_BYTES = map(np.array, (0xFF, 0xFFFF, 0x7F007F00))  # of a word's bytes
+_FLAG_SIZES: Final = np.array([0, 2])
 
 
 class Marks:
-    """Bytes that recur in a buffer: pieces, with gaps of known sizes between them."""
+    """Bytes that recur: pieces, with gaps of known sizes between. The first has eight or more."""
 
     def __init__(self, pieces: Sequence[bytes], gaps: Sequence[int]) -> None:
         self.size = len(pieces[0])
@@ -34,10 +36,9 @@ class Marks:
             self.gaps.append((self.size, gap))
             self.pieces += [(self.size + gap, piece)] if piece else []
             self.size += gap + len(piece)
-        self.word = np.frombuffer(pieces[0], _WORD, 1).reshape(())
-        self.pair, self.next_pair = (
-            np.frombuffer(pieces[0], "<u2", 1, at).reshape(()) for at in (0, 1)
-        )
+        self.word = np.ndarray((), _WORD, pieces[0])
+        self.pair = np.ndarray((), _PAIR, pieces[0])
+        self.next_pair = np.ndarray((), _PAIR, pieces[0][1:])
 
 
 class Cursors:
@@ -53,7 +54,6 @@ class Cursors:
 
     def __init__(self, data: bytes) -> None:
         self._data = data
-        self._bytes = np.ndarray(len(data), _BYTE, data)
         self._words = np.ndarray(max(len(data) - 7, 0), _WORD, data, 0, (1,))
 
     def find(self, marks: Marks, start: int, end: int) -> Array:
@@ -92,21 +92,19 @@ class Cursors:
         self.at += size
 
     def flag(self, tag: int) -> Array:
-        present: Array = self._bytes.take(self.at) == _byte(tag)
-        if len(rows := present.nonzero()[0]):
-            self.at[rows] = after = self.at.take(rows) + 2
-            if self._bytes.take(after - 1).tobytes() != b"\x01" * len(rows):
-                raise Surprise
+        present: Array = self._words[self.at] & _FIRST_TWO == 0x100 | tag
+        if 1 in present.tobytes():
+            self.at += _FLAG_SIZES.take(present)
         return present
 
     def float(self, tag: int) -> Array:
-        tags = self._bytes.take(self.at)
         masks, sizes = _float_tables(tag)
-        bits = self.items(4, self.at, 1)
-        bits &= masks.take(tags)
+        words = self._words[self.at]
+        tags = words & _FIRST
         self.at += sizes.take(tags)
-        values: Array = bits.view(_FLOAT)
-        return values
+        words >>= _EIGHT
+        words &= masks.take(tags)
+        return words.astype(np.int32).view(_FLOAT)
 
     def varint(self, tag: int, ends: Array) -> Array:
         """One that fills the room up to `ends`, where there is any."""
@@ -123,10 +121,10 @@ class Cursors:
 
     def varint_ends(self, tag: int) -> Array:
         ends = self.at.copy()
-        going = self._bytes.take(ends) == _byte(tag)
+        going = self._words[ends] & _FIRST == tag
         ends += going
         for _ in range(_LONGEST_VARINT):
-            more = self._bytes.take(ends) > 0x7F
+            more = self._words[ends] & _FIRST > 0x7F
             ends += going
             going &= more
             if not np.count_nonzero(going):
@@ -140,9 +138,8 @@ class Cursors:
         present = (heads == np.frombuffer(opening, heads.dtype)) & (starts >= self.at)
         values = np.zeros((len(present), count), np.uint8)
         rows = present.nonzero()[0]
-        values[rows] = (
-            self.items(count, starts[rows], len(opening)).view(np.uint8).reshape(-1, count)
-        )
+        packed = self.items(count, starts[rows], len(opening))
+        values[rows] = packed.view(np.uint8).reshape(-1, count)
         if values.max() > 1:
             raise Surprise
         return values.view(bool), np.where(present, starts, ends)
@@ -172,12 +169,7 @@ def _varint_table(tag: int) -> Array:
 def _float_tables(tag: int) -> tuple[Array, Array]:
     """By a field's first byte: the mask of the value that follows, and the size of both."""
     present = np.arange(256) == tag
-    return np.where(present, 2**32 - 1, 0).astype("<u4"), np.where(present, 5, 0)
-
-
-@functools.cache
-def _byte(value: int) -> Array:
-    return np.array(value, np.uint8)
+    return np.where(present, 2**32 - 1, 0), np.where(present, 5, 0)
 
 
 def _number(data: bytes) -> int:

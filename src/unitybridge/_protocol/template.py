@@ -26,7 +26,7 @@ from unitybridge._values.specs import BehaviorSpec, SensorSpec
 from unitybridge._values.steps import Array, all_finite
 
 # From about this many records, numpy's cost for each call is less than Python's for each record.
-MANY: Final = 120
+MANY: Final = 70
 _REWARD, _DONE, _INTERRUPTED, _ID, _GROUP, _GROUP_REWARD = b"\x3d\x40\x48\x50\x70\x7d"
 _ZERO: Final = bytes(4)
 _MOST_BYTES_AROUND: Final = 64  # in a record, besides its mask and observations
@@ -124,8 +124,9 @@ class Template:
         ]
         cursors.at = ends = bodies + self._length
         if self._grouped:
-            group = cursors.varint(_GROUP, ends := cursors.varint_ends(_GROUP))
+            group = cursors.varint(_GROUP, cursors.varint_ends(_GROUP))
             group_reward = _require_finite(cursors.float(_GROUP_REWARD))
+            ends = cursors.at
         else:
             group, group_reward = np.zeros(count, np.int32), np.zeros(count, np.float32)
         if ends.item(-1) != end:
