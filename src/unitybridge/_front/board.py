@@ -15,7 +15,7 @@ from unitybridge._values.specs import BehaviorSpec
 from unitybridge._values.steps import Array, Info, StepKind, Steps, copy, take
 
 _NONE: Final = -1
-_FIRST, _MID, _LAST, _ABORT = map(int, StepKind)
+_FIRST, _ABORT = int(StepKind.FIRST), int(StepKind.ABORT)
 
 
 class Board:
@@ -33,7 +33,7 @@ class Board:
         self._count = count = len(self.slots.agent)
         self._episode = np.full(count, _NONE, np.int64)
         self._waiting = np.zeros(count, bool)
-        self._all = slice(0, count)
+        self._all, self._everyone = slice(0, count), np.ones(count, bool)
         obs = {each.key: np.zeros((count, *each.shape), each.dtype) for each in spec.observed}
         allowed = np.ones((count, sum(spec.actions.branches)), bool)
         # Each slot's newest observation and mask, in the form that `Steps` has them.
@@ -111,7 +111,7 @@ class Board:
         if allowed is not None:
             branches = self._spec.actions.branches
             info["action_mask"] = flatten_mask(allowed, branches) if self._flattened else allowed
-            info["_action_mask"] = np.ones(self._count, bool)
+            info["_action_mask"] = self._everyone.copy()
         if self._has_groups and np.count_nonzero(self._grouped):
             info["group_reward"], info["_group_reward"] = self._group_reward, self._grouped.copy()
         return obs, info
@@ -160,10 +160,8 @@ class Board:
     def _keep(self, slots: Index, steps: Steps, rows: Index) -> None:
         """Rows for all slots at once are not copied, since nothing changes them."""
         if isinstance(slots, slice) and slots == self._all:
-            self._seen, self._borrowed = (
-                (_view(steps.obs, rows), _view(steps.action_mask, rows)),
-                True,
-            )
+            self._seen = _view(steps.obs, rows), _view(steps.action_mask, rows)
+            self._borrowed = True
             return
         if self._borrowed:
             self._seen, self._borrowed = copy(self._seen), False

@@ -103,9 +103,9 @@ def _blank_record(*sizes: tuple[int, int]) -> tuple[bytearray, list[int]]:
 
 
 def _varints(values: Array) -> Array:
-    width = len(varint(int(values.max())))
-    if width == 1:
+    if 1 not in (values > 0x7F).tobytes():
         return values
+    width = len(varint(int(values.max())))
     # A varint may be longer than it needs to be, which keeps the records equal in length.
     groups: Array = values[..., None] >> (7 * np.arange(width)) & 0x7F
     groups[..., :-1] |= 0x80

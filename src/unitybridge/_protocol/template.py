@@ -29,6 +29,7 @@ from unitybridge._values.steps import Array, all_finite
 MANY: Final = 70
 _REWARD, _DONE, _INTERRUPTED, _ID, _GROUP, _GROUP_REWARD = b"\x3d\x40\x48\x50\x70\x7d"
 _ZERO: Final = bytes(4)
+_NOT: Final = bytes.maketrans(b"\x00\x01", b"\x01\x00")
 _MOST_BYTES_AROUND: Final = 64  # in a record, besides its mask and observations
 
 
@@ -173,9 +174,10 @@ class Template:
         }
 
     def _allowed(self, masks: Sequence[bytes]) -> Array:
-        none = bytes(self._mask_size)
-        forbidden = b"".join([mask or none for mask in masks])
-        return ~np.frombuffer(forbidden, bool).reshape(len(masks), -1)
+        if not all(masks):
+            masks = [mask or bytes(self._mask_size) for mask in masks]
+        allowed = bytearray().join(masks).translate(_NOT)
+        return np.ndarray((len(masks), self._mask_size), bool, allowed)
 
 
 def _around_floats(sensor: SensorSpec) -> tuple[bytes, bytes]:

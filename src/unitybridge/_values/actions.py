@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import reprlib
 from collections.abc import Mapping
@@ -146,10 +147,11 @@ def _continuous(array: Array) -> Array:
 def _discrete(value: Any, branches: tuple[int, ...], count: int | None, flattened: bool) -> Array:
     sizes = (math.prod(branches),) if flattened else branches
     array = _shaped(value, len(sizes), count, "discrete")
-    valid = (array >= 0) & (array < sizes)
+    lowest, limits = _bounds(sizes)
+    valid = (array >= lowest) & (array < limits)
     if array.dtype.kind == "f":
         valid &= array == np.floor(array)
-    if not valid.all():
+    if 0 in valid.tobytes():
         row, column = np.argwhere(~valid)[0]
         raise UsageError(
             f"The discrete action for branch {column}{_of_row(row, array)} is "
@@ -159,6 +161,11 @@ def _discrete(value: Any, branches: tuple[int, ...], count: int | None, flattene
     if flattened:
         array = np.stack(np.unravel_index(array[:, 0].astype(np.int64), branches), axis=1)
     return array.astype(np.int32)
+
+
+@functools.lru_cache(maxsize=64)
+def _bounds(sizes: tuple[int, ...]) -> tuple[Array, Array]:
+    return np.zeros(len(sizes), np.int64), np.array(sizes)
 
 
 def _of_row(row: int, array: Array) -> str:
