@@ -127,6 +127,18 @@ def test_other_pngs_are_left_to_pillow(mode):
     assert np.array_equal(decode([png], 5, 7).rows["Probe"].obs[0], pillows(png))
 
 
+def test_only_idat_chunks_are_pixels():
+    png = png_of(random.Random(0), 5, 7, extra=chunk(b"prVt", zlib.compress(bytes(5 * 22))))
+    assert np.array_equal(decode([png], 5, 7).rows["Probe"].obs[0], pillows(png))
+
+
+def test_a_pillow_that_will_not_write_into_our_memory_still_gives_the_pixels(monkeypatch):
+    mapped = Image.frombuffer
+    monkeypatch.setattr(Image, "frombuffer", lambda *args: mapped(*args).copy())
+    pngs = [png_of(random.Random(seed), 5, 7) for seed in range(3)]
+    assert np.array_equal(decode(pngs, 5, 7).rows["Probe"].obs, [pillows(each) for each in pngs])
+
+
 def test_a_black_picture_is_not_taken_for_missing_lines():
     png = png_of(random.Random(0), 6, 6, stream=lambda lines: zlib.compress(bytes(len(lines))))
     assert np.array_equal(plainly(png, 6, 6), np.zeros((3, 6, 6)))

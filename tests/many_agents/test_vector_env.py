@@ -1,5 +1,6 @@
 """UnityVectorEnv: the reported cases, its refusals, and Gymnasium's own wrappers."""
 
+import copy
 import gc
 import sys
 
@@ -185,6 +186,38 @@ def test_a_relaunch_aborts_its_own_slots_and_the_run_goes_on(mode, fault):
         (0, None),
     ]
     assert [log.time_scale for log in players[0].logs] == [20, 20]
+
+
+def scribble(value):
+    if isinstance(value, np.ndarray) and value.dtype != object:
+        value[...] = ~value if value.dtype == bool else 77
+    elif isinstance(value, dict | tuple | np.ndarray):
+        for part in value.values() if isinstance(value, dict) else value:
+            scribble(part)
+
+
+@pytest.mark.filterwarnings("ignore:Relaunch")
+@pytest.mark.parametrize("mode", MODES)
+def test_writing_over_what_was_handed_out_changes_nothing_later(mode):
+    def run(tamper):
+        fields, shared = first_launch_fails(7), {"continuous": 0, "branches": [3], "masks": True}
+        player = probes(*lengths(2, 3, 50), level=2, fields=fields, **shared)
+        seen = []
+
+        def keep(outcome):
+            seen.append(copy.deepcopy(outcome))
+            tamper(outcome)
+
+        with UnityVectorEnv(player, autoreset_mode=mode, relaunch=1) as env:
+            keep(env.reset())
+            for _ in range(12):
+                keep(env.step([1, 1, 1]))
+                if mode == "DISABLED" and (ended := seen[-1][2] | seen[-1][3]).any():
+                    keep(env.reset(options={"reset_mask": ended}))
+        assert env.stats.aborted
+        return seen
+
+    assert repr(run(scribble)) == repr(run(lambda _: None))
 
 
 @pytest.mark.parametrize("mode", MODES)
