@@ -6,16 +6,22 @@ import subprocess
 import sys
 
 PYTHON, RELEASE = "3.10.12", "1.1.0"
-PROBE = (
-    "import platform, importlib.metadata as m; "
-    "print('Python', platform.python_version(), *(f'{n} {m.version(n)}' for n in "
-    "('mlagents-envs', 'grpcio', 'protobuf', 'numpy', 'pillow')), sep=', ')"
-)
+PROBE = """
+import importlib.metadata as metadata, platform, sysconfig
+libraries = "mlagents-envs", "grpcio", "protobuf", "numpy", "pillow"
+facts = [f"Python {platform.python_version()}", *(f"{n} {metadata.version(n)}" for n in libraries)]
+if flags := sysconfig.get_config_var("CONFIG_ARGS"):  # Windows keeps none.
+    facts.append(f"built {'with' if '--enable-optimizations' in flags else 'without'} PGO")
+print(*facts, sep=", ")
+"""
 
 
 def describe(python):
-    """The versions that matter, or nothing if this interpreter lacks one of the libraries."""
-    return _output(python, "-c", PROBE).replace("Python,", "Python")
+    """The versions that matter, or nothing if this interpreter lacks one of the libraries.
+
+    Profile-guided optimization (PGO) is named, since two sides should have it or lack it alike.
+    """
+    return _output(python, "-c", PROBE)
 
 
 def is_stock(python):
