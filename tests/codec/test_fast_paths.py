@@ -11,6 +11,7 @@ from mlagents_envs.communicator_objects.unity_rl_output_pb2 import UnityRLOutput
 
 from support.codec import CountingDecoder, assert_same
 from unitybridge import PlayerError, SceneError
+from unitybridge._protocol.cursors import Cursors
 from unitybridge._protocol.decoder import Decoder
 from unitybridge._protocol.rows import decode_rows
 from unitybridge._protocol.template import MANY, Template
@@ -226,3 +227,11 @@ def test_floats_that_spell_a_record_are_not_taken_for_one():
     assert data.count(opening) == 2 * MANY + 1
 
     assert_same(fast.read(data), plain.read_plainly(data, {}))
+
+
+@pytest.mark.parametrize("overlap", range(1, 9))
+def test_fields_that_overlap_are_declined(overlap):
+    cursors = Cursors(bytes(8) + b"\x50\x01" + bytes(8))
+    cursors.at = np.array([8])
+    with pytest.raises(Surprise):
+        cursors.varint(0x50, cursors.at - overlap)

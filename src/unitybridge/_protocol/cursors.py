@@ -1,28 +1,30 @@
 """Reads protobuf fields at many places of one buffer at once, with numpy.
 
-At a few hundred places the cost is in the number of calls, and more so in those that convert
-between types. So each field is read as one word, and whatever depends on its tag is a table.
+At a few hundred places the cost is in the number of calls, and more so in the kinds of call, since
+the wait for the player leaves the caches cold. So each field is read as one word, whatever depends
+on its tag is a flat table, and every lookup is plain indexing.
 """
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any, Final
+from typing import Any, Final, TypeAlias
 
 import numpy as np
 
 from unitybridge._protocol.wire import Surprise
 from unitybridge._values.steps import Array
 
+Table: TypeAlias = tuple[Array, ...]  # by column
+
 _LONGEST_VARINT: Final = 4  # 28 bits, which no int32 overflows
-_PAIR, _FLOAT, _WORD = map(np.dtype, ("<u2", "f4", "<i8"))
+_PAIR, _FLOAT, _INT, _WORD = map(np.dtype, ("<u2", "<f4", "<i4", "<i8"))
 _NOTHING: Final = -1, 0, 0  # bits that no word has under this mask
 _NUMBERS: Final = {size: f"<u{size}" for size in (2, 4, 8)}  # faster than strings of that size
 # As arrays, which numpy takes faster than Python's numbers.
-_ONE, _EIGHT, _SIXTEEN, _FOLD = map(np.array, (1, 8, 16, 2**16 - 2**14))
+_ONE, _TWO, _EIGHT, _SIXTEEN, _FOLD = map(np.array, (1, 2, 8, 16, 2**16 - 2**14))
 _FIRST, _FIRST_TWO, _ODD_BYTES = map(np.array, (0xFF, 0xFFFF, 0x7F007F00))  # of a word's bytes
-_FLAG_SIZES: Final = np.array([0, 2])
 
 
 class Marks:
@@ -36,6 +38,7 @@ class Marks:
             self.gaps.append((self.size, gap))
             self.pieces += [(self.size + gap, piece)] if piece else []
             self.size += gap + len(piece)
+        self.length = np.array(self.size)
         self.word = np.ndarray((), _WORD, pieces[0])
         self.pair = np.ndarray((), _PAIR, pieces[0])
         self.next_pair = np.ndarray((), _PAIR, pieces[0][1:])
@@ -44,7 +47,7 @@ class Marks:
 class Cursors:
     """A read moves each cursor past its field. One that stands at another field reads as zero.
 
-    A read within eight bytes of the buffer's end can be an IndexError.
+    A read near the buffer's end, or of a size that no table has, can be an IndexError.
 
     Attributes:
         at: where the cursors stand. Reads change it in place.
@@ -65,8 +68,8 @@ class Cursors:
         either = pairs == marks.pair
         either |= straddles
         found = either.nonzero()[0]
-        found += found + start - straddles.take(found).astype(np.intp)
-        found = found.take((self._words[found] == marks.word).nonzero()[0])
+        found += found + np.array(start) - straddles[found].astype(_WORD)
+        found = found[(self._words[found] == marks.word).nonzero()[0]]
         for offset, piece in marks.pieces:
             seen = self.items(len(piece), found, offset)
             if seen.tobytes() != piece * len(found):
@@ -84,40 +87,46 @@ class Cursors:
         items: Array = np.ndarray(count, _item(size), self._data, offset, (1,))[at]
         return items
 
-    def skip(self, choices: Array, choice: Array) -> None:
+    def floats(self, size: int, at: Array, offset: int) -> Array:
+        """As `items`, with a row of floats for each place."""
+        return np.ndarray((len(at), size // 4), _FLOAT, self.items(size, at, offset))
+
+    def skip(self, choices: Table, choice: Array) -> None:
         """Each cursor must stand at the bytes that it has chosen, out of `as_words`."""
-        bits, mask, size = choices.take(choice, axis=1)
-        if (self._words[self.at] & mask).tobytes() != bits.tobytes():
+        bits, masks, sizes = choices
+        if (self._words[self.at] & masks[choice]).tobytes() != bits[choice].tobytes():
             raise Surprise
-        self.at += size
+        self.at += sizes[choice]
 
     def flag(self, tag: int) -> Array:
-        present: Array = self._words[self.at] & _FIRST_TWO == 0x100 | tag
+        present: Array = self._words[self.at] & _FIRST_TWO == _set_flag(tag)
         if 1 in present.tobytes():
-            self.at += _FLAG_SIZES.take(present)
+            self.at += present.astype(_WORD) * _TWO
         return present
 
     def float(self, tag: int) -> Array:
-        masks, sizes = _float_tables(tag)
+        masks, sizes = _float_table(tag)
         words = self._words[self.at]
         tags = words & _FIRST
-        self.at += sizes.take(tags)
+        self.at += sizes[tags]
         words >>= _EIGHT
-        words &= masks.take(tags)
-        return words.astype(np.int32).view(_FLOAT)
+        words &= masks[tags]
+        return np.ndarray(len(words), _FLOAT, words.astype(_INT))
 
     def varint(self, tag: int, ends: Array) -> Array:
         """One that fills the room up to `ends`, where there is any."""
-        bits, mask, payload = _varint_table(tag).take(ends - self.at + _ONE, 1, None, "clip")
-        words = self._words[self.at]
-        if (words & mask).tobytes() != bits.tobytes():
+        bits, masks, payloads = _varint_table(tag)
+        room, words = ends - self.at, self._words[self.at]
+        if 0xFF in room.tobytes():  # a negative size would count from the table's end
+            raise Surprise
+        if (words & masks[room]).tobytes() != bits[room].tobytes():
             raise Surprise
         self.at = ends
-        words &= payload
+        words &= payloads[room]
         words >>= _EIGHT
         words -= (words & _ODD_BYTES) >> _ONE  # from four times 7 bits to twice 14
         words -= (words >> _SIXTEEN) * _FOLD
-        return words.astype(np.int32)
+        return words.astype(_INT)
 
     def varint_ends(self, tag: int) -> Array:
         ends = self.at.copy()
@@ -145,31 +154,39 @@ class Cursors:
         return values.view(bool), np.where(present, starts, ends)
 
 
-def as_words(choices: Sequence[bytes | None]) -> Array:
+def as_words(choices: Sequence[bytes | None]) -> Table:
     """For `Cursors.skip`: the bits, mask and size of each. None matches nothing."""
     words = [
         _NOTHING if each is None else (_number(each), 256 ** len(each) - 1, len(each))
         for each in choices
     ]
-    return np.array(words, np.int64).T.copy()
+    return _table(words)
 
 
 @functools.cache
-def _varint_table(tag: int) -> Array:
-    """By the field's size, from -1 up: the bits that it must have, their mask, and its value's."""
-    table: list[tuple[int, ...]] = [_NOTHING, (0, 0, 0), _NOTHING]
+def _set_flag(tag: int) -> Array:
+    return np.array(_number(bytes([tag, 1])))
+
+
+@functools.cache
+def _varint_table(tag: int) -> Table:
+    """By the field's size: the bits that it must have, their mask, and its value's."""
+    table: list[tuple[int, ...]] = [(0, 0, 0), _NOTHING]
     for size in range(1, _LONGEST_VARINT + 1):
         more = b"\x80" * (size - 1)
         fields = bytes([tag]) + more, b"\xff\x80" + more, b"\x00" + b"\x7f" * size
         table.append(tuple(map(_number, fields)))
-    return np.array([*table, _NOTHING], np.int64).T.copy()
+    return _table(table)
 
 
 @functools.cache
-def _float_tables(tag: int) -> tuple[Array, Array]:
+def _float_table(tag: int) -> Table:
     """By a field's first byte: the mask of the value that follows, and the size of both."""
-    present = np.arange(256) == tag
-    return np.where(present, 2**32 - 1, 0), np.where(present, 5, 0)
+    return _table([(2**32 - 1, 5) if byte == tag else (0, 0) for byte in range(256)])
+
+
+def _table(rows: Sequence[Sequence[int]]) -> Table:
+    return tuple(np.array(rows, np.int64).T.copy())
 
 
 def _number(data: bytes) -> int:

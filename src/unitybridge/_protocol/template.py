@@ -85,7 +85,7 @@ class Template:
         values = _require_finite(np.frombuffer(bytearray().join(pieces), "<f4"))
         parts, at = [], 2 * count
         for size in self._sizes:
-            parts.append(values[at : (at := at + count * size // 4)])
+            parts.append(values[at : (at := at + count * size // 4)].reshape(count, -1))
         flags = np.frombuffer(bytearray(map(bool, done + interrupted)), bool)
         groups = np.zeros(count, np.int32)
         if any(group):
@@ -97,7 +97,7 @@ class Template:
             values[:count],
             values[count : 2 * count],
             groups,
-            self._observations(parts, count),
+            self._observations(parts),
             self._allowed(mask) if self._mask_size else None,
         )
 
@@ -120,10 +120,10 @@ class Template:
         bodies = cursors.find(self._marks, start, end)
         count = len(bodies)
         parts = [
-            _require_finite(cursors.items(size, bodies, offset).view("<f4"))
+            _require_finite(cursors.floats(size, bodies, offset))
             for offset, size in self._marks.gaps
         ]
-        cursors.at = ends = bodies + self._length
+        cursors.at = ends = bodies + self._marks.length
         if self._grouped:
             group = cursors.varint(_GROUP, cursors.varint_ends(_GROUP))
             group_reward = _require_finite(cursors.float(_GROUP_REWARD))
@@ -143,7 +143,7 @@ class Template:
             forbidden, bodies = cursors.flags_before(self._mask_opening, self._mask_size, bodies)
             allowed = ~forbidden
         agent = cursors.varint(_ID, bodies)
-        obs = self._observations(parts, count)
+        obs = self._observations(parts)
         return Rows(agent, done, interrupted, reward, group_reward, group, obs, allowed)
 
     def _pattern(self) -> bytes:
@@ -165,11 +165,11 @@ class Template:
         ]
         return b"((\x0a%b)%b)" % (varint, b"".join(fields))
 
-    def _observations(self, parts: list[Array], count: int) -> Any:
+    def _observations(self, parts: list[Array]) -> Any:
         if len(parts) == 1:
-            return images.from_floats(parts[0].reshape(count, -1), self._sensors[0])
+            return images.from_floats(parts[0], self._sensors[0])
         return {
-            sensor.key: images.from_floats(part.reshape(count, -1), sensor)
+            sensor.key: images.from_floats(part, sensor)
             for part, sensor in zip(parts, self._sensors, strict=True)
         }
 

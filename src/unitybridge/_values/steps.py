@@ -89,6 +89,8 @@ def all_finite(values: Array) -> bool:
 def take(batch: Any, rows: int | Array) -> Any:
     """Copy one row, or some, out of an array, dicts and tuples of arrays, or None."""
     if isinstance(batch, np.ndarray):
+        if isinstance(rows, int):
+            return batch[rows].copy()
         # `take` would first copy all of an array that is transposed, as raw images are.
         return batch.take(rows, 0) if batch.flags.c_contiguous else np.array(batch[rows], order="C")
     if isinstance(batch, dict):
