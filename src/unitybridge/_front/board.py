@@ -139,12 +139,7 @@ class Board:
                 continue
             self._episode[slot], self._waiting[slot] = _NONE, False
             if self._starts.pop(slot, None) is None:  # one that was never played just vanishes
-                self._ends[slot] = steps, row
-                self.ended[slot] = True
-                if kinds[row] == _ABORT or steps.truncated.item(row):
-                    self.truncated[slot] = True
-                self.reward[slot] = steps.reward.item(row)
-                self._group_reward[slot] = steps.group_reward.item(row)
+                self._end(slot, steps, row, aborted=kinds[row] == _ABORT)
                 if hold:
                     self._held(slot).add(steps.agent.item(row))
         self._episode[slots] = steps.episode[rows]
@@ -156,6 +151,14 @@ class Board:
             ended_in_one = self.ended[slots] & self._grouped[slots]
             self._grouped[slots] = (steps.group[rows] != 0) | ended_in_one
             self._group_reward[slots] += steps.group_reward[rows]
+
+    def _end(self, slot: int, steps: Steps, row: int, *, aborted: bool) -> None:
+        self._ends[slot] = steps, row
+        self.ended[slot] = True
+        if aborted or steps.truncated.item(row):
+            self.truncated[slot] = True
+        self.reward[slot] = steps.reward.item(row)
+        self._group_reward[slot] = steps.group_reward.item(row)
 
     def _keep(self, slots: Index, steps: Steps, rows: Index) -> None:
         """Rows for all slots at once are not copied, since nothing changes them."""

@@ -46,8 +46,7 @@ class Slots:
             and steps.waiting.tobytes() == bytes(len(steps) - size) + b"\x01" * size
             and (len(self.of_player) == 1 or not np.count_nonzero(steps.player != player))
         ):
-            base, agent, slot_of = _key(player, 0), steps.agent.item, self._slot_of
-            noted = [slot_of[base + agent(row)] for row in steps._notes]
+            noted = [self._slot_of[_key(player, steps.agent.item(row))] for row in steps._notes]
             return own, slice(-size, None), noted
         keys = _keys(steps.player, steps.agent) if len(self.of_player) > 1 else steps.agent.tolist()
         found = list(map(self._slot_of.get, keys))

@@ -98,10 +98,9 @@ def plain_rgb(chunks: Chunks, height: int, width: int) -> bytes:
     first = 1
     while chunks[first][0] in _HINTS:
         first += 1
-    kinds, bodies = zip(*chunks[first:], strict=True)
-    if kinds.count(b"IDAT") < len(kinds) - 1:
+    if any(kind != b"IDAT" for kind, _ in chunks[first:-1]):
         raise Surprise
-    return b"".join(bodies[:-1])
+    return _pixels(chunks)
 
 
 def plain_planes(pixels: Sequence[bytes], height: int, width: int) -> Array:

@@ -47,7 +47,8 @@ class Template:
             before, after = _around_floats(sensor)
             self._fixed[-1] += before + after if sensor.empty else before
             self._fixed += [] if sensor.empty else [after]
-        self._length = sum(self._sizes) + sum(map(len, self._fixed))
+        self._marks = Marks(self._fixed, self._sizes)
+        self._length = self._marks.size
         self._find_records = re.compile(self._pattern(), re.DOTALL).findall
         self._grouped = False
         # Each opening that a record can have, with the size of such a record.
@@ -56,7 +57,6 @@ class Template:
         # The reverse, by the bytes besides the observations.
         heads = {size - self._length: head for head, size in self._size_after.items()}
         self._openings = as_words([heads.get(size) for size in range(max(heads) + 1)])
-        self._marks = Marks(self._fixed, self._sizes)
 
     @staticmethod
     def fits(spec: BehaviorSpec) -> bool:

@@ -89,10 +89,10 @@ def all_finite(values: Array) -> bool:
 def take(batch: Any, rows: int | Array) -> Any:
     """Copy one row, or some, out of an array, dicts and tuples of arrays, or None."""
     if isinstance(batch, np.ndarray):
-        if isinstance(rows, int):
-            return batch[rows].copy()
         # `take` would first copy all of an array that is transposed, as raw images are.
-        return batch.take(rows, 0) if batch.flags.c_contiguous else np.array(batch[rows], order="C")
+        if isinstance(rows, int) or not batch.flags.c_contiguous:
+            return batch[rows].copy()
+        return batch.take(rows, 0)
     if isinstance(batch, dict):
         return {name: take(part, rows) for name, part in batch.items()}
     return None if batch is None else tuple(take(part, rows) for part in batch)
