@@ -7,7 +7,7 @@ import pytest
 
 from unitybridge._protocol import channel
 from unitybridge._values.errors import PlayerError
-from unitybridge.testing._episode import Episode, Order, Series
+from unitybridge.testing._package.episode import Episode, Order, Series
 
 GOLDEN = json.loads(Path(__file__).with_name("golden.json").read_text(encoding="utf-8"))
 

@@ -7,31 +7,32 @@ included, and logs what the game saw. It knows the protocol, and nothing of the 
 import importlib
 from typing import TYPE_CHECKING
 
-from unitybridge.testing._academy import Academy
-from unitybridge.testing._agent import Agent
-from unitybridge.testing._behaviour import MonoBehaviour
-from unitybridge.testing._episode import Episode
-from unitybridge.testing._episode_agents import EpisodeAgent, EpisodeHooks, EpisodePackage
-from unitybridge.testing._group import AgentGroup
-from unitybridge.testing._life import ActionMask
-from unitybridge.testing._log import Event, GameEpisode, GameLog
-from unitybridge.testing._scene import Scene
-from unitybridge.testing._sensors import BufferSensor, ImageSensor, VectorSensor
-from unitybridge.testing._wire import Actions
+from unitybridge.testing import _released
+from unitybridge.testing._package.agents import EpisodeAgent, EpisodeHooks, EpisodePackage
+from unitybridge.testing._package.episode import Episode
+from unitybridge.testing._unity.academy import Academy
+from unitybridge.testing._unity.agent import Agent
+from unitybridge.testing._unity.agent_state import ActionMask
+from unitybridge.testing._unity.behaviour import MonoBehaviour
+from unitybridge.testing._unity.communicator import Actions
+from unitybridge.testing._unity.group import AgentGroup
+from unitybridge.testing._unity.log import Event, GameEpisode, GameLog
+from unitybridge.testing._unity.scene import Scene
+from unitybridge.testing._unity.sensors import BufferSensor, ImageSensor, VectorSensor
 
 if TYPE_CHECKING:
-    from unitybridge.testing._player import FakePlayer
-    from unitybridge.testing._recorder import RecordingPlayer
-    from unitybridge.testing._replay import ReplayPlayer
-    from unitybridge.testing._stock import FakeCommunicator, FakeUnityEnvironment
+    from unitybridge.testing._players.fake_player import FakePlayer
+    from unitybridge.testing._players.stock import FakeCommunicator, FakeUnityEnvironment
+    from unitybridge.testing._recordings.recorder import RecordingPlayer
+    from unitybridge.testing._recordings.replay import ReplayPlayer
 else:
     # Loaded on first use: a child process needs none of them, and would start twice as slowly.
     _LAZY = {
-        "FakePlayer": "_player",
-        "RecordingPlayer": "_recorder",
-        "ReplayPlayer": "_replay",
-        "FakeCommunicator": "_stock",
-        "FakeUnityEnvironment": "_stock",
+        "FakePlayer": "_players.fake_player",
+        "RecordingPlayer": "_recordings.recorder",
+        "ReplayPlayer": "_recordings.replay",
+        "FakeCommunicator": "_players.stock",
+        "FakeUnityEnvironment": "_players.stock",
     }
 
     def __getattr__(name):
@@ -39,6 +40,8 @@ else:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)
 
+
+_released.keep_module_names()
 
 __all__ = [
     "Academy",

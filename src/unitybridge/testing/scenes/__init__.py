@@ -8,7 +8,7 @@ from typing import Any
 
 from unitybridge._fake_ids import SCENES
 from unitybridge._values.errors import UsageError
-from unitybridge.testing._scene import Scene
+from unitybridge.testing._unity.scene import Scene
 
 __all__ = ["make", "names"]
 

@@ -8,7 +8,7 @@ import unitybridge
 from unitybridge._fake_ids import SCENES
 from unitybridge._values.errors import UsageError
 from unitybridge.testing import scenes
-from unitybridge.testing._player import FakePlayer
+from unitybridge.testing._players.fake_player import FakePlayer
 
 
 def make_env(scene: str, *, process: bool = False, **options: Any) -> Any:

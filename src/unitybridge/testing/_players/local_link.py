@@ -9,9 +9,9 @@ from collections import deque
 from typing import Final
 
 from unitybridge._links.link import Gone, Link, Oversized, Stalled, Trouble
-from unitybridge.testing._engine import Engine, Hung
-from unitybridge.testing._log import GameLog
-from unitybridge.testing._scene import Scene, borrow
+from unitybridge.testing._unity.engine import Engine, Hung
+from unitybridge.testing._unity.log import GameLog
+from unitybridge.testing._unity.scene import Scene, borrow
 
 _TAIL_LINES: Final = 20
 _LAST_REPLY_SECONDS: Final = 1.0

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, Final
 from unitybridge._protocol import channel
 from unitybridge._protocol.channel import BeginCause, EndReason, Level
 from unitybridge._values.errors import SceneError
-from unitybridge.testing._episode import Order
-from unitybridge.testing._episode_session import Session
-from unitybridge.testing._life import AgentLife
-from unitybridge.testing._sensors import VectorSensor
+from unitybridge.testing._package.episode import Order
+from unitybridge.testing._package.session import Session
+from unitybridge.testing._unity.agent_state import AgentLife
+from unitybridge.testing._unity.sensors import VectorSensor
 
 if TYPE_CHECKING:
-    from unitybridge.testing._episode_agents import EpisodeAgent, EpisodeHooks
+    from unitybridge.testing._package.agents import EpisodeAgent, EpisodeHooks
 
 _SCENE_RESETS: Final = ("first_step", "reset_command")
 _EPISODE_EVENTS: Final = ("decision", "terminal", "end")

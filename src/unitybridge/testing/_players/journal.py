@@ -16,7 +16,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any, Final
 
-from unitybridge.testing._log import GameLog
+from unitybridge.testing._unity.log import GameLog
 
 _SLACK_BYTES: Final = 1 << 20
 

@@ -16,12 +16,12 @@ from unitybridge._links.link import Link
 from unitybridge._links.player import EDITOR_PORT, Player
 from unitybridge._links.process import PlayerProcess
 from unitybridge._values.errors import UsageError
-from unitybridge.testing._agent import Agent
-from unitybridge.testing._build import dump_scene, write_build
-from unitybridge.testing._journal import Folder, JournalLog, claim_launch, journal_path
-from unitybridge.testing._local import LocalLink
-from unitybridge.testing._log import GameLog
-from unitybridge.testing._scene import Scene, as_scene
+from unitybridge.testing._players.build import dump_scene, write_build
+from unitybridge.testing._players.journal import Folder, JournalLog, claim_launch, journal_path
+from unitybridge.testing._players.local_link import LocalLink
+from unitybridge.testing._unity.agent import Agent
+from unitybridge.testing._unity.log import GameLog
+from unitybridge.testing._unity.scene import Scene, as_scene
 
 _MOST_LOGS: Final = 100
 

@@ -15,7 +15,7 @@ from typing import Any, Final
 import cloudpickle
 
 from unitybridge._values.errors import SceneError, UsageError
-from unitybridge.testing._scene import Scene
+from unitybridge.testing._unity.scene import Scene
 
 VERSION: Final = 1
 _CHILD: Final = "unitybridge.testing._child"

@@ -14,15 +14,15 @@ from typing import TYPE_CHECKING, Any, Final
 import numpy as np
 
 from unitybridge._values.errors import SceneError
-from unitybridge.testing._academy import STEP, Academy
-from unitybridge.testing._behaviour import MonoBehaviour
-from unitybridge.testing._coroutines import Coroutines
-from unitybridge.testing._log import GameLog
-from unitybridge.testing._package import Package
-from unitybridge.testing._wire import Talk
+from unitybridge.testing._unity.academy import STEP, Academy
+from unitybridge.testing._unity.behaviour import MonoBehaviour
+from unitybridge.testing._unity.communicator import Talk
+from unitybridge.testing._unity.coroutines import Coroutines
+from unitybridge.testing._unity.log import GameLog
+from unitybridge.testing._unity.release import Package
 
 if TYPE_CHECKING:
-    from unitybridge.testing._scene import Scene
+    from unitybridge.testing._unity.scene import Scene
 
 _FRAME_HOOKS: Final = ("fixed_update", "update")
 # People give Python the same seed, and a sampled action must not be the game's own draw.

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from unitybridge._values.errors import SceneError
-from unitybridge.testing._sensors import Sensor, VectorSensor, in_wire_order
-from unitybridge.testing._wire import Actions
+from unitybridge.testing._unity.communicator import Actions
+from unitybridge.testing._unity.sensors import Sensor, VectorSensor, in_wire_order
 
 if TYPE_CHECKING:
-    from unitybridge.testing._agent import Agent
-    from unitybridge.testing._group import AgentGroup
+    from unitybridge.testing._unity.agent import Agent
+    from unitybridge.testing._unity.group import AgentGroup
 
 
 def float32(value: float, owner: str) -> float:

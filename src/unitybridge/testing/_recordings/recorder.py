@@ -13,7 +13,7 @@ from unitybridge._links.bell import Bell
 from unitybridge._links.link import Link, Stalled, Trouble
 from unitybridge._links.player import Player
 from unitybridge._values.errors import UsageError
-from unitybridge.testing import _recording
+from unitybridge.testing._recordings import recording
 
 
 class RecordingPlayer(Player):
@@ -65,13 +65,13 @@ class _File:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._first_line = _recording.first_line(uuid.uuid4().hex)
+        self._first_line = recording.first_line(uuid.uuid4().hex)
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             head = self._head()
         except OSError as error:
             raise self.unwritable(error) from error
-        if not _recording.MAGIC.startswith(head[: len(_recording.MAGIC)]):
+        if not recording.MAGIC.startswith(head[: len(recording.MAGIC)]):
             raise UsageError(f"{path} exists and is no recording. Remove it, or pick another path.")
 
     def open(self) -> BinaryIO:
@@ -109,14 +109,14 @@ class _Tap(Link):
     def message(self) -> bytes | None:  # type: ignore[override]
         message = self._link.message
         if message is not None and not self._written and not self._closed:
-            self._write(_recording.MESSAGE, message)
+            self._write(recording.MESSAGE, message)
             self._written = True
         return message
 
     def answer(self, reply: bytes) -> None:
         self._written = False
         self._link.answer(reply)
-        self._write(_recording.REPLY, reply)
+        self._write(recording.REPLY, reply)
 
     def pump(self, seconds: float) -> None:
         self._link.pump(seconds)
@@ -152,7 +152,7 @@ class _Tap(Link):
         try:
             _ = self.message  # one that has come and was never read
             tail = self.log_tail() if trouble else ""
-            self._write(_recording.END, _recording.ending(trouble, tail))
+            self._write(recording.END, recording.ending(trouble, tail))
         finally:
             self._closed = True
             with contextlib.suppress(OSError):  # a full disk, which `_write` has reported
@@ -162,8 +162,8 @@ class _Tap(Link):
         try:
             if self._out is None:
                 self._out = self._file.open()
-                self._out.write(_recording.frame(_recording.LAUNCH, self._id, self._facts))
-            self._out.write(_recording.frame(kind, self._id, body))
+                self._out.write(recording.frame(recording.LAUNCH, self._id, self._facts))
+            self._out.write(recording.frame(kind, self._id, body))
             self._out.flush()
         except OSError as error:
             raise self._file.unwritable(error) from error

@@ -9,11 +9,11 @@ from mlagents_envs.side_channel import IncomingMessage, SideChannel
 
 from unitybridge._protocol import channel
 from unitybridge._values.errors import PlayerError
-from unitybridge.testing._episode import Order, Series
+from unitybridge.testing._package.episode import Order, Series
 
 if TYPE_CHECKING:
-    from unitybridge.testing._engine import Engine
-    from unitybridge.testing._episode_life import TrackedLife
+    from unitybridge.testing._package.trackers import TrackedLife
+    from unitybridge.testing._unity.engine import Engine
 
 
 class Session(SideChannel):  # type: ignore[misc]

@@ -13,8 +13,8 @@ from mlagents_envs.communicator_objects.observation_pb2 import PNG, ObservationP
 from numpy.typing import ArrayLike, NDArray
 
 from unitybridge._values.errors import SceneError
-from unitybridge.testing._package import Package
-from unitybridge.testing._wire import nested
+from unitybridge.testing._unity.communicator import nested
+from unitybridge.testing._unity.release import Package
 
 _PLAIN: Final = 1
 _TRANSLATIONAL: Final = 2

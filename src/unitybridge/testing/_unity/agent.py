@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from typing import Final
 
 from unitybridge._values.errors import SceneError
-from unitybridge.testing._behaviour import MonoBehaviour
-from unitybridge.testing._life import ActionMask, AgentLife, float32
-from unitybridge.testing._sensors import VectorSensor
-from unitybridge.testing._wire import Actions
+from unitybridge.testing._unity.agent_state import ActionMask, AgentLife, float32
+from unitybridge.testing._unity.behaviour import MonoBehaviour
+from unitybridge.testing._unity.communicator import Actions
+from unitybridge.testing._unity.sensors import VectorSensor
 
 _LEAST: Final = {
     "team_id": -(2**31),

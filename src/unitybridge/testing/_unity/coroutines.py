@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from unitybridge._values.errors import SceneError
-from unitybridge.testing._academy import STEP
-from unitybridge.testing._behaviour import Routine
-from unitybridge.testing._wire import Talk
+from unitybridge.testing._unity.academy import STEP
+from unitybridge.testing._unity.behaviour import Routine
+from unitybridge.testing._unity.communicator import Talk
 
 if TYPE_CHECKING:
-    from unitybridge.testing._engine import Engine, GameObject
+    from unitybridge.testing._unity.engine import Engine, GameObject
 
 
 @dataclass

@@ -14,8 +14,8 @@ from unitybridge._links.link import Explained, Link, Oversized, Trouble
 from unitybridge._links.player import Player
 from unitybridge._protocol import replies
 from unitybridge._values.errors import UsageError
-from unitybridge.testing import _departures, _recording
-from unitybridge.testing._recording import Launch
+from unitybridge.testing._recordings import departures, recording
+from unitybridge.testing._recordings.recording import Launch
 
 _COMPARABLE: Final = ("actions", "seed", "side_channels")
 
@@ -57,7 +57,7 @@ class ReplayPlayer(Player):
         self._recorded: list[Launch] = [each for each in launches if each.messages and each.replies]
         if not self._recorded:
             raise UsageError(f"{self._name} ends before the player's handshake. Record it again.")
-        self._seeds: list[int] = [_departures.seed_of(each.replies[0]) for each in self._recorded]
+        self._seeds: list[int] = [departures.seed_of(each.replies[0]) for each in self._recorded]
         super().__init__(None, **{"seed": self._recorded[0].seed, **options})
         self.compare: tuple[str, ...] = tuple(compare)
         self.tolerance: float = float(tolerance)
@@ -123,7 +123,7 @@ class _ReplayLink(Link):
         self.message = None
 
     def _greet(self, reply: bytes) -> Trouble | None:
-        seed = _departures.seed_of(reply)
+        seed = departures.seed_of(reply)
         if launch := self._player._pick(seed):
             self._launch = launch
             return None
@@ -137,7 +137,7 @@ class _ReplayLink(Link):
         launch, at, player = self._launch, self._at, self._player
         if reply == replies.GOODBYE or at >= len(launch.replies):
             return None
-        found = _departures.find(
+        found = departures.find(
             launch.messages[at], launch.replies[at], reply, player.compare, player.tolerance
         )
         return self._departure(f"at exchange {at - 1}", found) if found else None
@@ -160,7 +160,7 @@ class _ReplayLink(Link):
 
 def _load(trace: object) -> tuple[str, list[Launch]]:
     if isinstance(trace, Mapping):
-        return "the trace", _recording.from_trace(trace)
+        return "the trace", recording.from_trace(trace)
     if not isinstance(trace, str | os.PathLike):
         raise UsageError(f"ReplayPlayer got a {type(trace).__name__}. Pass a recording's path.")
-    return os.fspath(trace), _recording.load(Path(trace).expanduser())
+    return os.fspath(trace), recording.load(Path(trace).expanduser())

@@ -7,11 +7,11 @@ from typing import ClassVar, Final
 
 from unitybridge._protocol.channel import MAJOR, EndReason
 from unitybridge._values.errors import SceneError
-from unitybridge.testing._agent import Agent
-from unitybridge.testing._behaviour import MonoBehaviour
-from unitybridge.testing._episode import Episode
-from unitybridge.testing._episode_life import FollowingLife, ParkingLife, TrackedLife
-from unitybridge.testing._episode_session import Session
+from unitybridge.testing._package.episode import Episode
+from unitybridge.testing._package.session import Session
+from unitybridge.testing._package.trackers import FollowingLife, ParkingLife, TrackedLife
+from unitybridge.testing._unity.agent import Agent
+from unitybridge.testing._unity.behaviour import MonoBehaviour
 
 _HOOKS: Final = ("on_episode_beginning", "on_episode_ended", "on_episode_start")
 

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 import numpy as np
 
 from unitybridge._values.errors import SceneError
-from unitybridge.testing._log import KINDS
+from unitybridge.testing._unity.log import KINDS
 
 if TYPE_CHECKING:
-    from unitybridge.testing._academy import Academy
-    from unitybridge.testing._engine import Engine, GameObject
-    from unitybridge.testing._scene import Scene
+    from unitybridge.testing._unity.academy import Academy
+    from unitybridge.testing._unity.engine import Engine, GameObject
+    from unitybridge.testing._unity.scene import Scene
 
 Routine: TypeAlias = Generator[Any, None, None]
 _Script = TypeVar("_Script", bound="MonoBehaviour")

@@ -19,7 +19,7 @@ from mlagents_envs.communicator_objects.unity_rl_output_pb2 import UnityRLOutput
 from unitybridge._values.errors import PlayerError, SceneError
 
 if TYPE_CHECKING:
-    from unitybridge.testing._channels import SideChannels
+    from unitybridge.testing._unity.side_channels import SideChannels
 
 _T = TypeVar("_T")
 Talk: TypeAlias = Generator[bytes | None, bytes | None, _T]

@@ -13,9 +13,9 @@ from mlagents_envs.exception import UnityEnvironmentException, UnityTimeOutExcep
 
 from unitybridge._links.link import Gone, Stalled
 from unitybridge._values.errors import UsageError
-from unitybridge.testing._agent import Agent
-from unitybridge.testing._local import LocalLink
-from unitybridge.testing._scene import Scene, as_scene
+from unitybridge.testing._players.local_link import LocalLink
+from unitybridge.testing._unity.agent import Agent
+from unitybridge.testing._unity.scene import Scene, as_scene
 
 
 class FakeCommunicator(Communicator):  # type: ignore[misc]

@@ -11,10 +11,10 @@ from typing import Any, Final, NoReturn, SupportsIndex
 from mlagents_envs.side_channel import SideChannel
 
 from unitybridge._values.errors import SceneError
-from unitybridge.testing._agent import Agent
-from unitybridge.testing._behaviour import MonoBehaviour
-from unitybridge.testing._engine import Crashed, Hung, check_is_script, give_name
-from unitybridge.testing._package import Package
+from unitybridge.testing._unity.agent import Agent
+from unitybridge.testing._unity.behaviour import MonoBehaviour
+from unitybridge.testing._unity.engine import Crashed, Hung, check_is_script, give_name
+from unitybridge.testing._unity.release import Package
 
 _NUMBERS: Final = {
     "fixed_updates_per_frame": numbers.Real,

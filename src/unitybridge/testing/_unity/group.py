@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from unitybridge._values.errors import SceneError
-from unitybridge.testing._academy import Academy
-from unitybridge.testing._agent import Agent
-from unitybridge.testing._life import float32
+from unitybridge.testing._unity.academy import Academy
+from unitybridge.testing._unity.agent import Agent
+from unitybridge.testing._unity.agent_state import float32
 
 
 class AgentGroup:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Final, NamedTuple
 from unitybridge._values.errors import UsageError
 
 if TYPE_CHECKING:
-    from unitybridge.testing._agent import Agent
+    from unitybridge.testing._unity.agent import Agent
 
 KINDS: Final = frozenset(
     {

@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, Final
 from mlagents_envs.side_channel import SideChannel
 
 from unitybridge._values.errors import SceneError
-from unitybridge.testing._channels import (
+from unitybridge.testing._unity.communicator import Communicator, Talk
+from unitybridge.testing._unity.side_channels import (
     EnvironmentParameters,
     SideChannels,
     StatsRecorder,
     register_engine_channels,
 )
-from unitybridge.testing._wire import Communicator, Talk
 
 if TYPE_CHECKING:
-    from unitybridge.testing._engine import Engine
-    from unitybridge.testing._life import AgentLife
+    from unitybridge.testing._unity.agent_state import AgentLife
+    from unitybridge.testing._unity.engine import Engine
 
 STEP: Final = object()
 _HOW_TO_STEP: Final = (

@@ -1,0 +1,1 @@
+"""Recording what passes between Python and a player, and replaying it."""

@@ -1,0 +1,1 @@
+"""A model of the Unity engine and of ML-Agents' C# runtime. It does no I/O."""
