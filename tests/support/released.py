@@ -1,0 +1,28 @@
+"""The source of the released commit, which the tests of compatibility run beside today's."""
+
+import atexit
+import functools
+import io
+import shutil
+import subprocess
+import tempfile
+import zipfile
+from pathlib import Path
+
+from support.outside import missing
+
+RELEASE = "c18ce90e0edfe455459234224f673033322db485"
+ROOT = Path(__file__).resolve().parents[2]
+
+
+@functools.cache
+def released_source():
+    """A folder to put on `PYTHONPATH`, in which `unitybridge` is the released package."""
+    command = ["git", "-C", ROOT, "archive", "--format=zip", RELEASE, "src"]
+    archive = shutil.which("git") and subprocess.run(command, capture_output=True).stdout
+    if not archive:
+        missing(f"The released commit {RELEASE[:7]} is not here. It needs git and a full clone.")
+    folder = tempfile.mkdtemp(prefix="unitybridge-released-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    zipfile.ZipFile(io.BytesIO(archive)).extractall(folder)
+    return Path(folder) / "src"
