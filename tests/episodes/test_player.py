@@ -3,12 +3,15 @@
 import os
 import pickle
 import shutil
+import subprocess
+import sys
 
 import pytest
 from mlagents_envs.side_channel.environment_parameters_channel import EnvironmentParametersChannel
 
 from support.agents import Countdown
 from support.probe import probe_scene
+from support.released import released_source
 from support.stock import free_port
 from unitybridge import Player, UnityEnv, UsageError
 from unitybridge.testing import FakePlayer, RecordingPlayer, scenes
@@ -135,6 +138,25 @@ def test_a_pickled_player_keeps_its_side_channels(tmp_path):
         assert env.reset()[0][4] == 2
 
 
+def test_a_player_that_the_release_pickled_keeps_its_settings(tmp_path):
+    editor = FakePlayer(Countdown(steps=1))
+    code = (
+        "import pickle, sys, unitybridge\n"
+        "pickle.dump(unitybridge.Player(sys.argv[1], seed=7, time_scale=3), sys.stdout.buffer)"
+    )
+    pickled = subprocess.check_output(
+        [sys.executable, "-c", code, editor.build(tmp_path / "Game")],
+        env={**os.environ, "PYTHONPATH": str(released_source())},
+    )
+
+    assert plays(pickle.loads(pickled))
+    assert (editor.log.seed, editor.log.time_scale) == (7, 3)
+
+
+def test_a_player_without_a_seed_reads_as_zero():
+    assert Player().seed == 0
+
+
 @pytest.mark.parametrize(
     "bad",
     [
@@ -147,6 +169,10 @@ def test_a_pickled_player_keeps_its_side_channels(tmp_path):
         {"time_scale": float("inf")},
         {"time_scale": 0.5},
         {"seed": -1},
+        {"capture_frame_rate": 0.5},
+        {"target_frame_rate": -2},
+        {"quality_level": "high"},
+        {"width": 84},
         {"side_channels": EnvironmentParametersChannel()},
         {"side_channels": [EnvironmentParametersChannel(), EnvironmentParametersChannel()]},
     ],

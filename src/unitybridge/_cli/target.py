@@ -37,11 +37,12 @@ def positive(kind: Callable[[str], float]) -> Callable[[str], float]:
 
 
 def player(args: argparse.Namespace) -> Player:
+    settings = _launch_options(args) | {"seed": args.seed}
     if args.fake is None:
-        return Player(args.build, **_launch_options(args))
+        return Player(args.build, **settings)
     from unitybridge.testing import FakePlayer, scenes
 
-    return FakePlayer(scenes.make(args.fake), process=True, **_launch_options(args))
+    return FakePlayer(scenes.make(args.fake), process=True, **settings)
 
 
 def options(args: argparse.Namespace) -> Options:

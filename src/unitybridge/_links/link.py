@@ -8,9 +8,12 @@ from __future__ import annotations
 
 import abc
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Final, TypeAlias
 
 from unitybridge._values.errors import Fault
+
+# Unity's gRPC client keeps the default limit on what it receives, and quits at a longer reply.
+MAX_REPLY_BYTES: Final = 4 * 2**20
 
 
 class Link(abc.ABC):

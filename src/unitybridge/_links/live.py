@@ -20,7 +20,7 @@ from mlagents_envs.exception import UnityEnvironmentException, UnityTimeOutExcep
 from unitybridge._links.bell import Bell
 from unitybridge._links.connection import ConnectionWatch
 from unitybridge._links.link import Explained, Gone, Link, Stalled, Trouble
-from unitybridge._links.player import Player
+from unitybridge._links.player import Player, renders_with
 from unitybridge._links.process import Watchdog, log_named_in, read_tail
 from unitybridge._links.stock_pipe import replace_pipe
 from unitybridge._protocol import replies
@@ -48,6 +48,10 @@ class LiveSource(Player):
         super().__init__(time_scale=None, timeout=env._timeout_wait, side_channels=channels)
         self._env = env
         self._as_stock = options.stock_images and options.raw_order == "auto"
+
+    @property
+    def _renders(self) -> bool:
+        return renders_with(getattr(self._env._process, "args", ()))
 
     def _open(self, bell: Bell, max_message_bytes: int) -> Link:
         _in_use.add(self._env)

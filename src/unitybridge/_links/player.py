@@ -11,10 +11,20 @@ from typing import Any, Final
 from unitybridge._links.bell import Bell
 from unitybridge._links.build import find_executable
 from unitybridge._links.link import Link
+from unitybridge._protocol import side
 from unitybridge._values.errors import UsageError
 from unitybridge._values.seeds import check_seed
 
 EDITOR_PORT: Final = 5004
+ENGINE_SETTINGS: Final = (
+    "time_scale",
+    "capture_frame_rate",
+    "target_frame_rate",
+    "quality_level",
+    "width",
+    "height",
+)
+_INT_MAX: Final = 2**31 - 1
 
 
 class Player:
@@ -25,29 +35,48 @@ class Player:
             With no path, wait for the Editor, or for a player that you start yourself.
         args: more command-line arguments for the build.
         seed: for `UnityEngine.Random`. Sources of one pool that share a seed get the next ones up.
+            Without one, each env picks a seed that no other open env has, starting from 0.
         port: the loopback port to listen on. By default the system picks one for a build, and
             the Editor's is 5004.
         no_graphics: run the build without rendering. Camera sensors then see nothing.
         time_scale: Unity's `Time.timeScale`, or None to leave it alone. ML-Agents takes none
             below 1, and in the Editor it stops at 100.
+        capture_frame_rate: Unity's `Time.captureFramerate`. `mlagents-learn` sets it to 60, which
+            gives every frame the same game time. None leaves this and the next four alone.
+        target_frame_rate: Unity's `Application.targetFrameRate`, or -1 for no limit.
+        quality_level: an index into the project's quality levels.
+        width: of the window, in pixels. It needs `height` too.
+        height: of the window, in pixels.
         num_areas: for ML-Agents' Training Area Replicator.
         timeout: seconds to wait for the connection, and then for each step of a build.
             A connected Editor may stay silent for any time.
         side_channels: stock `mlagents_envs` side channels.
     """
 
+    # The defaults for a pickle that was written before these settings existed.
+    capture_frame_rate: int | None = None
+    target_frame_rate: int | None = None
+    quality_level: int | None = None
+    width: int | None = None
+    height: int | None = None
+
     def __init__(
         self,
         path: str | os.PathLike[str] | None = None,
         *,
         args: Iterable[str] = (),
-        seed: int = 0,
+        seed: int | None = None,
         port: int | None = None,
         no_graphics: bool = False,
         time_scale: float | None = 20.0,
         num_areas: int = 1,
         timeout: float = 60.0,
         side_channels: Iterable[Any] = (),
+        capture_frame_rate: int | None = None,
+        target_frame_rate: int | None = None,
+        quality_level: int | None = None,
+        width: int | None = None,
+        height: int | None = None,
     ) -> None:
         _require(
             path is None or (isinstance(path, str | os.PathLike) and bool(os.fspath(path))),
@@ -56,27 +85,72 @@ class Player:
         )
         _require(not isinstance(args, str), f"args={args!r}", "a list with one string for each")
         _require(port is None or _whole(port, 1, 65535), f"port={port!r}", "1 to 65535, or None")
-        _require(_whole(num_areas, 1, 2**31 - 1), f"num_areas={num_areas!r}", "1 or more")
+        _require(_whole(num_areas, 1, _INT_MAX), f"num_areas={num_areas!r}", "1 or more")
         _require(_positive(timeout), f"timeout={timeout!r}", "a positive number of seconds")
         _require(
             time_scale is None or (_positive(time_scale) and 1 <= time_scale < math.inf),
             f"time_scale={time_scale!r}",
             "1 or more, or None. ML-Agents runs anything less at 1, so slow down in the scene",
         )
+        _require(
+            (width is None) == (height is None),
+            f"width={width!r} and height={height!r}",
+            "both or neither",
+        )
         self.path = path
         self.args = tuple(str(arg) for arg in args)
         # Academy.ReadPortFromArgs takes the last one, so the build would dial where nobody listens.
         _require("--mlagents-port" not in self.args, f"args={self.args!r}", "the port as `port`")
-        self.seed = check_seed(seed)
+        self.seed = seed
         self.port = port
         self.no_graphics = no_graphics
         self.time_scale = time_scale
         self.num_areas = num_areas
         self.timeout = timeout
         self.side_channels = _checked_channels(side_channels)
+        self.capture_frame_rate = _checked_setting("capture_frame_rate", capture_frame_rate, 0)
+        self.target_frame_rate = _checked_setting("target_frame_rate", target_frame_rate, -1)
+        self.quality_level = _checked_setting("quality_level", quality_level, 0)
+        self.width = _checked_setting("width", width, 1)
+        self.height = _checked_setting("height", height, 1)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.path!r}, seed={self.seed})"
+
+    @property
+    def seed(self) -> int:
+        """The seed that was given, or 0 if none was."""
+        return vars(self)["seed"] or 0
+
+    @seed.setter
+    def seed(self, seed: int | None) -> None:
+        # It is stored under its own name, because that is where users' pickles have it.
+        vars(self)["seed"] = None if seed is None else check_seed(seed)
+
+    @property
+    def _is_seeded(self) -> bool:
+        """Whether the user chose the seed, so that no env may pick another."""
+        return vars(self)["seed"] is not None
+
+    @property
+    def _renders(self) -> bool:
+        """Whether camera sensors can see anything, as far as the launch options tell."""
+        return not self.no_graphics and renders_with(self.args)
+
+    def _engine_settings(self) -> list[side.SideMessage]:
+        """What to send to each launch before its first action, in `mlagents-learn`'s order."""
+        messages = []
+        if self.width is not None and self.height is not None:
+            messages.append(side.resolution(self.width, self.height))
+        if self.quality_level is not None:
+            messages.append(side.quality_level(self.quality_level))
+        if self.time_scale is not None:
+            messages.append(side.time_scale(self.time_scale))
+        if self.target_frame_rate is not None:
+            messages.append(side.target_frame_rate(self.target_frame_rate))
+        if self.capture_frame_rate is not None:
+            messages.append(side.capture_frame_rate(self.capture_frame_rate))
+        return messages
 
     @property
     def _launches(self) -> bool:
@@ -94,6 +168,16 @@ class Player:
             bell=bell,
             max_message_bytes=max_message_bytes,
         )
+
+
+def renders_with(args: Iterable[str]) -> bool:
+    return "-nographics" not in (str(arg).lower() for arg in args)
+
+
+def _checked_setting(name: str, value: int | None, low: int) -> int | None:
+    cure = f"a whole number, {low} or more, or None to leave it alone"
+    _require(value is None or _whole(value, low, _INT_MAX), f"{name}={value!r}", cure)
+    return None if value is None else int(value)
 
 
 def _checked_channels(given: Iterable[Any]) -> tuple[Any, ...]:

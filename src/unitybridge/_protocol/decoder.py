@@ -54,7 +54,7 @@ class Decoder:
                 f"The player speaks version {hello.communication_version[:40]!r} of ML-Agents' "
                 f"protocol (package {hello.package_version[:40]!r}), and unitybridge speaks "
                 f"{replies.PROTOCOL_VERSION}. The major versions must match: build with "
-                "com.unity.ml-agents 1.0 to 4.x."
+                "com.unity.ml-agents 2.0 to 4.x."
             )
         self.package = describe.parse_version(hello.package_version)
         self.legacy_actions = not hello.capabilities.hybridActions

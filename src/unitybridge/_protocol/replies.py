@@ -17,7 +17,8 @@ from unitybridge._values.actions import Actions
 from unitybridge._values.steps import Array
 
 PROTOCOL_VERSION: Final = "1.5.0"
-# The Python release whose protocol this is. Unity only shows it in warnings.
+# The Python release whose protocol this is. Packages from 2.0 on only report it, but package 1.0.8
+# refuses to connect to it.
 _LIBRARY_VERSION: Final = "1.1.0"
 _CAPABILITIES: Final = 7  # every field of UnityRLCapabilitiesProto
 _RESET: Final = 1

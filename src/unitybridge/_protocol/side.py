@@ -17,7 +17,7 @@ FLOAT_PROPERTIES: Final = uuid.UUID("60ccf7d0-4f7e-11ea-b238-784f4387d1f7")
 STATS: Final = uuid.UUID("a1d8f7b7-cec8-50f9-b78b-d3e165a78520")
 
 _HEAD: Final = struct.Struct("<16si")
-_TIME_SCALE: Final = 2
+_RESOLUTION, _QUALITY_LEVEL, _TIME_SCALE, _TARGET_FRAME_RATE, _CAPTURE_FRAME_RATE = range(5)
 _PLAIN_FLOAT: Final = 0
 
 
@@ -43,6 +43,22 @@ def unpack(data: bytes) -> list[SideMessage]:
 
 def time_scale(value: float) -> SideMessage:
     return ENGINE, struct.pack("<if", _TIME_SCALE, value)
+
+
+def resolution(width: int, height: int) -> SideMessage:
+    return ENGINE, struct.pack("<iii", _RESOLUTION, width, height)
+
+
+def quality_level(level: int) -> SideMessage:
+    return ENGINE, struct.pack("<ii", _QUALITY_LEVEL, level)
+
+
+def target_frame_rate(rate: int) -> SideMessage:
+    return ENGINE, struct.pack("<ii", _TARGET_FRAME_RATE, rate)
+
+
+def capture_frame_rate(rate: int) -> SideMessage:
+    return ENGINE, struct.pack("<ii", _CAPTURE_FRAME_RATE, rate)
 
 
 def parameter(name: str, value: float) -> SideMessage:

@@ -7,11 +7,11 @@ import json
 import os
 import uuid
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from unitybridge._links.bell import Bell
 from unitybridge._links.link import Link, Stalled, Trouble
-from unitybridge._links.player import Player
+from unitybridge._links.player import ENGINE_SETTINGS, Player
 from unitybridge._values.errors import UsageError
 from unitybridge.testing._recordings import recording
 
@@ -40,11 +40,11 @@ class RecordingPlayer(Player):
             raise UsageError(f"RecordingPlayer got path={path!r}. Pass the file to write.")
         self._source = given = source if isinstance(source, Player) else Player(source)
         super().__init__(
-            seed=given.seed,
-            time_scale=given.time_scale,
+            seed=given.seed if given._is_seeded else None,
             num_areas=given.num_areas,
             timeout=given.timeout,
             side_channels=given.side_channels,
+            **_settings_of(given),
         )
         self._file = _File(Path(path).expanduser().absolute())
 
@@ -55,9 +55,18 @@ class RecordingPlayer(Player):
     def _launches(self) -> bool:
         return self._source._launches
 
+    @property
+    def _renders(self) -> bool:
+        return self._source._renders
+
     def _open(self, bell: Bell, max_message_bytes: int) -> Link:
-        facts = json.dumps({"ours": self._launches, "seed": self.seed}).encode()
-        return _Tap(self._source._open(bell, max_message_bytes), self._file, facts)
+        facts = {"ours": self._launches, "seed": self.seed, "settings": _settings_of(self)}
+        link = self._source._open(bell, max_message_bytes)
+        return _Tap(link, self._file, json.dumps(facts, default=float).encode())
+
+
+def _settings_of(player: Player) -> dict[str, Any]:
+    return {name: getattr(player, name) for name in ENGINE_SETTINGS}
 
 
 class _File:

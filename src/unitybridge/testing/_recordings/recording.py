@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any, Final
 
 from unitybridge._links.link import Gone, Oversized, Stalled, Trouble
+from unitybridge._links.player import ENGINE_SETTINGS
 from unitybridge._protocol.wire import RECORDING_MAGIC
 from unitybridge._values.errors import UsageError
 
@@ -40,6 +41,7 @@ class Launch:
     Attributes:
         ours: whether Python launched the player, so that a seed could launch it again.
         seed: the source's own. The one that was sent is in the handshake.
+        settings: the source's engine settings, by `Player`'s names.
         ended: whether the file goes on to the launch's end.
         trouble: what stopped the player, if Python did not.
     """
@@ -48,6 +50,7 @@ class Launch:
     seed: int
     messages: list[bytes] = field(default_factory=list)
     replies: list[bytes] = field(default_factory=list)
+    settings: dict[str, Any] = field(default_factory=dict)
     ended: bool = False
     trouble: Trouble | None = None
     log_tail: str = ""
@@ -122,7 +125,9 @@ def _read(data: bytes, path: Path) -> list[Launch]:
     for kind, key, body in _frames(data, len(MAGIC) + opening.end()):
         if kind == LAUNCH:
             facts = json.loads(body)
-            launches[key] = Launch(bool(facts["ours"]), facts["seed"])
+            given = facts.get("settings", {})
+            settings = {name: given[name] for name in ENGINE_SETTINGS if name in given}
+            launches[key] = Launch(bool(facts["ours"]), facts["seed"], settings=settings)
         elif kind == MESSAGE:
             launches[key].messages.append(body)
         elif kind == REPLY:

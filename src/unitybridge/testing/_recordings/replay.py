@@ -32,7 +32,8 @@ class ReplayPlayer(Player):
         compare: what else must be as recorded. Without "actions" any policy can be run, though
             the observations and rewards are still those that the recorded actions earned.
         tolerance: how far a continuous action may lie from the recorded one.
-        options: `Player`'s, such as `side_channels`. `seed` defaults to the recorded one.
+        options: `Player`'s, such as `side_channels`. The seed and the engine settings default to
+            the recorded ones.
 
     Attributes:
         cut_short: whether the file ends, or is damaged, before the recorded run does.
@@ -58,7 +59,8 @@ class ReplayPlayer(Player):
         if not self._recorded:
             raise UsageError(f"{self._name} ends before the player's handshake. Record it again.")
         self._seeds: list[int] = [departures.seed_of(each.replies[0]) for each in self._recorded]
-        super().__init__(None, **{"seed": self._recorded[0].seed, **options})
+        first = self._recorded[0]
+        super().__init__(None, **{"seed": first.seed, **first.settings, **options})
         self.compare: tuple[str, ...] = tuple(compare)
         self.tolerance: float = float(tolerance)
         self.cut_short = not all(each.ended for each in launches)
