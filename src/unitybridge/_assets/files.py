@@ -2,35 +2,49 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Final, Literal, TypeAlias
+from typing import BinaryIO, Final, Literal, TypeAlias
 
 from unitybridge._protocol.wire import RECORDING_MAGIC
 from unitybridge._values.errors import UsageError
 
 PathLike: TypeAlias = str | os.PathLike[str]
-Kind: TypeAlias = Literal["demo", "model"]
+Kind: TypeAlias = Literal["demo", "model", "buffer"]
 
 HEADER_BYTES: Final = 33  # DemonstrationWriter.MetaDataBytes, and a byte for the length
+BUFFER_HEADER: Final = "replay_buffer.json"  # the first member of a saved buffer's zip archive
 _WANTED: Final[dict[Kind | None, str]] = {
     "demo": "a demonstration (.demo)",
     "model": "an ONNX model",
+    "buffer": "a saved replay buffer",
     None: "a demonstration (.demo) or an ONNX model",
 }
-_READER: Final = {"demo": "unitybridge.demo.read", "model": "unitybridge.onnx"}
-_TO_EXPORT: Final = " Turn a trained policy into a model with unitybridge.onnx.export."
+_READER: Final = {
+    "demo": "unitybridge.demo.read",
+    "model": "unitybridge.onnx",
+    "buffer": "unitybridge.torch.ReplayBuffer.load",
+}
+# For files that Python saved, where the cure depends on what was wanted.
+_MAKER: Final[dict[Kind | None, str]] = {
+    "demo": " Unpack it if it is an archive, or turn transitions into a demo with demo.write.",
+    "model": " Turn a trained policy into a model with unitybridge.onnx.export.",
+    "buffer": " Open it the way that it was saved, and call the buffer's save(path).",
+    None: " Turn a trained policy into a model with unitybridge.onnx.export.",
+}
 _SIGNATURES: Final = (
     (b"version https://git-lfs", "a Git LFS pointer", " Fetch the real file with `git lfs pull`."),
     (b"/annex/objects/", "a git-annex pointer", " Fetch the real file with `git annex get`."),
     (b"fileFormatVersion:", "a Unity .meta file", " Pass the file beside it, without `.meta`."),
     (RECORDING_MAGIC, "a recording", " Replay it with unitybridge.testing.ReplayPlayer."),
     (b"\xff\xfe", "a UTF-16 text file", " PowerShell's > makes one of any file: copy it instead."),
-    (b"PK\x03\x04", "a zip archive or a PyTorch checkpoint", _TO_EXPORT),
-    (b"\x80\x02", "a Python pickle", _TO_EXPORT),
-    (b"\x80\x04", "a Python pickle", _TO_EXPORT),
-    (b"\x80\x05", "a Python pickle", _TO_EXPORT),
+    (b"PK\x03\x04", "a zip archive or a PyTorch checkpoint", None),
+    (b"\x80\x02", "a Python pickle", None),
+    (b"\x80\x04", "a Python pickle", None),
+    (b"\x80\x05", "a Python pickle", None),
     (b"\x10\0\0\0\0\0\0\0", "a Barracuda model (.nn)", " Use the ONNX file of the same run."),
     (b"\x1f\x8b\x08", "a gzip archive", " Unpack it first."),
     (b"\x89PNG", "a PNG image", ""),
@@ -58,19 +72,32 @@ def identify(path: Path, wanted: Kind | None = None) -> Kind:
     """The file's kind, by its first bytes. Any other than the wanted one is refused by name."""
     head = _read(path, 512)
     kind = _kind(head)
-    if kind is not None and wanted in (kind, None):
+    if kind is not None and kind in ((wanted,) if wanted else ("demo", "model")):
         return kind
     what, cure = (_WANTED[kind], f" Open it with {_READER[kind]}.") if kind else _other(head)
+    cure = _MAKER[wanted] if cure is None else cure
     raise UsageError(f"{path} is {what}, not {_WANTED[wanted]}.{cure}")
 
 
 def save(path: Path, data: bytes) -> None:
-    """Write all or nothing, since Unity imports a file as soon as it appears."""
+    with writing(path) as file:
+        file.write(data)
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` only once it is whole.
+
+    Unity imports a file as soon as it appears, and a killed run needs its last checkpoint.
+    """
     draft = path.parent / f".{uuid.uuid4().hex}.tmp"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            draft.write_bytes(data)
+            with draft.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
@@ -98,12 +125,14 @@ def _kind(head: bytes) -> Kind | None:
     # A model opens with field 1, the ir_version, and then another of ModelProto's fields.
     if len(head) >= 3 and head[0] == 8 and 0 < head[1] < 64 and head[2] in b"\x12\x1a\x22(2:B":
         return "model"
+    if head.startswith(b"PK\x03\x04") and head.startswith(BUFFER_HEADER.encode(), 30):
+        return "buffer"
     return None
 
 
-def _other(head: bytes) -> tuple[str, str]:
+def _other(head: bytes) -> tuple[str, str | None]:
     if not head:
-        return "an empty file", " Record, export or copy it again."
+        return "an empty file", " Make or copy it again."
     start = head.removeprefix(b"\xef\xbb\xbf").lstrip(b"\r\n ").lower()
     for signature, what, cure in _SIGNATURES:
         if start.startswith(signature.lower()):

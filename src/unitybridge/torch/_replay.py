@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,10 @@ import psutil
 import torch
 from gymnasium import Space
 
+from unitybridge._assets import files
 from unitybridge._values.errors import BridgeWarning, UsageError
 from unitybridge._values.steps import Array
+from unitybridge.torch import _replay_file
 from unitybridge.torch._parts import Parts, describe, plain, require_rows, whole_number
 from unitybridge.torch._tensors import Device
 from unitybridge.torch._transitions import Transitions
@@ -129,6 +132,71 @@ class ReplayBuffer:
         )
         return batch if self._device is None else batch.to(self._device)
 
+    def save(self, path: files.PathLike) -> None:
+        """Write the rows held, the options and the generator's state to one file, with no pickle.
+
+        An earlier file at `path` is replaced only once the new one is whole.
+        """
+        spaces = {field.name: field.space for field, _ in self._fields}
+        header = _replay_file.Header(
+            capacity=self.capacity,
+            observation_space=spaces["obs"],
+            action_space=spaces["action"],
+            next_actions="next_action" in spaces,
+            masks="action_mask" in spaces,
+            device=None if self._device is None else str(self._device),
+            added=self._added,
+            random=self._random,
+        )
+        _replay_file.write(files.as_path(path), header, self._held())
+
+    @classmethod
+    def load(cls, path: files.PathLike, *, device: Device = None) -> ReplayBuffer:
+        """The buffer that `save` wrote. It draws the rows that the saved one would have drawn next.
+
+        Args:
+            device: where samples go. By default, where the saved buffer's went.
+
+        Raises:
+            UsageError: the file is missing, damaged or of another kind. The message says which.
+        """
+        path = files.as_path(path)
+        header = _replay_file.read_header(path)
+        buffer = cls(
+            header.capacity,
+            header.observation_space,
+            header.action_space,
+            next_actions=header.next_actions,
+            masks=header.masks,
+            device=_saved_device(path, header.device) if device is None else device,
+        )
+        buffer._added, buffer._random = header.added, header.random
+        _replay_file.read_columns(path, buffer._held())
+        return buffer
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle takes only the rows that are held."""
+        fields = [
+            (field, [each[: len(self)] for each in columns]) for field, columns in self._fields
+        ]
+        return vars(self) | {"_fields": fields}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        pickled = self._held()
+        fields = [field for field, _ in self._fields]
+        self._fields = list(zip(fields, _allocate(self.capacity, fields), strict=True))
+        for name, column in self._held().items():
+            column[:] = pickled[name]
+
+    def _held(self) -> dict[str, Array]:
+        """Views of the rows that are in use, by the name that each column has in a file."""
+        return {
+            f"{field.name}.{index}": column[: len(self)]
+            for field, columns in self._fields
+            for index, column in enumerate(columns)
+        }
+
     def _store(self, transitions: Any, count: int | None, why: str) -> None:
         writes: list[tuple[Array, Array]] = []
         for field, columns in self._fields:
@@ -141,6 +209,17 @@ class ReplayBuffer:
         for column, batch in writes:
             column[rows] = batch[-self.capacity :]
         self._added += count
+
+
+def _saved_device(path: Path, device: str | None) -> Device:
+    try:
+        torch.empty(0, device=device)
+    except (AssertionError, ImportError, RuntimeError) as error:  # each back end has its own
+        raise UsageError(
+            f"{path} sends its samples to the device {describe(device)}, which PyTorch cannot use "
+            "here. Load it with device='cpu'."
+        ) from error
+    return device
 
 
 def _checked(field: Parts, value: Any) -> list[Array]:
