@@ -212,6 +212,74 @@ def test_a_scene_that_is_silent_until_its_reset_goes_on(front_end):
         assert [collector.step([push]).reward.item() for push in (0.25, 0.5)] == [0.25, 0.5]
 
 
+class Sleeper(Agent):
+    """After its episode's end, it asks for no decision until the next RESET."""
+
+    observation_size, continuous_actions, decision_period = 1, 1, 0
+    length: int
+
+    def on_environment_reset(self):
+        self.moves = 0
+        self.start_coroutine(self.ask_soon())
+
+    def ask_soon(self):
+        yield
+        self.request_decision()
+
+    def collect_observations(self, sensor):
+        sensor.add_observation(self.length)
+
+    def on_action_received(self, actions):
+        self.moves += 1
+        if self.moves == self.length:
+            self.end_episode()
+        else:
+            self.start_coroutine(self.ask_soon())
+
+
+def test_each_player_of_a_pool_gets_its_own_scene_reset():
+    players = [FakePlayer(Sleeper(length=length)) for length in (3, 7)]
+    with AgentPool(players, scene_reset=True) as pool:
+        collector = Collector(pool)
+        collector.reset()
+        rows = Transitions.cat([collector.step(torch.ones(collector.obs.shape)) for _ in range(40)])
+        assert pool.stats.aborted == 0
+        resets = [player.log.resets for player in players]
+    ends = rows[rows.terminated]
+    for episode, (length,) in zip(ends.episode, ends.obs, strict=True):
+        assert (rows.episode == episode).sum() == length
+    finished = [int((ends.obs == length).sum()) for length in (3, 7)]
+    assert min(finished) >= 2 and resets == [count + 1 for count in finished]
+
+
+@pytest.mark.parametrize("front_end", ["UnityParallelEnv", "UnityAECEnv", "wrap", "AgentPool"])
+@pytest.mark.parametrize("branches", [(3,), (3, 2)])
+def test_hybrid_actions_arrive_whole_and_their_masks_are_flat(front_end, branches):
+    class Hybrid(Agent):
+        observation_size, continuous_actions, discrete_branches = 1, 1, branches
+
+        def collect_observations(self, sensor):
+            sensor.add_observation(0)
+
+        def write_discrete_action_mask(self, mask):
+            mask.set_action_enabled(0, 1, False)
+
+    if front_end.startswith("Unity"):
+        pytest.importorskip("pettingzoo", minversion="1.24")
+    player = FakePlayer(Scene(Hybrid(), Hybrid()))
+    choice = [2, 1][: len(branches)]
+    with getattr(unitybridge, front_end)(player) as env:
+        collector = Collector(env)
+        collector.reset()
+        for _ in range(4):
+            rows = len(collector.action_mask)
+            allowed = [True, False, True, True, True][: sum(branches)]
+            assert collector.action_mask.tolist() == [allowed] * rows
+            discrete = torch.tensor([choice] * rows).squeeze(1)
+            collector.step({"continuous": [[0.5]] * rows, "discrete": discrete})
+        assert [each.actions[0] for each in player.log.episodes()] == [[0.5, *choice]] * 2
+
+
 def test_a_part_that_misses_a_call_says_which():
     with AgentPool(together([LONG], Log())) as pool:
         (name,) = pool.behaviors

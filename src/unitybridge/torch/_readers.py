@@ -130,8 +130,9 @@ class SB3Reader(SlotReader):
 class _ZooReader(SlotReader):
     def __init__(self, env: Any) -> None:
         names = getattr(env, "possible_agents", None) or getattr(env, "agents", None)
-        if not names:
-            env.reset()  # only then does it name an agent whose spaces can be asked for
+        self._unused_resets: list[Any] = []
+        if not names:  # only after a reset does it name an agent whose spaces can be asked for
+            self._unused_resets.append(env.reset())
             names = env.agents
         self._first = names[0]
         super().__init__(env, env.observation_space(names[0]), env.action_space(names[0]))
@@ -154,10 +155,17 @@ class _ZooReader(SlotReader):
         if not self.waiting():
             self.reset(None, None)
 
+    def _reset_env(self, seed: int | None, options: Info | None) -> Any:
+        """The reset that found the spaces serves as the first, so that no episode begins twice."""
+        unused, self._unused_resets = self._unused_resets, []
+        if unused and seed is None and options is None:
+            return unused[0]
+        return self.env.reset(seed=seed, options=options)
+
 
 class ParallelReader(_ZooReader):
     def reset(self, seed: int | None, options: Info | None) -> None:
-        obs, infos = self.env.reset(seed=seed, options=options)
+        obs, infos = self._reset_env(seed, options)
         self.abort_all()
         for name in self.env.agents:
             self.begin(name, obs[name], infos.get(name, {}))
@@ -172,7 +180,7 @@ class ParallelReader(_ZooReader):
 
 class TurnReader(_ZooReader):
     def reset(self, seed: int | None, options: Info | None) -> None:
-        self.env.reset(seed=seed, options=options)
+        self._reset_env(seed, options)
         self.abort_all()
         self._find_turn()
 

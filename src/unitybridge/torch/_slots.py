@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import abc
 import itertools
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium import Space
+from gymnasium import Space, spaces
 
 from unitybridge._values.steps import Array, Info, StepKind, Steps
 from unitybridge.torch._parts import Parts, plain
@@ -146,7 +146,9 @@ class SlotReader(Reader):
         mask = info.get("action_mask", obs.get("action_mask") if isinstance(obs, dict) else None)
         if mask is None:
             return self._all_allowed
-        return self._mask.rows(np.hstack(mask) if isinstance(mask, tuple) else mask).copy()
+        if isinstance(mask, dict | tuple):
+            mask = np.hstack(list(_branch_masks(self.action_space, mask)))
+        return self._mask.rows(mask).copy()
 
     def _add(self, key: Hashable, row: _Row) -> None:
         self._rows.append(row)
@@ -155,3 +157,17 @@ class SlotReader(Reader):
         else:
             del self._open[key]
             self._waiting.pop(key, None)
+
+
+def _branch_masks(space: Space[Any], mask: Any) -> Iterator[Any]:
+    """The pieces of a mask that is nested as `space.sample` takes it. None allows everything."""
+    if mask is None:
+        yield np.ones(Parts(space, "actions").choices, bool)
+    elif isinstance(space, spaces.Dict) and isinstance(mask, dict):
+        for key, inner in space.items():
+            yield from _branch_masks(inner, mask.get(key))
+    elif isinstance(space, spaces.Tuple) and len(mask) == len(space):
+        for inner, piece in zip(space, mask, strict=True):
+            yield from _branch_masks(inner, piece)
+    else:
+        yield from mask if isinstance(mask, tuple) else [mask]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,11 +11,8 @@ from gymnasium import spaces
 from mlagents_envs.base_env import ActionTuple
 from mlagents_envs.environment import UnityEnvironment
 
-from unitybridge._pool.spaces import action_space
-from unitybridge._values.actions import check_actions
 from unitybridge._values.errors import SceneError, UsageError
-from unitybridge._values.specs import ActionSpec
-from unitybridge._values.steps import Array, Info, Steps, join
+from unitybridge._values.steps import Array, Info, StepKind, Steps, join
 from unitybridge.torch._parts import Parts
 from unitybridge.torch._slots import Reader, SlotReader
 
@@ -26,7 +24,9 @@ class PoolReader(Reader):
         self.observation_space = pool.observation_space(self._behavior)
         self.action_space = pool.action_space(self._behavior)
         self._action = Parts(self.action_space, "actions")
-        self._scene_reset = pool._core.options.scene_reset
+        self._public = hasattr(pool, "scene_reset")  # _core
+        self._scene_reset = (pool if self._public else pool._core.options).scene_reset
+        self._open: Counter[int] = Counter()  # by player, how many episodes are open
         self._rows: list[Steps] = []
         self._waiting: Array = np.empty(0, np.int64)
 
@@ -45,9 +45,19 @@ class PoolReader(Reader):
                 self._rows.append(steps)
                 self._waiting = steps.episode[steps.waiting]
             _only({self._behavior, *batches})
-            stats = self._pool.stats
-            if self._scene_reset and stats.begun == stats.finished + stats.aborted:
-                self._pool.reset()  # such a scene may stay silent until then
+            if self._scene_reset and steps is not None:
+                self._reset_finished_players(steps)
+
+    def _reset_finished_players(self, steps: Steps) -> None:
+        """A scene whose episodes have all ended may stay silent until its next reset."""
+        self._open.update(steps.player[steps.kind == StepKind.FIRST].tolist())
+        self._open.subtract(steps.player[steps.kind >= StepKind.LAST].tolist())
+        ended = set(steps.player[steps.kind == StepKind.LAST].tolist())
+        if finished := sorted(player for player in ended if not self._open[player]):
+            if self._public:
+                self._pool.reset(players=finished)
+            else:
+                self._pool._core.reset(players=finished)
 
     def take(self) -> Steps | None:
         rows, self._rows = self._rows, []
@@ -66,11 +76,8 @@ class WrapReader(SlotReader):
             env.reset()
         self._behavior = _only(env.behavior_specs)
         spec = env.behavior_specs[self._behavior]
-        self._spec = ActionSpec(
-            spec.action_spec.continuous_size, spec.action_spec.discrete_branches
-        )
         sensors = [spaces.Box(-np.inf, np.inf, sensor.shape) for sensor in spec.observation_specs]
-        super().__init__(env, spaces.Tuple(sensors), action_space(self._spec))
+        super().__init__(env, spaces.Tuple(sensors), _action_space(spec.action_spec))
         self._deciding: list[int] = []
 
     def reset(self, seed: int | None, options: Info | None) -> None:
@@ -85,8 +92,11 @@ class WrapReader(SlotReader):
 
     def send(self, actions: list[Array]) -> None:
         rows = np.searchsorted(self.waiting(), self._deciding)
-        checked = check_actions(self._spec, self._action.build(actions), len(rows)).take(rows)
-        self.env.set_actions(self._behavior, ActionTuple(*checked))
+        parts = {
+            "continuous" if part.count is None else "discrete": batch[rows].reshape(len(rows), -1)
+            for part, batch in zip(self._action.each, actions, strict=True)
+        }
+        self.env.set_actions(self._behavior, ActionTuple(**parts))
         self.env.step()
         self.answered()
         self._read()
@@ -105,6 +115,16 @@ class WrapReader(SlotReader):
             self.advance(int(agent), step.obs, step.reward, not cut, cut, _info_of(step))
         for agent, step in decisions.items():
             self.advance(int(agent), step.obs, step.reward, False, False, _info_of(step))
+
+
+def _action_space(spec: Any) -> spaces.Space[Any]:
+    """The space that `AgentPool` gives for the same actions."""
+    continuous = spaces.Box(-1.0, 1.0, (spec.continuous_size,), np.float32)
+    if not (branches := list(spec.discrete_branches)):
+        return continuous
+    discrete = spaces.MultiDiscrete(branches) if branches[1:] else spaces.Discrete(branches[0])
+    both = spaces.Dict({"continuous": continuous, "discrete": discrete})
+    return both if spec.continuous_size else both["discrete"]
 
 
 def _info_of(step: Any) -> Info:
