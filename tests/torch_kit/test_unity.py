@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import warnings
 
 import pytest
 from gymnasium.vector import AutoresetMode
@@ -16,62 +17,20 @@ from torch_kit.tape import (
     CALLS,
     FRAMES,
     PLANS,
-    Tape,
     assert_all_but_the_open_steps,
-    mask_at,
     play,
     rows_of,
 )
+from torch_kit.tape_scene import LONG, PERIODS, Log, agents
 
 import unitybridge
 from unitybridge import AgentPool, SceneError, StepKind, UnityEnv, UnityVectorEnv, UsageError, wrap
-from unitybridge.testing import Agent, FakePlayer, FakeUnityEnvironment, Scene
+from unitybridge.testing import Agent, AgentGroup, FakePlayer, FakeUnityEnvironment, Scene
 from unitybridge.torch import Collector, FrameStack, Pairing, RecurrentState, Transitions
 
 quickly = settings(derandomize=True, deadline=None, max_examples=10)
-PERIODS = st.lists(st.integers(1, 3), min_size=3, max_size=3)
-LONG = [(9, False)]
 
 pytestmark = pytest.mark.filterwarnings("ignore::unitybridge.BridgeWarning")
-
-
-class Log(list):
-    def __deepcopy__(self, memo):
-        return self  # one log for every launch of the scene
-
-
-class TapeAgent(Agent):
-    observation_size = 3
-    discrete_branches = (ACTIONS,)
-    take_actions_between_decisions = False
-    tape: Tape
-
-    def on_episode_begin(self):
-        self.tape.begin()
-        self.asked = False
-
-    def collect_observations(self, sensor):
-        sensor.add_observation(self.tape.obs)
-
-    def write_discrete_action_mask(self, mask):
-        self.asked = True
-        mask.set_action_enabled(0, int(mask_at(self.tape.obs).argmin()), False)
-
-    def on_action_received(self, actions):
-        if self.asked:  # otherwise it is the zero action that follows a RESET
-            played = self.tape.act(actions.discrete[0])
-            self.add_reward(played.reward)
-            if played.terminated:
-                self.end_episode()
-            elif played.truncated:
-                self.episode_interrupted()
-
-
-def agents(plans, log, periods=(1, 1, 1)):
-    return [
-        TapeAgent(tape=Tape(i, plan, log), decision_period=periods[i])
-        for i, plan in enumerate(plans)
-    ]
 
 
 def together(plans, log):
@@ -280,6 +239,50 @@ def test_hybrid_actions_arrive_whole_and_their_masks_are_flat(front_end, branche
         assert [each.actions[0] for each in player.log.episodes()] == [[0.5, *choice]] * 2
 
 
+@quickly
+@given(PLANS, PERIODS, CALLS)
+def test_one_policy_can_serve_all_the_behaviors_of_a_pool(plans, periods, calls):
+    everyone = agents(plans, log := Log(), periods)
+    for team, agent in enumerate(everyone):
+        agent.team_id = team
+    with AgentPool(FakePlayer(Scene(*everyone))) as pool:
+        assert_all_but_the_open_steps(play(pool, calls, share_policy=True), log)
+
+
+def test_behaviors_with_different_spaces_cannot_share_a_policy():
+    one, other = agents([LONG, LONG], Log())
+    other.behavior_name, other.discrete_branches = "Other", (5,)
+    with (
+        AgentPool(FakePlayer(Scene(one, other))) as pool,
+        pytest.raises(SceneError, match=r"different spaces.*Pairing"),
+    ):
+        Collector(pool, share_policy=True)
+
+
+class Team(Scene):
+    def start(self):
+        self.group = AgentGroup(self.academy)
+        self.group.register_agent(self.agents[0])
+
+    def update(self):
+        self.group.add_group_reward(2)
+
+
+@pytest.mark.parametrize("front_end", [AgentPool, wrap])
+@pytest.mark.parametrize(("weight", "reward"), [(None, 20), (0, 20), (0.5, 21)])
+def test_a_group_reward_is_added_by_its_weight_or_else_named_once(front_end, weight, reward):
+    with front_end(FakePlayer(Team(*agents([LONG], Log())))) as env:
+        collector = Collector(env, group_reward_weight=weight)
+        collector.reset()
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            rows = Transitions.cat([collector.step(0) for _ in range(3)])
+    assert rows.reward[1] == reward
+    assert sum("Collector's transitions" in str(each.message) for each in caught) == (
+        weight is None
+    )
+
+
 def test_a_part_that_misses_a_call_says_which():
     with AgentPool(together([LONG], Log())) as pool:
         (name,) = pool.behaviors
@@ -321,3 +324,8 @@ def test_what_a_collector_cannot_serve_is_refused_with_the_cure():
         pytest.raises(SceneError, match="Pairing"),
     ):
         Collector(pool)
+    with UnityEnv(together([LONG], Log())) as env:
+        with pytest.raises(UsageError, match=r"takes no share_policy\. Use an AgentPool"):
+            Collector(env, share_policy=True)
+        with pytest.raises(UsageError, match="Pass it to the Unity env"):
+            Collector(env, group_reward_weight=1)

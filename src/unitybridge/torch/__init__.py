@@ -10,6 +10,8 @@ from unitybridge.torch._encoder import Encoder
 from unitybridge.torch._memory import FrameStack, RecurrentState
 from unitybridge.torch._pairing import Pairing
 from unitybridge.torch._replay import ReplayBuffer
+from unitybridge.torch._rollout import Rollout
+from unitybridge.torch._rollouts import Rollouts
 from unitybridge.torch._tensors import epsilon_greedy, to_tensor
 from unitybridge.torch._transitions import Transitions
 
@@ -20,6 +22,8 @@ __all__ = [
     "Pairing",
     "RecurrentState",
     "ReplayBuffer",
+    "Rollout",
+    "Rollouts",
     "Transitions",
     "epsilon_greedy",
     "to_tensor",

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+import contextlib
+import threading
+from collections.abc import Iterator
+from typing import Any, Final
 
 import gymnasium
 import numpy as np
@@ -15,7 +17,10 @@ from unitybridge.torch._memory import FrameStack, RecurrentState
 from unitybridge.torch._pairing import Pairing, Policy
 from unitybridge.torch._parts import Parts, describe, require_rows, whole_number
 from unitybridge.torch._slots import Reader
+from unitybridge.torch._table import Columns
 from unitybridge.torch._transitions import Transitions, each_array
+
+NO_VERSION: Final = -1  # marks an action that was given to `step`, and is no part of a rollout
 
 
 class Collector:
@@ -29,6 +34,9 @@ class Collector:
         frames: above 1, stack that many observations, as `FrameStack` does.
         state: one agent's initial recurrent state, as `RecurrentState` takes it.
         sarsa_policy, clean_only: see `Pairing`.
+        share_policy: for a pool, serve all its behaviors as one. They need the same spaces.
+        group_reward_weight: for a pool or `wrap`, add this much of the group's reward to each
+            member's. Other envs take this option themselves.
 
     Attributes:
         observation_space, action_space: one agent's spaces, with frames stacked.
@@ -42,10 +50,14 @@ class Collector:
         state: Any = None,
         sarsa_policy: Policy | None = None,
         clean_only: bool = False,
+        share_policy: bool = False,
+        group_reward_weight: float | None = None,
     ) -> None:
         stacked = whole_number("frames", frames) > 1
         self._memory = None if state is None else RecurrentState(state)
-        self._reader = _reader_for(env)
+        self._reader = _reader_for(
+            env, share_policy=share_policy or None, group_reward_weight=group_reward_weight
+        )
         self._stack = FrameStack(self._reader.observation_space, frames) if stacked else None
         source = self._reader if self._stack is None else self._stack
         self.observation_space = source.observation_space
@@ -59,10 +71,12 @@ class Collector:
         )
         self._steps: Steps | None = None
         self._failure: BridgeError | None = None
+        self._barred_thread: int | None = None
 
     @property
     def steps(self) -> Steps:
         """Every row of the latest `reset` or `step`, ends included, for their ids and `info`."""
+        self._require_free()
         if self._failure is not None:
             raise self._failure
         if self._steps is None:
@@ -87,6 +101,7 @@ class Collector:
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> None:
         """Reset the env. Open episodes are abandoned, and their transitions so far stay valid."""
+        self._require_free()
         self._reader.reset(seed, options)
         self._failure = None
         self._reader.read_on()
@@ -103,12 +118,17 @@ class Collector:
             The transitions that were completed, as CPU tensors. Their number may differ from
             the number of actions, since agents need not move in step.
         """
-        episodes = self.steps.episode[self.steps.waiting]
+        self._step(actions, state, {"version": np.full(self.steps.waiting.sum(), NO_VERSION)})
+        return self._pairing._finished()
+
+    def _step(self, actions: Any, state: Any, notes: Columns) -> None:
+        """`notes` has a row for each action, and goes with it into its transition."""
+        episodes = self.steps.episode[self.steps.waiting].tolist()
         batches = self._action.rows(actions)
         require_rows("actions", len(batches[0]), len(episodes), "one for each row of obs")
         self._keep(state)
         self._reader.send(batches)
-        self._pairing.act(episodes, self._action.build(batches))
+        self._pairing._act(episodes, notes | {"action": self._action.build(batches)})
         try:
             self._reader.read_on()
         except BridgeError as error:
@@ -116,7 +136,23 @@ class Collector:
             self._failure = error
         if not self._take() and self._failure is not None:
             raise self._failure
-        return self._pairing._finished()
+
+    @contextlib.contextmanager
+    def _kept_from_this_thread(self) -> Iterator[None]:
+        """For as long as another thread steps the env."""
+        self._require_free()
+        self._barred_thread = threading.get_ident()
+        try:
+            yield
+        finally:
+            self._barred_thread = None
+
+    def _require_free(self) -> None:
+        if self._barred_thread == threading.get_ident():
+            raise UsageError(
+                "This collector is busy with a rollout in the background. Use it, and its env, "
+                "only outside the in_background() block."
+            )
 
     def _keep(self, state: Any) -> None:
         if (state is None) != (self._memory is None):
@@ -140,25 +176,38 @@ class Collector:
         return True
 
 
-def _reader_for(env: Any) -> Reader:
+def _reader_for(env: Any, **options: Any) -> Reader:
+    """`options` are those that only some readers take. None means that one was not given."""
+    reader = _reader_type(env)
+    given = {name: value for name, value in options.items() if value is not None}
+    for name in given.keys() - reader.options:
+        raise UsageError(f"A Collector on a {type(env).__name__} takes no {name}. {_CURES[name]}")
+    return reader(env, **given)
+
+
+def _reader_type(env: Any) -> type[Reader]:
     if isinstance(env, gymnasium.Env):
-        return _readers.SingleReader(env)
+        return _readers.SingleReader
     if isinstance(env, gymnasium.vector.VectorEnv):
-        return _readers.VectorReader(env)
+        return _readers.VectorReader
     # By a telling method, so that no optional library has to be imported.
     for method, reader in _BY_METHOD.items():
         if hasattr(env, method):
-            return reader(env)
+            return reader
     raise UsageError(
         f"env is {describe(env)}; expected a Gymnasium env or vector env, an SB3 VecEnv, a "
         "PettingZoo env, an AgentPool or the result of wrap()."
     )
 
 
-_BY_METHOD: dict[str, Callable[[Any], Reader]] = {
+_BY_METHOD: Final[dict[str, type[Reader]]] = {
     "step_wait": _readers.SB3Reader,
     "get_steps": _unity_readers.WrapReader,
     "recv": _unity_readers.PoolReader,
     "agent_iter": _readers.TurnReader,
     "observation_space": _readers.ParallelReader,
+}
+_CURES: Final = {
+    "share_policy": "Use an AgentPool, or leave it out.",
+    "group_reward_weight": "Pass it to the Unity env where you make that.",
 }

@@ -13,10 +13,14 @@ from unitybridge._values.errors import UsageError
 from unitybridge._values.steps import Array, StepKind, Steps
 from unitybridge.torch._memory import held, require_steps
 from unitybridge.torch._parts import Parts, plain, require_rows
-from unitybridge.torch._transitions import Transitions
+from unitybridge.torch._table import Columns, EpisodeTable, concatenate, select
+from unitybridge.torch._transitions import Transitions, each_array
 
 Policy: TypeAlias = Callable[[Any, Any], Any]
-Record: TypeAlias = dict[str, list[Any]]  # one transition: for each field, its parts' values
+
+# numpy compares plain integers faster than an enum's members.
+_FIRST, _MID, _LAST = int(StepKind.FIRST), int(StepKind.MID), int(StepKind.LAST)
+_EPISODES = plain("episodes", np.int64)
 
 
 class Pairing:
@@ -58,102 +62,129 @@ class Pairing:
         if sarsa_policy is not None:
             self._fields["next_action"] = self._action
         self._policy, self._clean_only = sarsa_policy, clean_only
-        self._open: dict[int, Record] = {}  # each episode's transition in the making
+        self._open = EpisodeTable()  # each episode's latest observation, and its action
+        self._acted: set[int] = set()
         self._unclean: set[int] = set()
-        self._awaiting: dict[int, Record] = {}  # whole but for the next action
-        self._ready: list[Record] = []
+        self._without_next_action = EpisodeTable()
+        self._ready: list[Columns] = []
 
     def __len__(self) -> int:
-        return len(self._open)
+        return len(self._open.rows)
 
     def act(self, episodes: Any, actions: Any) -> None:
         """Note the actions that were sent to these waiting episodes."""
-        (ids,) = plain("episodes", np.int64).rows(episodes)
-        batches = [batch.copy() for batch in self._action.rows(actions)]
+        ids = _EPISODES.rows(episodes)[0].tolist()
+        batches = self._action.rows(actions)
         require_rows("actions", len(batches[0]), len(ids), "one for each episode")
-        records = [held(self._open, episode, self) for episode in ids.tolist()]
-        if any("action" in record for record in records) or len(set(ids.tolist())) < len(ids):
-            raise UsageError(f"One of the episodes {ids.tolist()} has its action already.")
-        for row, (episode, record) in enumerate(zip(ids.tolist(), records, strict=True)):
-            record["action"] = [batch[row] for batch in batches]
-            if episode in self._awaiting:
-                self._ready.append(self._awaiting.pop(episode) | {"next_action": record["action"]})
+        for episode in ids:
+            held(self._open.rows, episode, self)
+        if not self._acted.isdisjoint(ids) or len(set(ids)) < len(ids):
+            raise UsageError(f"One of the episodes {ids} has its action already.")
+        self._act(ids, {"action": self._action.build(batches)})
 
     def observe(self, steps: Steps) -> Transitions:
         """The transitions that these rows complete, in the rows' order, as CPU tensors."""
         self._note(steps)
         return self._finished()
 
-    def _finished(self) -> Transitions:
+    def _act(self, episodes: list[int], chosen: Columns) -> None:
+        """Every column of `chosen` travels with the action into its transition."""
+        self._open.write(episodes, chosen)
+        self._acted.update(episodes)
+        if self._policy is not None:
+            rows = np.flatnonzero([each in self._without_next_action.rows for each in episodes])
+            if len(rows):
+                batch = self._release([episodes[row] for row in rows])
+                self._ready.append(batch | select({"next_action": chosen["action"]}, rows))
+
+    def _take(self) -> list[Columns]:
+        """The transitions since the last call. `step` counts each within its episode."""
         ready, self._ready = self._ready, []
-        return Transitions(**{name: self._column(name, ready) for name in self._fields})
+        return ready
+
+    def _finished(self) -> Transitions:
+        batches = [{name: batch[name] for name in self._fields} for batch in self._take()]
+        columns = batches[0] if len(batches) == 1 else concatenate([self._no_rows(), *batches])
+        return Transitions(**each_array(torch.from_numpy, columns))
+
+    def _no_rows(self) -> Columns:
+        return {
+            name: field.build(np.empty((0, *part.shape), part.dtype) for part in field.each)
+            for name, field in self._fields.items()
+        }
 
     def _note(self, steps: Steps) -> None:
-        obs = [batch.copy() for batch in self._obs.rows(require_steps(steps).obs)]
-        masks, rewards, cuts = self._masks(steps), steps.reward.tolist(), steps.truncated.tolist()
-        rows = list(enumerate(zip(steps.episode.tolist(), steps.kind.tolist(), strict=True)))
-        for _, (episode, kind) in rows:
-            if kind in (StepKind.MID, StepKind.LAST):
-                self._require_action(episode)
-        for row, (episode, kind) in rows:
-            now = {"obs": [batch[row] for batch in obs], "action_mask": [masks[row]]}
-            if kind == StepKind.FIRST:
-                if self._clean_only and not steps.info[row].get("clean_start", True):
-                    self._unclean.add(episode)
-            elif kind != StepKind.ABORT and episode not in self._unclean:
-                self._complete(episode, now, rewards[row], kind == StepKind.LAST, cuts[row])
-            if kind < StepKind.LAST:
-                self._open[episode] = now
-            else:
-                self._open.pop(episode, None)
-                self._unclean.discard(episode)
-        self._choose_last_actions(steps.episode[steps.kind >= StepKind.LAST].tolist())
+        seen = {"obs": self._obs.build(self._obs.rows(require_steps(steps).obs))}
+        if self._action.choices:
+            seen["action_mask"] = self._masks(steps)
+        moved = ((steps.kind == _MID) | (steps.kind == _LAST)).nonzero()[0]
+        if len(moved):
+            self._advance(steps, seen, moved)
+        if len(first := (steps.kind == _FIRST).nonzero()[0]):
+            self._begin(steps, seen, first)
+        if ended := steps.episode[steps.kind >= _LAST].tolist():
+            self._open.remove(ended)
+            self._acted.difference_update(ended)
+            self._unclean.difference_update(ended)
+            self._choose_last_actions(ended)
 
-    def _require_action(self, episode: int) -> None:
-        if "action" not in held(self._open, episode, self):
+    def _begin(self, steps: Steps, seen: Columns, rows: Array) -> None:
+        episodes = steps.episode[rows].tolist()
+        self._open.add(episodes)
+        self._open.write(episodes, select(seen, rows) | {"step": np.zeros(len(rows), np.int64)})
+        if self._clean_only:
+            infos = zip(episodes, steps.info[rows], strict=True)
+            self._unclean.update(each for each, info in infos if not info.get("clean_start", True))
+
+    def _advance(self, steps: Steps, seen: Columns, rows: Array) -> None:
+        ids = steps.episode[rows].astype(np.int64, copy=False)
+        episodes = ids.tolist()
+        self._require_actions(episodes)
+        batch, now = self._open.read(episodes), select(seen, rows)
+        self._open.write(episodes, now | {"step": batch["step"] + 1})
+        self._acted.difference_update(episodes)
+
+        last = steps.kind[rows] == _LAST
+        cut = last & steps.truncated[rows].astype(bool, copy=False)
+        batch |= {f"next_{name}": column for name, column in now.items()}
+        batch |= {"terminated": last ^ cut, "truncated": cut, "episode": ids}
+        batch["reward"] = steps.reward[rows].astype(np.float32, copy=False)
+        if self._unclean:
+            batch = select(batch, np.isin(ids, list(self._unclean), invert=True))
+        if self._policy is None:
+            self._ready.append(batch)
+        else:
+            self._without_next_action.add(episodes := batch["episode"].tolist())
+            self._without_next_action.write(episodes, batch)
+
+    def _require_actions(self, episodes: list[int]) -> None:
+        if not self._acted.issuperset(episodes):
+            episode = next(each for each in episodes if each not in self._acted)
+            held(self._open.rows, episode, self)
             raise UsageError(
                 f"Episode {episode} has moved on, but its action is unknown here. "
                 "Call act(episodes, actions) with everything that you send."
             )
 
-    def _complete(self, episode: int, now: Record, reward: float, last: bool, cut: bool) -> None:
-        record = self._open[episode] | {
-            "reward": [reward],
-            "next_obs": now["obs"],
-            "next_action_mask": now["action_mask"],
-            "terminated": [last and not cut],
-            "truncated": [last and cut],
-            "episode": [episode],
-        }
-        if self._policy is None:
-            self._ready.append(record)
-        else:
-            self._awaiting[episode] = record
+    def _release(self, episodes: list[int]) -> Columns:
+        batch = self._without_next_action.read(episodes)
+        self._without_next_action.remove(episodes)
+        return batch
 
     def _choose_last_actions(self, ended: list[int]) -> None:
-        records = [self._awaiting.pop(episode) for episode in ended if episode in self._awaiting]
-        if not records or self._policy is None:
+        episodes = [each for each in ended if each in self._without_next_action.rows]
+        if not episodes or self._policy is None:
             return
-        mask = self._column("next_action_mask", records) if self._action.choices else None
-        batches = self._action.rows(self._policy(self._column("next_obs", records), mask))
-        require_rows("sarsa_policy's result", len(batches[0]), len(records), "like its input")
-        for row, record in enumerate(records):
-            self._ready.append(record | {"next_action": [batch[row].copy() for batch in batches]})
+        batch = self._release(episodes)
+        shown = each_array(torch.tensor, (batch["next_obs"], batch.get("next_action_mask")))
+        parts = self._action.rows(self._policy(*shown))
+        require_rows("sarsa_policy's result", len(parts[0]), len(episodes), "like its input")
+        self._ready.append(batch | {"next_action": self._action.build(map(np.copy, parts))})
 
     def _masks(self, steps: Steps) -> Array:
-        if steps.action_mask is None or not self._action.choices:
+        if steps.action_mask is None:
             return np.ones((len(steps), self._action.choices), bool)
         (masks,) = self._fields["action_mask"].rows(steps.action_mask)
         # Some envs allow nothing at the end, and a maximum over nothing makes a target NaN.
-        dead_end = (steps.kind == StepKind.LAST) & ~masks.any(axis=1)
+        dead_end = (steps.kind == _LAST) & ~masks.any(axis=1)
         return np.where(dead_end[:, None], True, masks)
-
-    def _column(self, name: str, records: list[Record]) -> Any:
-        field = self._fields[name]
-        arrays = (
-            np.array([record[name][i] for record in records], part.dtype).reshape(
-                len(records), *part.shape
-            )
-            for i, part in enumerate(field.each)
-        )
-        return field.build(map(torch.from_numpy, arrays))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 import itertools
 from collections.abc import Hashable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from gymnasium import Space, spaces
@@ -15,10 +15,18 @@ from unitybridge.torch._parts import Parts, plain
 
 
 class Reader(abc.ABC):
-    """Drives one kind of env, and tells what happened as one behavior's `Steps`."""
+    """Drives one kind of env, and tells what happened as one behavior's `Steps`.
 
+    Attributes:
+        options: the names of the `Collector`'s options that the constructor takes after the env.
+    """
+
+    options: ClassVar[tuple[str, ...]] = ()
     observation_space: Space[Any]
     action_space: Space[Any]
+
+    def __init__(self, env: Any) -> None:
+        self.env = env
 
     @abc.abstractmethod
     def reset(self, seed: int | None, options: Info | None) -> None:
@@ -52,7 +60,7 @@ class SlotReader(Reader):
     """A reader whose env reports each agent under a key that outlives its episodes."""
 
     def __init__(self, env: Any, observation_space: Space[Any], action_space: Space[Any]) -> None:
-        self.env = env
+        super().__init__(env)
         self.observation_space, self.action_space = observation_space, action_space
         self._obs = Parts(observation_space, "The env's obs")
         self._action = Parts(action_space, "actions")

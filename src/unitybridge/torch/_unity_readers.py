@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import warnings
 from collections import Counter
 from collections.abc import Iterable
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,63 +13,96 @@ from gymnasium import spaces
 from mlagents_envs.base_env import ActionTuple
 from mlagents_envs.environment import UnityEnvironment
 
-from unitybridge._values.errors import SceneError, UsageError
+from unitybridge._values.errors import BridgeWarning, SceneError, UsageError
 from unitybridge._values.steps import Array, Info, StepKind, Steps, join
-from unitybridge.torch._parts import Parts
+from unitybridge.torch._parts import Parts, describe
 from unitybridge.torch._slots import Reader, SlotReader
 
 
 class PoolReader(Reader):
-    def __init__(self, pool: Any) -> None:
-        self._pool = pool
-        self._behavior = _only(pool.behaviors)
-        self.observation_space = pool.observation_space(self._behavior)
-        self.action_space = pool.action_space(self._behavior)
+    options = ("share_policy", "group_reward_weight")
+
+    def __init__(
+        self, pool: Any, *, share_policy: bool = False, group_reward_weight: float | None = None
+    ) -> None:
+        super().__init__(pool)
+        self._share_policy, self._group_reward = share_policy, _GroupReward(group_reward_weight)
+        self._behaviors = [pool.behaviors[0]]
+        self.observation_space = pool.observation_space(self._behaviors[0])
+        self.action_space = pool.action_space(self._behaviors[0])
+        for behavior in pool.behaviors:
+            self._admit(behavior)
         self._action = Parts(self.action_space, "actions")
         self._public = hasattr(pool, "scene_reset")  # _core
         self._scene_reset = (pool if self._public else pool._core.options).scene_reset
         self._open: Counter[int] = Counter()  # by player, how many episodes are open
         self._rows: list[Steps] = []
-        self._waiting: Array = np.empty(0, np.int64)
+        self._waiting: list[Array] = []  # for each behavior, the episodes that need an action
 
     def reset(self, seed: int | None, options: Info | None) -> None:
-        self._pool.reset(seed=seed, options=options)
-        self._waiting = self._waiting[:0]
+        self.env.reset(seed=seed, options=options)
+        self._waiting = []
 
     def send(self, actions: list[Array]) -> None:
-        self._pool.send(self._waiting, self._action.build(actions))
-        self._waiting = self._waiting[:0]
+        if len(self._waiting) > 1:  # one behavior must not get its actions if another's are bad
+            for part, batch in zip(self._action.each, actions, strict=True):
+                part.require(np.isfinite(batch), batch, "finite numbers")
+        start = 0
+        for episodes in self._waiting:
+            rows = slice(start, start := start + len(episodes))
+            self.env.send(episodes, self._action.build(batch[rows] for batch in actions))
+        self._waiting = []
 
     def read_on(self) -> None:
-        while not len(self._waiting):
-            batches = self._pool.recv()
-            if (steps := batches.get(self._behavior)) is not None:
+        while not self._waiting:
+            batches = self.env.recv()
+            for behavior in batches:
+                self._admit(behavior)
+            for steps in batches.values():
                 self._rows.append(steps)
-                self._waiting = steps.episode[steps.waiting]
-            _only({self._behavior, *batches})
-            if self._scene_reset and steps is not None:
-                self._reset_finished_players(steps)
-
-    def _reset_finished_players(self, steps: Steps) -> None:
-        """A scene whose episodes have all ended may stay silent until its next reset."""
-        self._open.update(steps.player[steps.kind == StepKind.FIRST].tolist())
-        self._open.subtract(steps.player[steps.kind >= StepKind.LAST].tolist())
-        ended = set(steps.player[steps.kind == StepKind.LAST].tolist())
-        if finished := sorted(player for player in ended if not self._open[player]):
-            if self._public:
-                self._pool.reset(players=finished)
-            else:
-                self._pool._core.reset(players=finished)
+                if len(episodes := steps.episode[steps.waiting]):
+                    self._waiting.append(episodes)
+            if self._scene_reset:
+                self._reset_finished_players(batches.values())
 
     def take(self) -> Steps | None:
         rows, self._rows = self._rows, []
-        return join(rows) if rows else None
+        return self._group_reward.add_to(join(rows)) if rows else None
+
+    def _admit(self, behavior: str) -> None:
+        if behavior in self._behaviors:
+            return
+        if not self._share_policy:
+            _only([*self._behaviors, behavior])
+        found = (self.env.observation_space(behavior), self.env.action_space(behavior))
+        if found != (self.observation_space, self.action_space):
+            raise SceneError(
+                f"The behaviors {self._behaviors[0]!r} and {behavior!r} have different spaces, so "
+                "they cannot share a policy. Drive the AgentPool with one Pairing for each."
+            )
+        self._behaviors.append(behavior)
+
+    def _reset_finished_players(self, batches: Iterable[Steps]) -> None:
+        """A scene whose episodes have all ended may stay silent until its next reset."""
+        ended: set[int] = set()
+        for steps in batches:
+            self._open.update(steps.player[steps.kind == StepKind.FIRST].tolist())
+            self._open.subtract(steps.player[steps.kind >= StepKind.LAST].tolist())
+            ended.update(steps.player[steps.kind == StepKind.LAST].tolist())
+        if finished := sorted(player for player in ended if not self._open[player]):
+            if self._public:
+                self.env.reset(players=finished)
+            else:
+                self.env._core.reset(players=finished)
 
 
 class WrapReader(SlotReader):
     """Observations are a tuple of the sensors' arrays, as `DecisionSteps.obs` lists them."""
 
-    def __init__(self, env: Any) -> None:
+    options = ("group_reward_weight",)
+
+    def __init__(self, env: Any, *, group_reward_weight: float | None = None) -> None:
+        self._group_reward = _GroupReward(group_reward_weight)
         if isinstance(env, UnityEnvironment):
             raise UsageError(
                 "A stock UnityEnvironment loses and invents episode ends. Pass wrap(env) instead."
@@ -106,6 +141,10 @@ class WrapReader(SlotReader):
         if not self.waiting():
             self.reset(None, None)
 
+    def take(self) -> Steps | None:
+        steps = super().take()
+        return None if steps is None else self._group_reward.add_to(steps)
+
     def _read(self) -> None:
         _only(self.env.behavior_specs)
         decisions, terminals = self.env.get_steps(self._behavior)
@@ -115,6 +154,28 @@ class WrapReader(SlotReader):
             self.advance(int(agent), step.obs, step.reward, not cut, cut, _info_of(step))
         for agent, step in decisions.items():
             self.advance(int(agent), step.obs, step.reward, False, False, _info_of(step))
+
+
+class _GroupReward:
+    """The pool and `wrap` report a group's reward apart, and a transition has only one reward."""
+
+    def __init__(self, weight: float | None) -> None:
+        if weight is not None and not (isinstance(weight, Real) and np.isfinite(float(weight))):
+            raise UsageError(f"group_reward_weight is {describe(weight)}; expected a number.")
+        self._weight: float | None = weight
+
+    def add_to(self, steps: Steps) -> Steps:
+        if self._weight:
+            steps.reward = steps.reward + np.float32(self._weight) * steps.group_reward
+        elif self._weight is None and steps.group_reward.any():
+            self._weight = 0.0
+            warnings.warn(
+                "This scene pays a group reward, which the Collector's transitions leave out. Pass "
+                "group_reward_weight=1 to add it, as mlagents-learn does, or 0 to go without it.",
+                BridgeWarning,
+                stacklevel=2,
+            )
+        return steps
 
 
 def _action_space(spec: Any) -> spaces.Space[Any]:
@@ -137,8 +198,8 @@ def _only(behaviors: Iterable[str]) -> str:
     names = sorted(behaviors)
     if len(names) != 1:
         raise SceneError(
-            f"A Collector serves one behavior, and this scene has {names}. Give it a "
-            "UnityVectorEnv with behavior= and others=, or drive an AgentPool with one Pairing "
-            "for each behavior."
+            f"A Collector serves one behavior, and this scene has {names}. Give it an AgentPool "
+            "and share_policy=True, or a UnityVectorEnv with behavior= and others=, or drive an "
+            "AgentPool with one Pairing for each behavior."
         )
     return names[0]
