@@ -1,4 +1,4 @@
-"""PNGs give Pillow's pixels whichever way they are decoded, and damage is always named."""
+"""PNGs give the pixels that Pillow finds in them, and damage is always named."""
 
 import io
 import random
@@ -10,12 +10,8 @@ import pytest
 from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessageProto
 from PIL import Image
 
-from support.codec import assert_same
 from unitybridge import UnityEnv
-from unitybridge._protocol import images
 from unitybridge._protocol.decoder import Decoder
-from unitybridge._protocol.png import plain_planes, plain_rgb, split
-from unitybridge._protocol.wire import Surprise
 from unitybridge._values.options import Options
 from unitybridge.testing import Agent, FakePlayer, ImageSensor
 
@@ -35,11 +31,6 @@ def png_of(rng, height, width, *, extra=b"", stream=zlib.compress):
 
 def pillows(png):
     return np.asarray(Image.open(io.BytesIO(png)).convert("RGB")).transpose(2, 0, 1)
-
-
-def plainly(png, height, width):
-    [(_, chunks)] = split(png)
-    return plain_planes([plain_rgb(chunks, height, width)], height, width)[0]
 
 
 def decode(pngs, height, width, **options):
@@ -62,40 +53,41 @@ def message_of(pngs, shape, mapping=()):
     return message.SerializeToString()
 
 
-def test_plain_rgb_takes_the_fast_path_and_equals_pillow():
+def test_random_pixels_under_random_filters_equal_pillows():
     for seed in range(100):
         rng = random.Random(seed)
         height, width = rng.randint(1, 20), rng.randint(1, 20)
         png = png_of(rng, height, width, extra=rng.choice([b"", chunk(b"sRGB", b"\0")]))
-        assert np.array_equal(plainly(png, height, width), pillows(png))
+        assert np.array_equal(decode([png], height, width).rows["Probe"].obs[0], pillows(png))
 
 
 @pytest.mark.parametrize(
-    ("channels", "mapping"),
-    [(3, []), (1, []), (2, []), (7, []), (1, [0, 0, 0]), (2, [0, 0, 0, 1, 1, 1]), (2, [1, -1, 0])],
+    ("mapping", "sources"),
+    [
+        ([], [[0], [1], [2]]),
+        ([], [[0, 1, 2]]),
+        ([], [[0], [1]]),
+        ([], [[plane] for plane in range(7)]),
+        ([0, 0, 0], [[0, 1, 2]]),
+        ([0, 0, 0, 1, 1, 1], [[0, 1, 2], [3, 4, 5]]),
+        ([1, -1, 0], [[2], [0]]),
+    ],
 )
-def test_a_batch_of_plain_pngs_equals_the_same_read_as_files(channels, mapping):
-    """A text chunk changes no pixel, and sends a PNG through Pillow's reader of files."""
-    files = -(-(len(mapping) or channels) // 3)
-    for seed in range(12):
-        rng = random.Random(seed)
-        size = rng.choice([(1, 1), (5, 9), (40, 31), (84, 84), (130, 170)])
-        count = rng.randint(1, 3 if size[0] > 99 else 12)
-        options = rng.choice([{}, {"image_layout": "hwc"}, {"stock_images": True}])
-        plain, other = (
-            [
-                b"".join(png_of(source, *size, extra=extra) for _ in range(files))
-                for source in map(random.Random, range(seed, seed + count))
-            ]
-            for extra in (b"", chunk(b"tEXt", b"a\0b"))
-        )
-        decoder = Decoder(Options(**options))
-        expected = decoder.read(message_of(other, [channels, *size], mapping)).rows["Probe"].obs
-        [sensor] = decoder.specs["Probe"].sensors
+@pytest.mark.parametrize("options", [{}, {"image_layout": "hwc"}, {"stock_images": True}])
+def test_each_channel_is_the_mean_of_its_planes(mapping, sources, options):
+    rng, count = random.Random(0), -(-(len(mapping) or len(sources)) // 3)
+    files = [[png_of(rng, 5, 9) for _ in range(count)] for _ in range(4)]
+    message = message_of(list(map(b"".join, files)), [len(sources), 5, 9], mapping)
+    found = Decoder(Options(**options)).read(message).rows["Probe"].obs
 
-        assert_same(images.from_plain_pngs(plain, mapping, sensor), expected, seed)
-        mixed = message_of([*plain[:-1], other[-1]], [channels, *size], mapping)
-        assert_same(decoder.read(mixed).rows["Probe"].obs, expected, seed)
+    planes = np.array([np.concatenate(list(map(pillows, each))) for each in files])
+    means = np.stack([planes[:, each].mean(axis=1) for each in sources], axis=1)
+    if "stock_images" in options:
+        assert found.dtype == np.float32
+        np.testing.assert_allclose(found, means / 255, rtol=0, atol=2e-7)
+    else:
+        assert found.dtype == np.uint8
+        assert np.array_equal(found.transpose(0, 3, 1, 2) if options else found, np.rint(means))
 
 
 @pytest.mark.parametrize("field", ["shape", "compressed_channel_mapping", "compression_type"])
@@ -116,15 +108,17 @@ def test_one_record_that_differs_is_not_read_like_its_batch(field):
         assert "Agent 1 of 'Probe'" in str(read.error)
 
 
-@pytest.mark.parametrize("mode", ["RGB", "RGBA", "P"])
-def test_other_pngs_are_left_to_pillow(mode):
+@pytest.mark.parametrize(
+    ("mode", "channels"), [("RGB", 3), ("RGBA", 4), ("P", 3), ("L", 1), ("LA", 2), ("1", 3)]
+)
+def test_a_custom_sensor_may_send_any_kind_of_png(mode, channels):
     png = png_of(random.Random(0), 5, 7, extra=chunk(b"tEXt", b"Software\0Unity"))
-    if mode != "RGB":
-        Image.open(io.BytesIO(png)).convert(mode).save(file := io.BytesIO(), "PNG")
-        png = file.getvalue()
-    with pytest.raises(Surprise):
-        plainly(png, 5, 7)
-    assert np.array_equal(decode([png], 5, 7).rows["Probe"].obs[0], pillows(png))
+    image = Image.open(io.BytesIO(png)).convert(mode)
+    image.save(file := io.BytesIO(), "PNG")
+    read = Decoder(Options()).read(message_of([file.getvalue()], [channels, 5, 7]))
+
+    pixels = np.atleast_3d(image.convert("RGB") if channels == 3 else image)
+    assert np.array_equal(read.rows["Probe"].obs[0], pixels.transpose(2, 0, 1))
 
 
 def test_only_idat_chunks_are_pixels():
@@ -132,19 +126,12 @@ def test_only_idat_chunks_are_pixels():
     assert np.array_equal(decode([png], 5, 7).rows["Probe"].obs[0], pillows(png))
 
 
-def test_a_pillow_that_will_not_write_into_our_memory_still_gives_the_pixels(monkeypatch):
-    mapped = Image.frombuffer
-    monkeypatch.setattr(Image, "frombuffer", lambda *args: mapped(*args).copy())
-    pngs = [png_of(random.Random(seed), 5, 7) for seed in range(3)]
-    assert np.array_equal(decode(pngs, 5, 7).rows["Probe"].obs, [pillows(each) for each in pngs])
-
-
 def test_a_black_picture_is_not_taken_for_missing_lines():
     png = png_of(random.Random(0), 6, 6, stream=lambda lines: zlib.compress(bytes(len(lines))))
-    assert np.array_equal(plainly(png, 6, 6), np.zeros((3, 6, 6)))
+    assert np.array_equal(decode([png], 6, 6).rows["Probe"].obs[0], np.zeros((3, 6, 6)))
 
 
-def test_a_batch_that_threads_share_keeps_its_order():
+def test_a_batch_keeps_its_order():
     pngs = [png_of(random.Random(seed), 84, 84) for seed in range(16)]
     assert np.array_equal(decode(pngs, 84, 84).rows["Probe"].obs, [pillows(each) for each in pngs])
 

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-import itertools
-import math
+import functools
+import re
 from collections.abc import Sequence
+from typing import Final
 
 import numpy as np
 
-from unitybridge._protocol import png, threads
+from unitybridge._protocol import png
 from unitybridge._protocol.png import ImageError
-from unitybridge._protocol.wire import Surprise
 from unitybridge._values.specs import Layout, SensorSpec
 from unitybridge._values.steps import Array
+
+# GridSensorComponent adds the suffix. A subclass names its own sensors, mostly after the default.
+_GRID_NAME: Final = re.compile(r"-OneHot$|Grid ?Sensor")
 
 
 def as_chw(shape: Sequence[int], layout: Layout | None) -> tuple[int, int, int]:
@@ -30,71 +33,68 @@ def from_floats(flat: Array, sensor: SensorSpec) -> Array:
     return flat.reshape(-1, channels, height, width).transpose(0, 2, 3, 1)
 
 
-def from_png(data: bytes, mapping: Sequence[int], sensor: SensorSpec) -> Array:
-    """One observation, from one PNG or several end to end, in the sensor's layout and dtype."""
-    channels, height, width = as_chw(sensor.shape, sensor.layout)
-    wanted = len(mapping) or channels
-    parts: list[Array] = []
-    count = 0
-    for file, chunks in png.split(data):
-        parts.append(png.planes(file, chunks, height, width))
-        count += len(parts[-1])
-        if count >= wanted:
-            break  # Unity pads the last PNG to three planes; more would only cost memory
-    if 0 < count < wanted <= 3 * channels and sensor.name.startswith("StackingSensor_size"):
-        # Before 4.1.0 a stack's blank frame is one PNG, whatever its channels. Those come first.
-        parts.insert(0, np.zeros((wanted - count, height, width), np.uint8))
-    elif count < wanted:
-        raise ImageError(f"it holds {count} planes where {wanted} are needed")
-    image: Array = _from_planes(np.concatenate(parts)[None], mapping, sensor)[0]
-    return image
+def is_grid(sensor: SensorSpec) -> bool:
+    """Whether it is a Grid Sensor, which only its name tells."""
+    return _GRID_NAME.search(sensor.name) is not None
 
 
-def from_plain_pngs(batch: Sequence[bytes], mapping: Sequence[int], sensor: SensorSpec) -> Array:
-    """As `from_png` for each. A `Surprise`, unless all are whole and as Unity writes them."""
-    channels, height, width = as_chw(sensor.shape, sensor.layout)
-    files = math.ceil((len(mapping) or channels) / 3)
-    pixels = [_plain_pixels(data, files, height, width) for data in batch]
-    images = np.empty((len(batch), *sensor.shape), sensor.dtype)
+class PngReader:
+    """Decodes a sensor's observations, each of which is one PNG or several end to end."""
 
-    def fill(rows: slice) -> None:
-        planes = png.plain_planes(list(itertools.chain(*pixels[rows])), height, width)
-        images[rows] = _from_planes(planes.reshape(-1, 3 * files, height, width), mapping, sensor)
+    def __init__(self, sensor: SensorSpec) -> None:
+        self._channels, self._height, self._width = as_chw(sensor.shape, sensor.layout)
+        self._stacked = sensor.name.startswith("StackingSensor_size")
+        self._grid = is_grid(sensor)
+        self._sensor = sensor
 
-    threads.share(fill, len(batch), files * height * width)
-    return images
+    def read(self, data: bytes, mapping: Sequence[int]) -> Array:
+        """One observation, in the sensor's layout and dtype."""
+        channels = self._channels
+        planes = self._planes(data, len(mapping) or channels)
+        if self._sensor.dtype == "float32":
+            planes = planes.astype(np.float32) / np.float32(255)
+        if not mapping and channels == 1 and len(planes) >= 3:
+            mapping = (0, 0, 0)  # a camera's grey comes as RGB
+        sources = _sources(tuple(mapping), channels, self._grid) if mapping else None
+        image = planes[:channels] if sources is None else _mix(planes, sources)
+        return image if self._sensor.layout == "chw" else image.transpose(1, 2, 0)
+
+    def _planes(self, data: bytes, wanted: int) -> Array:
+        parts: list[Array] = []
+        count = start = 0
+        while count < wanted and start < len(data):  # any further PNG would only cost memory
+            end = png.find_end(data, start)
+            parts.append(png.planes(data[start:end], self._height, self._width))
+            count, start = count + len(parts[-1]), end
+        if self._stacked and 0 < count < wanted <= 3 * self._channels:
+            # Before 4.1.0 a stack's blank frame is one PNG, whatever its channels. They come first.
+            parts.insert(0, np.zeros((wanted - count, self._height, self._width), np.uint8))
+        elif count < wanted:
+            raise ImageError(f"it holds {count} planes where {wanted} are needed")
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
-def _plain_pixels(data: bytes, files: int, height: int, width: int) -> list[bytes]:
-    found = [
-        png.plain_rgb(chunks, height, width)
-        for _, chunks in itertools.islice(png.split(data), files)
-    ]
-    if len(found) < files:
-        raise Surprise
-    return found
-
-
-def _from_planes(planes: Array, mapping: Sequence[int], sensor: SensorSpec) -> Array:
-    """`[n, planes, height, width]` bytes to `[n, *sensor.shape]`."""
-    channels = as_chw(sensor.shape, sensor.layout)[0]
-    if sensor.dtype == "float32":
-        planes = planes.astype(np.float32) / np.float32(255)
-    if not mapping and channels == 1 and planes.shape[1] >= 3:
-        mapping = [0, 0, 0]  # grey comes as RGB, and is the plain mean of the three
-    images = _mix(planes, mapping, channels) if mapping else planes[:, :channels]
-    return images if sensor.layout == "chw" else images.transpose(0, 2, 3, 1)
-
-
-def _mix(planes: Array, mapping: Sequence[int], channels: int) -> Array:
-    """Each channel is the mean of the planes that map to it. -1 drops a plane."""
-    sources: dict[int, list[int]] = {}
+@functools.lru_cache(maxsize=64)
+def _sources(mapping: tuple[int, ...], channels: int, grid: bool) -> list[list[int]] | None:
+    """The planes that make each channel, or None if each plane is its own channel."""
+    by_channel: dict[int, list[int]] = {}
     for plane, channel in enumerate(mapping):
-        if channel >= 0:
-            sources.setdefault(channel, []).append(plane)
-    if sorted(sources) != list(range(channels)):
+        if channel >= 0:  # -1 drops a plane
+            by_channel.setdefault(channel, []).append(plane)
+    if sorted(by_channel) != list(range(channels)):
         raise ImageError(f"its channel mapping does not fill exactly {channels} channels")
-    if all(source == [channel] for channel, source in sources.items()):
-        return planes[:, :channels]
-    means = np.stack([planes[:, sources[each]].mean(axis=1) for each in range(channels)], axis=1)
+    # A one-tag grid is declared like a grey camera, but GridSensorBase.GridValuesToTexture fills
+    # only the red plane. That plane is what a model gets in Unity.
+    sources = [by_channel[channel][: 1 if grid else None] for channel in range(channels)]
+    return None if sources == [[channel] for channel in range(channels)] else sources
+
+
+def _mix(planes: Array, sources: list[list[int]]) -> Array:
+    """Each channel is the mean of its planes."""
+    means = np.empty((len(sources), *planes.shape[1:]), np.float32)
+    for mean, (first, *others) in zip(means, sources, strict=True):
+        mean[:] = planes[first]
+        for plane in others:
+            mean += planes[plane]
+        mean /= 1 + len(others)
     return np.rint(means).astype(np.uint8) if planes.dtype == np.uint8 else means

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,9 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from unitybridge._protocol import images, threads
-from unitybridge._protocol.png import ImageError
-from unitybridge._protocol.wire import Surprise
+from unitybridge._protocol import images
 from unitybridge._values.errors import SceneError
 from unitybridge._values.specs import BehaviorSpec, SensorSpec
 from unitybridge._values.steps import Array, all_finite, take
@@ -94,47 +91,35 @@ def _check_image_bytes(spec: BehaviorSpec, sent: Sequence[Sequence[Any]], limit:
 def _observations(
     spec: BehaviorSpec, sensor: SensorSpec, records: Sequence[Any], observations: Sequence[Any]
 ) -> Array:
-    if _are_like_pngs(sensor, observations):
-        pngs = [each.compressed_data for each in observations]
-        mapping = list(observations[0].compressed_channel_mapping)
-        with contextlib.suppress(Surprise, ImageError):
-            return images.from_plain_pngs(pngs, mapping, sensor)
-    decoded: dict[int, Array] = {}
-    rows = range(len(records))
-
-    def decode(part: slice) -> None:
-        for row in rows[part]:
-            try:
-                decoded[row] = _observation(sensor, observations[row])
-            except ValueError as error:
-                raise SceneError(
-                    f"{_who(spec, records[row])} sent an observation on the sensor {sensor.key!r} "
-                    f"that cannot be used: {error}. Fix the sensor, or the values that it is given."
-                ) from error
-
-    threads.share(decode, len(rows), math.prod(sensor.shape) // 3 if sensor.compressed else 0)
-    return np.array([decoded[row] for row in rows], sensor.dtype).reshape(len(rows), *sensor.shape)
+    decoded = []
+    pngs = images.PngReader(sensor) if sensor.layout else None
+    for record, observation in zip(records, observations, strict=True):
+        try:
+            decoded.append(_observation(sensor, observation, pngs))
+        except ValueError as error:
+            raise SceneError(
+                f"{_who(spec, record)} sent an observation on the sensor {sensor.key!r} that "
+                f"cannot be used: {error}. {_cure(sensor)}"
+            ) from error
+    return np.array(decoded, sensor.dtype).reshape(len(decoded), *sensor.shape)
 
 
-def _are_like_pngs(sensor: SensorSpec, observations: Sequence[Any]) -> bool:
-    if not (observations and sensor.layout and observations[0].compression_type):
-        return False
-    shape, mapping = list(sensor.declared_shape), list(observations[0].compressed_channel_mapping)
-    return all(
-        each.compression_type and each.shape == shape and each.compressed_channel_mapping == mapping
-        for each in observations
-    )
+def _cure(sensor: SensorSpec) -> str:
+    if sensor.compressed and sensor.layout and images.is_grid(sensor):
+        _, height, width = images.as_chw(sensor.shape, sensor.layout)
+        if height != width:  # GridSensorBase declares x by z, and draws z by x
+            return "ML-Agents mixes up a Grid Sensor's two sides: give Grid Size equal x and z."
+    return "Fix the sensor, or the values that it is given."
 
 
-def _observation(sensor: SensorSpec, observation: Any) -> Array:
+def _observation(sensor: SensorSpec, observation: Any, pngs: images.PngReader | None) -> Array:
     shape = tuple(observation.shape)
     if shape != sensor.declared_shape:
         raise ValueError(f"its shape changed from {sensor.declared_shape} to {shape[:20]}")
     if observation.compression_type:
-        if sensor.layout is None:
+        if pngs is None:
             raise ValueError(f"it is compressed, though its shape {shape} is no image's")
-        mapping = list(observation.compressed_channel_mapping)
-        return images.from_png(observation.compressed_data, mapping, sensor)
+        return pngs.read(observation.compressed_data, observation.compressed_channel_mapping)
     if sensor.dtype != "float32":
         raise ValueError("it began as PNG, and now comes uncompressed")
     data = observation.float_data.data

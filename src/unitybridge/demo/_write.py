@@ -14,6 +14,7 @@ from PIL import Image
 
 from unitybridge._assets import files
 from unitybridge._assets.behavior import find_behavior
+from unitybridge._protocol.images import is_grid
 from unitybridge._values.errors import UsageError
 from unitybridge._values.specs import BehaviorSpec, Layout, SensorSpec
 from unitybridge._values.steps import Array
@@ -116,7 +117,7 @@ def _observe(observation: Any, sensor: SensorSpec, value: Array, order: Layout) 
         value = value if sensor.layout == "hwc" else value.transpose(1, 2, 0)
         if sensor.compressed:  # wrap() and RLlib's env show a PNG as floats
             levels = value if sensor.dtype == "uint8" else np.rint(value * 255).clip(0, 255)
-            _compress(observation, levels)
+            _compress(observation, sensor, levels)
             return
         if layout == order == "chw":
             value = value.transpose(2, 0, 1)
@@ -124,16 +125,26 @@ def _observe(observation: Any, sensor: SensorSpec, value: Array, order: Layout) 
     observation.float_data.data.extend(value.ravel().tolist())
 
 
-def _compress(observation: Any, image: Array) -> None:
-    """As Unity does: RGB PNGs end to end, with grey on all three planes."""
+def _compress(observation: Any, sensor: SensorSpec, image: Array) -> None:
+    """RGB PNGs end to end, with each channel on the planes where Unity puts it.
+
+    The stock trainer averages a one-channel frame's three planes. It must find in a demo what it
+    finds in the game, or GAIL would tell the two apart.
+    """
     height, width, channels = image.shape
-    planes = np.zeros((height, width, 3 * math.ceil(channels / 3)), np.uint8)
-    planes[:, :, : 3 if channels == 1 else channels] = image
+    if channels == 1 or sensor.name.startswith(f"StackingSensor_size{channels}_"):
+        planes = np.repeat(image.astype(np.uint8), 3, axis=2)
+        if is_grid(sensor):
+            planes[:, :, 1::3] = planes[:, :, 2::3] = 0
+        mapping = np.repeat(range(channels), 3).tolist()
+    else:
+        planes = np.zeros((height, width, 3 * math.ceil(channels / 3)), np.uint8)
+        planes[:, :, :channels] = image
+        mapping = [*range(channels), *[-1] * (-channels % 3)]
     data = io.BytesIO()
-    for start in range(0, channels, 3):
+    for start in range(0, len(mapping), 3):
         Image.fromarray(np.ascontiguousarray(planes[:, :, start : start + 3])).save(data, "PNG")
     observation.compression_type = _PNG
     observation.compressed_data = data.getvalue()
-    if channels not in (1, 3):
-        padding = [-1] * (planes.shape[2] - channels)
-        observation.compressed_channel_mapping.extend([*range(channels), *padding])
+    if mapping not in ([0, 0, 0], [0, 1, 2]):
+        observation.compressed_channel_mapping.extend(mapping)
