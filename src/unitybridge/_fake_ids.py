@@ -18,12 +18,14 @@ class BuiltIn(NamedTuple):
         env_id: its Gymnasium id, or None if it fits no Gymnasium env.
         single_step: whether one action is one episode.
         vector: true if it has many agents, so that the id is for `gymnasium.make_vec`.
+        groups: how many groups an arena has. With any, the id makes a `UnityGroupEnv`.
     """
 
     factory: str
     env_id: str | None = None
     single_step: bool = False
     vector: bool = False
+    groups: int = 0
 
 
 SCENES: Final = {
@@ -33,6 +35,10 @@ SCENES: Final = {
     "dials": BuiltIn("_dials:dials_scene", "unitybridge/FakeDials-v0", vector=True),
     "signpost": BuiltIn("_doors:signpost_scene", "unitybridge/FakeSignpost-v0", vector=True),
     "cue": BuiltIn("_doors:cue_scene", "unitybridge/FakeCue-v0", vector=True),
+    "dungeon": BuiltIn(
+        "_dungeon:dungeon_scene", "unitybridge/FakeDungeon-v0", vector=True, groups=1
+    ),
+    "duel": BuiltIn("_duel:duel_scene", "unitybridge/FakeDuel-v0", vector=True, groups=2),
     "tictactoe": BuiltIn("_tictactoe:tictactoe_scene"),
 }
 
@@ -46,5 +52,6 @@ def register() -> None:
                 scene.env_id,
                 entry_point=None if scene.vector else f"{makers}:make_env",
                 vector_entry_point=f"{makers}:make_vector_env",
-                kwargs={"scene": name, "single_step": scene.single_step},
+                kwargs={"scene": name}
+                | ({} if scene.groups else {"single_step": scene.single_step}),
             )

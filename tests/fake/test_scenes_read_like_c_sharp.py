@@ -174,6 +174,73 @@ def test_each_fixed_update_runs_a_step(rate, frames):
 
 
 @pytest.mark.parametrize(
+    ("settings", "fields", "steps"),
+    [
+        ({"time_scale": 20.0}, {}, [1] * 3),
+        ({"time_scale": 20.0, "capture_frame_rate": 60}, {}, [16, 17, 17]),
+        ({"capture_frame_rate": 100}, {}, [0, 1, 0, 1]),
+        ({"time_scale": 0.5, "capture_frame_rate": 25}, {}, [2] * 3),
+        ({"time_scale": 20.0, "target_frame_rate": 250}, {}, [4] * 3),
+        ({"capture_frame_rate": 0, "target_frame_rate": -1}, {}, [1] * 3),
+        ({"capture_frame_rate": 10}, {"fixed_updates_per_frame": 2}, [2] * 3),
+    ],
+)
+def test_pythons_frame_rate_sets_how_many_steps_pass_between_updates(settings, fields, steps):
+    engine = EngineConfigurationChannel()
+    engine.set_configuration_parameters(**settings)
+    agent = counter(update=lambda a: a.record("update", at=a.academy.total_step_count))
+    log = play(Scene(agent, **fields), [0.0] * 51, side_channels=[engine]).log
+
+    seen = [event.data["at"] for event in log.events if event.kind == "update"]
+    assert np.diff([0, *seen]).tolist()[: len(steps)] == steps
+
+
+def test_scripts_run_in_their_execution_order_around_the_step():
+    class Script(MonoBehaviour):
+        def awake(self):
+            self.record("awake")
+
+        def fixed_update(self):
+            self.record("fixed")
+
+    scripts = [Script(name=str(order), execution_order=order) for order in (5, 0, -1, -50)]
+    events = play(Scene(*scripts, Counter()), [0.0]).log.events
+
+    assert [e.agent for e in events if e.kind == "awake"] == ["-50", "-1", "0", "5"]
+    first_frame = [e.agent for e in events if e.frame == 1 and e.kind in ("fixed", "decision")]
+    assert first_frame == ["-50", "-1", "Counter", "0", "5"]
+
+
+def test_set_model_ends_the_old_behaviors_episode_and_begins_nothing(fake_unity_environment):
+    agent = Counter(length=9, max_step=4)
+    timeline = {
+        1: lambda _: agent.set_model("Counter"),
+        2: lambda _: agent.set_model("Other"),
+        4: lambda _: agent.set_model("Counter", "a model"),  # just after Max Step
+    }
+    env = fake_unity_environment(Scene(agent, timeline=timeline))
+    env.reset()
+    rows = []
+    for _ in range(4):
+        env.step()
+        steps = {name[0]: env.get_steps(name) for name in env.behavior_specs}
+        rows.append({name: (list(ends), list(asks)) for name, (asks, ends) in steps.items()})
+
+    assert rows == [
+        {"C": ([], [0])},
+        {"C": ([0], []), "O": ([], [0])},
+        {"C": ([], []), "O": ([], [0])},
+        {"C": ([], [0]), "O": ([0], [])},
+    ]
+    assert [(e.cause, e.observations, e.ended) for e in env.log.episodes()] == [
+        ("first_step", [[0], [1], [2]], "set_model"),
+        ("set_model", [[2], [3], [4]], "max_step"),
+        ("max_step", [[0]], None),
+    ]
+    assert (env.log.begins, agent.completed_episodes) == (2, 1)
+
+
+@pytest.mark.parametrize(
     ("switch", "frames"),
     [
         (lambda script: None, [0, 1, 4, 5]),
@@ -305,6 +372,45 @@ def test_a_sampled_parameter_is_drawn_anew_for_each_read(method, arguments, low,
     assert all(low <= x <= high for x in values)
 
 
+@pytest.mark.parametrize(
+    ("method", "arguments", "share_below_2"),
+    [
+        ("set_uniform_sampler_parameters", (5, 1), 0.25),
+        ("set_uniform_sampler_parameters", (1, 1), 1),
+        ("set_gaussian_sampler_parameters", (3, -1), 0.16),
+        ("set_multirangeuniform_sampler_parameters", ([(0, 1), (7, 10)],), 0.25),
+        ("set_multirangeuniform_sampler_parameters", ([(1, 1), (7, 7)],), 1),
+    ],
+)
+def test_a_sampler_draws_as_ml_agents_does_whatever_its_bounds(method, arguments, share_below_2):
+    def draws(seed):
+        channel = EnvironmentParametersChannel()
+        getattr(channel, method)("x", *arguments, seed=seed)
+        parameters = play(Counter(), side_channels=[channel]).scene.academy.environment_parameters
+        return np.array([parameters.get_with_default("x", np.nan) for _ in range(1000)])
+
+    assert np.mean(draws(1) < 2) == pytest.approx(share_below_2, abs=0.04)
+    assert np.array_equal(draws(1), draws(1).astype(np.float32))
+    assert np.array_equal(draws(1), draws(2)) == (share_below_2 == 1)
+
+
+def test_a_callback_hears_each_later_number_and_no_sampler(fake_unity_environment):
+    heard, channel = [], EnvironmentParametersChannel()
+    channel.set_float_parameter("x", 1)  # this arrives with the handshake, before any awake
+    env = fake_unity_environment(Counter(length=9), side_channels=[channel])
+    env.reset()
+    parameters = env.scene.academy.environment_parameters
+    parameters.register_callback("x", lambda value: heard.append("replaced"))
+    parameters.register_callback("x", heard.append)
+
+    channel.set_float_parameter("x", 2)
+    env.step()
+    channel.set_uniform_sampler_parameters("x", 7, 7, seed=0)
+    env.step()
+
+    assert (heard, parameters.get_with_default("x", 0), env.log.begins) == ([2], 7, 1)
+
+
 def test_the_scenes_channels_hear_the_first_message():
     ours, theirs = RawBytesChannel(uuid.UUID(int=1)), RawBytesChannel(uuid.UUID(int=1))
     engine = EngineConfigurationChannel()
@@ -393,6 +499,8 @@ MISTAKES = {
     ),
     "inside on_episode_begin": lambda: counter(on_episode_begin=lambda a: a.end_episode()),
     "before it was initialized": lambda: counter(initialize=lambda a: a.end_episode()),
+    "called set_model before": lambda: counter(initialize=lambda a: a.set_model("Other")),
+    "execution_order is 'early'": lambda: Counter(execution_order="early"),
     "logs events of the kind 'begin'": lambda: counter(start=lambda a: a.record("begin")),
     "masked action 2 of branch 0": lambda: counter(
         discrete_branches=[2],

@@ -1,5 +1,6 @@
 """Python's codec and the fake's seeds against the file that the C# tests read too."""
 
+import copy
 import json
 from pathlib import Path
 
@@ -63,4 +64,6 @@ def test_seeds_follow_the_golden_series(entry):
 def test_an_episodes_generator_makes_the_golden_draws(entry):
     generator = Episode(seed=entry["seed"]).random
 
-    assert [generator.random() for _ in entry["doubles"]] == entry["doubles"]
+    assert generator.random() == entry["doubles"][0]
+    for each in (copy.deepcopy(generator), generator):
+        assert [each.random() for _ in entry["doubles"][1:]] == entry["doubles"][1:]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import random
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
 from unitybridge._protocol.channel import BeginCause, Option
 
@@ -25,10 +25,13 @@ def derive(root: int, count: int) -> int:
 
 
 class _EpisodeRandom(random.Random):
-    def __init__(self, seed: int = 0) -> None:
+    def __init__(self, seed: int = 0, draws: int = 0) -> None:
         super().__init__(seed)
         self._seed = seed
-        self._draws = 0
+        self._draws = draws
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._seed, self._draws), self.getstate()
 
     def random(self) -> float:
         self._draws += 1

@@ -66,6 +66,7 @@ class Agent(MonoBehaviour):
     max_step: int = 0
 
     _agent_life: AgentLife | None = None
+    _model: object = None
 
     def initialize(self) -> None:
         """Runs each time that the agent is enabled."""
@@ -97,11 +98,21 @@ class Agent(MonoBehaviour):
 
     def end_episode(self) -> None:
         """Queue a terminal, and begin the next episode at once."""
-        self._started_life().end("end")
+        self._started_life("ended an episode").end("end")
 
     def episode_interrupted(self) -> None:
         """Like `end_episode`, but Python sees a truncation."""
-        self._started_life().end("interrupt")
+        self._started_life("ended an episode").end("interrupt")
+
+    def set_model(self, behavior_name: str, model: object = None) -> None:
+        """Move to another behavior, with the same id. `model` is any value that stands for one.
+
+        Unless both are unchanged, this queues a terminal as a disable does, and begins nothing.
+        """
+        life = self._started_life("called set_model")
+        if (behavior_name, model) != (self.behavior_name or type(self).__name__, self._model):
+            self.behavior_name, self._model = behavior_name, model
+            life.change_behavior()
 
     def request_decision(self) -> None:
         """Observe, ask Python and act in the next Academy step."""
@@ -137,10 +148,10 @@ class Agent(MonoBehaviour):
             self._agent_life = AgentLife(self)
         return self._agent_life
 
-    def _started_life(self) -> AgentLife:
+    def _started_life(self, deed: str) -> AgentLife:
         if not hasattr(self._life, "_sensors"):
             raise SceneError(
-                f"{self.name} ended an episode before it was initialized, on which Unity throws. "
+                f"{self.name} {deed} before it was initialized, on which Unity throws. "
                 "Wait for its first on_episode_begin."
             )
         return self._life

@@ -75,12 +75,9 @@ class AgentLife:
     def enable(self) -> None:
         agent, academy = self.agent, self.academy
         branches = tuple(agent.discrete_branches)
-        name = f"{agent.behavior_name or type(agent).__name__}?team={agent.team_id}"
         self.initialized, self._done = True, False
         self.id = next(academy._agent_ids)
-        # RemotePolicy learns the id from the first row, and until then reads agent 0's actions.
-        self._policy_id = 0
-        self._behavior = academy._communicator.subscribe(name, agent.continuous_actions, branches)
+        self._make_policy()
         self._zeros = Actions((0.0,) * agent.continuous_actions, (0,) * len(branches))
         self._mask = ActionMask(branches, agent.name)
         academy._agents += (self,)
@@ -90,6 +87,24 @@ class AgentLife:
         self._attach_sensors()
         if academy.total_step_count:
             self._begin("enabled")
+
+    def _make_policy(self) -> None:
+        agent = self.agent
+        name = f"{agent.behavior_name or type(agent).__name__}?team={agent.team_id}"
+        # RemotePolicy learns the id from the first row, and until then reads agent 0's actions.
+        self._policy_id = 0
+        self._behavior = self.academy._communicator.subscribe(
+            name, agent.continuous_actions, tuple(agent.discrete_branches)
+        )
+
+    def change_behavior(self) -> None:
+        """`SetModel`. The terminal goes to the old behavior, and the step count runs on."""
+        if not self.initialized:
+            return
+        if not self._done:
+            self._notify_done("set_model")
+        self._make_policy()
+        self._check_shapes()
 
     def disable(self) -> None:
         if not self.academy._disposed:
@@ -115,10 +130,11 @@ class AgentLife:
         self._sensors = in_wire_order(
             [*sensors, self._vector] if agent.observation_size else sensors
         )
-        self._check_shapes([(*s.shape, s._stack) for s in self._sensors])
+        self._check_shapes()
 
-    def _check_shapes(self, shapes: list[tuple[int, ...]]) -> None:
+    def _check_shapes(self) -> None:
         behavior = self._behavior
+        shapes = [(*sensor.shape, sensor._stack) for sensor in self._sensors]
         if behavior.shapes not in (None, shapes):
             raise SceneError(
                 f"{self.agent.name} has other sensors than the first agent of {behavior.name!r}. "
@@ -182,7 +198,7 @@ class AgentLife:
         self.record("end", {"reason": reason, "reported": True})
         for sensor in self._sensors:
             sensor._reset()
-        self.completed_episodes += reason != "disabled"
+        self.completed_episodes += reason not in ("disabled", "set_model")
         self.reward = self.group_reward = self.cumulative_reward = 0.0
         self.wants_decision = self.wants_action = False
         if self.engine.scene.new_id_each_episode:

@@ -29,9 +29,12 @@ class MonoBehaviour:
 
     Attributes:
         name: how the log names it. The class's name by default; made unique as Unity does.
+        execution_order: scripts with a lower one wake and update first. Below 0, `fixed_update`
+            runs before the Academy's step. ML-Agents 3.0.0 gives its Agent class -50.
     """
 
     name: str = ""
+    execution_order: int = 0
     _game_object: GameObject | None = None
     _home: Scene | None = None
 
@@ -65,7 +68,7 @@ class MonoBehaviour:
         """Runs once, before its first frame. A generator runs as a coroutine."""
 
     def fixed_update(self) -> Routine | None:
-        """Runs in each fixed update, after the automatic Academy step."""
+        """Runs in each fixed update, after the Academy's step unless `execution_order` < 0."""
 
     def update(self) -> Routine | None:
         """Runs once in each frame, before the coroutines."""

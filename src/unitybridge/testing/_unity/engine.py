@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import bisect
 import inspect
+import numbers
 import os
 import reprlib
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import GeneratorType
 from typing import TYPE_CHECKING, Any, Final
 
@@ -24,7 +26,7 @@ from unitybridge.testing._unity.release import Package
 if TYPE_CHECKING:
     from unitybridge.testing._unity.scene import Scene
 
-_FRAME_HOOKS: Final = ("fixed_update", "update")
+_FIXED_SECONDS: Final = 0.02  # Unity's default Time.fixedDeltaTime
 # People give Python the same seed, and a sampled action must not be the game's own draw.
 _SALT: Final = int.from_bytes(b"Unity", "big")
 
@@ -92,7 +94,10 @@ class Engine:
         self.academy = Academy(self)
         self._write_line = write_line
         self._objects: list[GameObject] = []
-        self._hooked: dict[str, list[GameObject]] = {hook: [] for hook in _FRAME_HOOKS}
+        # Those that override fixed_update or update, in execution order.
+        self._before_step: list[GameObject] = []
+        self._after_step: list[GameObject] = []
+        self._updating: list[GameObject] = []
         self._names: Counter[str] = Counter()
         self._quitting = False
         self._fixed_updates_owed = 0.0
@@ -127,13 +132,14 @@ class Engine:
                 f"{script.name} is in a scene already, or has played in one. "
                 f"Make a new {type(script).__name__} for each place that needs one."
             )
-        _check_hooks(script)
+        _check_script(script)
         give_name(script, self._names)
         game_object = script._game_object = GameObject(self, script)
         self._objects.append(game_object)
-        for hook, hooked in self._hooked.items():
+        fixed = self._before_step if script.execution_order < 0 else self._after_step
+        for hook, hooked in (("fixed_update", fixed), ("update", self._updating)):
             if getattr(getattr(script, hook), "__func__", None) is not getattr(MonoBehaviour, hook):
-                hooked.append(game_object)
+                bisect.insort(hooked, game_object, key=_execution_order)
         return game_object
 
     def play(self) -> Talk[None]:
@@ -173,7 +179,7 @@ class Engine:
             self.random = np.random.default_rng([seed % 2**32, _SALT])
             self.log._facts["seed"] = seed
             self.record("seed", seed=seed)
-        for game_object in placed:
+        for game_object in sorted(placed, key=_execution_order):
             game_object.wake()
         self._start_scripts()
 
@@ -188,17 +194,19 @@ class Engine:
     def _run_frame(self) -> Talk[None]:
         scene, academy = self.scene, self.academy
         self.frame += 1
-        if scene.frame_seconds:
-            time.sleep(scene.frame_seconds)
-        self._fixed_updates_owed += scene.fixed_updates_per_frame
+        if seconds := max(scene.frame_seconds, self._frame_length("target_frame_rate")):
+            time.sleep(seconds)
+        self._fixed_updates_owed += self._fixed_updates_per_frame()
         while self._fixed_updates_owed > 1 - 1e-9:
             self._fixed_updates_owed -= 1
+            if self._before_step:
+                yield from self._call_all("fixed_update", self._before_step)
             if academy.automatic_stepping_enabled:
                 yield from academy._step()
-            if self.starting or self._hooked["fixed_update"]:
-                yield from self._call_all("fixed_update")
-        if self.starting or self._hooked["update"]:
-            yield from self._call_all("update")
+            if self.starting or self._after_step:
+                yield from self._call_all("fixed_update", self._after_step)
+        if self.starting or self._updating:
+            yield from self._call_all("update", self._updating)
         if self.frame in scene.timeline:
             scene.timeline[self.frame](scene)
         if self.coroutines.running:
@@ -207,9 +215,23 @@ class Engine:
         while self.doomed:
             self._remove(self.doomed.pop())
 
-    def _call_all(self, hook: str) -> Talk[None]:
+    def _frame_length(self, setting: str) -> float:
+        """In seconds, under this frame rate of Python's. 0 if Python has set none."""
+        rate: int = self.log._facts.get(setting, 0)
+        return 1 / rate if rate > 0 else 0.0
+
+    def _fixed_updates_per_frame(self) -> float:
+        if self.scene.fixed_updates_per_frame is not None:
+            return self.scene.fixed_updates_per_frame
+        # With neither rate set, Unity's frames are as long as they take, which no model can know.
+        seconds = self._frame_length("capture_frame_rate") or self._frame_length(
+            "target_frame_rate"
+        )
+        return seconds * self.log.time_scale / _FIXED_SECONDS if seconds else 1
+
+    def _call_all(self, hook: str, hooked: Iterable[GameObject]) -> Talk[None]:
         self._start_scripts()
-        for game_object in tuple(self._hooked[hook]):
+        for game_object in tuple(hooked):
             if not (game_object.on and game_object.started):
                 continue
             routine = getattr(game_object.script, hook)()
@@ -224,7 +246,7 @@ class Engine:
 
     def _remove(self, game_object: GameObject) -> None:
         game_object.script._detach()
-        for objects in (self._objects, *self._hooked.values()):
+        for objects in (self._objects, self._before_step, self._after_step, self._updating):
             if game_object in objects:
                 objects.remove(game_object)
 
@@ -244,7 +266,16 @@ def give_name(script: MonoBehaviour, taken: Counter[str]) -> None:
     script.name = name
 
 
-def _check_hooks(script: MonoBehaviour) -> None:
+def _execution_order(game_object: GameObject) -> int:
+    return game_object.script.execution_order
+
+
+def _check_script(script: MonoBehaviour) -> None:
+    if not isinstance(script.execution_order, numbers.Integral):
+        raise SceneError(
+            f"{type(script).__name__}.execution_order is {script.execution_order!r}. "
+            "Give a whole number."
+        )
     for hook, value in vars(script).items():
         if inspect.isfunction(getattr(type(script), hook, None)) and not callable(value):
             raise SceneError(

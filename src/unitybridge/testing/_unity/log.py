@@ -38,12 +38,13 @@ class GameEpisode:
     Attributes:
         agent: the agent's name.
         cause: why it began: first_step, reset_command, end, interrupt, max_step or enabled.
-            For an `EpisodeAgent` it is the `Episode`'s.
+            For an `EpisodeAgent` it is the `Episode`'s. It is set_model for the rest of an episode
+            that `set_model` cut in two.
         observations: one for each row sent, the terminal included: the sensors' values joined in
             wire order, without images and sensors of more than 1,024 values.
         rewards: one for each row sent.
         actions: what `on_action_received` got, continuous values first.
-        ended: end, interrupt, max_step, disabled or reset. None while it runs.
+        ended: end, interrupt, max_step, disabled, set_model or reset. None while it runs.
         reported: whether a terminal was queued for it.
     """
 
@@ -164,4 +165,7 @@ class GameLog:
                 episodes.append(running[agent])
             elif episode and not episode.ended:
                 episode._add(kind, data)
+                if episode.ended == "set_model":
+                    running[agent] = GameEpisode(episode.agent, "set_model")
+                    episodes.append(running[agent])
         return episodes

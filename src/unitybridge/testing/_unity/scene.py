@@ -22,6 +22,7 @@ _NUMBERS: Final = {
     "max_silent_frames": numbers.Integral,
     "log_limit": numbers.Integral,
 }
+_MAY_BE_NONE: Final = ("fixed_updates_per_frame", "log_limit")
 
 
 class Scene(MonoBehaviour):
@@ -34,7 +35,8 @@ class Scene(MonoBehaviour):
         package_version: the ML-Agents release to behave as.
         new_id_each_episode: give an agent a new id after each terminal, as old packages do.
         automatic_stepping: false if a script steps the Academy by hand.
-        fixed_updates_per_frame: may be a fraction.
+        fixed_updates_per_frame: may be a fraction. With None it follows from the time scale and the
+            capture or target frame rate that Python sets, and is 1 if Python sets no frame rate.
         side_channels: the game's own, registered before Python's first message.
         timeline: by frame, a function to call with the scene after that frame's updates.
         frame_seconds: how long each frame sleeps.
@@ -47,7 +49,7 @@ class Scene(MonoBehaviour):
     package_version: str = "3.0.0"
     new_id_each_episode: bool = False
     automatic_stepping: bool = True
-    fixed_updates_per_frame: float = 1
+    fixed_updates_per_frame: float | None = None
     side_channels: Sequence[SideChannel] = ()
     timeline: Mapping[int, Callable[[Any], object]] = {}
     frame_seconds: float = 0.0
@@ -82,7 +84,9 @@ class Scene(MonoBehaviour):
         Package.of(self.package_version)
         for name, kind in _NUMBERS.items():
             value = getattr(self, name)
-            if (name, value) != ("log_limit", None) and (not isinstance(value, kind) or value < 0):
+            if value is None and name in _MAY_BE_NONE:
+                continue
+            if not isinstance(value, kind) or value < 0:
                 raise SceneError(f"The scene's {name} is {value!r}. Give a number, 0 or more.")
         if not isinstance(self.timeline, Mapping) or not all(
             isinstance(frame, int) and frame > 0 and callable(call)

@@ -16,6 +16,7 @@ _ENGINE: Final = uuid.UUID("e951342c-4f7e-11ea-b238-784f4387d1f7")
 _ANALYTICS: Final = uuid.UUID("b664a4a9-d86f-5a5f-95cb-e8353a7e8356")
 _PARAMETERS: Final = uuid.UUID("534c891e-810f-11ea-a9d0-822485860400")
 _STATS: Final = uuid.UUID("a1d8f7b7-cec8-50f9-b78b-d3e165a78520")
+_UNIFORM, _GAUSSIAN = 0, 1
 _SETTINGS: Final = (
     "resolution",
     "quality_level",
@@ -112,9 +113,11 @@ class EnvironmentParameters:
         channels.register(_Inbound(_PARAMETERS, self._read))
 
     def get_with_default(self, key: str, default: float) -> float:
+        """The value, or a new draw each time if Python has set a sampler."""
         return self._values[key]() if key in self._values else default
 
     def register_callback(self, key: str, callback: Callable[[float], None]) -> None:
+        """Replace the key's callback. It runs as a number arrives, and never for a sampler."""
         self._callbacks[key] = callback
 
     def keys(self) -> list[str]:
@@ -133,15 +136,24 @@ class EnvironmentParameters:
 
 
 def _sampler(message: IncomingMessage) -> Callable[[], float]:
+    """After `SamplerFactory`, which takes reversed bounds and ranges of no width as they come."""
     random = np.random.default_rng(message.read_int32() % 2**32)
     kind = message.read_int32()
-    if kind in (0, 1):
-        draw = random.uniform if kind == 0 else random.normal
-        a, b = message.read_float32(), message.read_float32()
-        return lambda: float(draw(a, b))
-    ranges = np.reshape(message.read_float32_list(), (-1, 2))
-    widths = ranges[:, 1] - ranges[:, 0]
-    return lambda: float(random.uniform(*random.choice(ranges, p=widths / widths.sum())))
+    if kind == _GAUSSIAN:
+        mean, deviation = message.read_float32(), message.read_float32()
+        return lambda: float(np.float32(mean + deviation * random.standard_normal()))
+    if kind == _UNIFORM:
+        bounds = [message.read_float32(), message.read_float32()]
+    else:
+        bounds = message.read_float32_list()
+    lows, highs = np.reshape(bounds, (-1, 2)).T
+    ends = np.cumsum(highs - lows)
+
+    def draw() -> float:
+        chosen = np.argmax(ends >= random.random() * ends[-1])
+        return float(np.float32(lows[chosen] + random.random() * (highs - lows)[chosen]))
+
+    return draw
 
 
 class StatsRecorder:

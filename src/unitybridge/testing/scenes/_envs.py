@@ -16,11 +16,19 @@ def make_env(scene: str, *, process: bool = False, **options: Any) -> Any:
 
 
 def make_vector_env(scene: str, *, num_envs: int = 1, process: bool = False, **options: Any) -> Any:
-    """`num_envs` counts agents. A scene of many takes it as `arenas`; another gets more players."""
+    """`num_envs` counts agents, or groups. It sets the arenas if it can, or else the players."""
+    built_in = SCENES[scene]
     if num_envs < 1:
         raise UsageError(f"num_envs is {num_envs}. Ask for 1 or more.")
-    if SCENES[scene].vector:
-        sources = [FakePlayer(scenes.make(scene, arenas=num_envs), process=process)]
+    arenas, odd = divmod(num_envs, built_in.groups or 1)
+    if odd:
+        raise UsageError(
+            f"num_envs is {num_envs}, but each arena of {scene!r} has {built_in.groups} groups. "
+            "Ask for a multiple of that."
+        )
+    if built_in.vector:
+        sources = [FakePlayer(scenes.make(scene, arenas=arenas), process=process)]
     else:
         sources = [FakePlayer(scenes.make(scene), process=process)] * num_envs
-    return unitybridge.UnityVectorEnv(sources, **options)
+    front_end = "UnityGroupEnv" if built_in.groups else "UnityVectorEnv"
+    return getattr(unitybridge, front_end)(sources, **options)
