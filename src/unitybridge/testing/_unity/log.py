@@ -165,7 +165,7 @@ class GameLog:
                 episodes.append(running[agent])
             elif episode and not episode.ended:
                 episode._add(kind, data)
-                if episode.ended == "set_model":
+                if kind == "end" and data["reason"] == "set_model":
                     running[agent] = GameEpisode(episode.agent, "set_model")
                     episodes.append(running[agent])
         return episodes
