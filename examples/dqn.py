@@ -8,18 +8,20 @@ import copy
 
 import numpy as np
 import torch
+from checkpoints import add_flags
 from gymnasium.spaces import Discrete
 from torch import nn
-from training_run import Run, flags, require, start
+from training_run import Run, flags, require
 
 from unitybridge import UnityVectorEnv
 from unitybridge.torch import Collector, Encoder, ReplayBuffer, epsilon_greedy
 
 GAMMA = 0.5
 
-args = flags(__doc__, steps=30_000, warmup=2000).parse_args()
+args = add_flags(flags(__doc__, steps=30_000, warmup=2000), every=5000).parse_args()
+run = Run(args)
 
-with UnityVectorEnv(start(args, "dials"), flatten_branches=True) as env:
+with UnityVectorEnv(run.player("dials"), flatten_branches=True) as env:
     require(env.single_action_space, Discrete)
     collector = Collector(env)
     spaces = obs_space, action_space = collector.observation_space, collector.action_space
@@ -28,7 +30,8 @@ with UnityVectorEnv(start(args, "dials"), flatten_branches=True) as env:
     target = copy.deepcopy(online.to(args.device))
     optimizer = torch.optim.Adam(online.parameters(), lr=3e-3)
     buffer = ReplayBuffer(5e4, *spaces, masks=True, seed=args.seed, device=args.device)
-    run = Run(args)
+    buffer = run.checkpoints.keep_buffer(buffer, args.device)
+    run.checkpoints.keep(online=online, target=target, optimizer=optimizer)
 
     @torch.no_grad()
     def choose(obs, action_mask, epsilon):
@@ -53,5 +56,6 @@ with UnityVectorEnv(start(args, "dials"), flatten_branches=True) as env:
         run.count(transitions)
         if run.progress > 0:
             learn(buffer.sample(128))
+        run.record(env)
 
 run.report()

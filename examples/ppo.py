@@ -4,99 +4,104 @@
     python examples/ppo.py --scene cue               # needs a memory, so this stays at chance
     python examples/ppo.py --scene cue --frames 4
     python examples/ppo.py --scene cue --recurrent
+    python examples/ppo.py --build PATH --players 4 --background
 
-The collector starts each episode's frames and state, so this file never resets either by hand.
-Actions may be continuous or discrete, but not both.
+No player waits for another, and agents may decide at any time, come and go, or switch behavior.
+One policy plays all behaviors. Actions may be continuous or discrete, but not both.
 """
 
+import contextlib
+
+import numpy as np
 import torch
-from gymnasium.spaces import Box, Discrete
+from checkpoints import add_flags
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from torch import nn
 from torch.distributions import Categorical, Independent, Normal
-from training_run import Run, flags, require, start
+from torch.nn.utils.rnn import pack_sequence, pad_sequence, unpack_sequence
+from training_run import Run, flags, require
 
-from unitybridge import UnityVectorEnv
-from unitybridge.torch import Collector, Encoder, Transitions
+from unitybridge import AgentPool
+from unitybridge.torch import Collector, Encoder, Rollouts
 
 GAMMA, LAMBDA, CLIP, MAX_KL = 0.99, 0.95, 0.2, 0.03
 LEARNING_RATE, EPOCHS, MINIBATCHES = 1e-3, 4, 4
-HORIZON = 16  # steps of each agent in one rollout
+HORIZON = 16  # transitions in a rollout, for each agent that the scene starts with
 WIDTH = 64
 
-parser = flags(__doc__, steps=6000, warmup=1000)
+parser = add_flags(flags(__doc__, steps=6000, warmup=1000), every=2000)
 parser.add_argument("--scene", choices=["signpost", "cue"], default="signpost", help="which fake")
 parser.add_argument("--frames", type=int, default=1, help="stack this many observations")
 parser.add_argument("--recurrent", action="store_true", help="give the policy a GRU")
+parser.add_argument("--players", type=int, default=1, help="run this many copies of the scene")
+parser.add_argument("--background", action="store_true", help="keep collecting while it learns")
+parser.add_argument("--rollout", type=int, help="transitions for each update")
 args = parser.parse_args()
 
 
 class ActorCritic(nn.Module):
     def __init__(self, observation_space, action_space):
         super().__init__()
-        continuous = isinstance(action_space, Box)
-        outputs = action_space.shape[0] if continuous else action_space.n
+        self.shape, self.branches = action_space.shape, []
+        if not isinstance(action_space, Box):
+            self.branches = np.ravel(action_space.nvec if self.shape else action_space.n).tolist()
+        outputs = sum(self.branches) or self.shape[0]
         self.encoder = Encoder(observation_space, features=WIDTH)
-        self.gru = nn.GRUCell(WIDTH, WIDTH) if args.recurrent else None
+        self.gru = nn.GRU(WIDTH, WIDTH) if args.recurrent else None
         self.actor, self.critic = nn.Linear(WIDTH, outputs), nn.Linear(WIDTH, 1)
-        self.log_std = nn.Parameter(torch.zeros(outputs)) if continuous else None
+        self.log_std = None if self.branches else nn.Parameter(torch.zeros(outputs))
         for weights in self.actor.parameters():
             nn.init.zeros_(weights)  # so that the first policy is a random one
 
-    def forward(self, obs, mask, state, starts=None):
-        """Rows go step by step, and agent by agent within a step. `starts` is (steps, agents)."""
+    def forward(self, obs, mask, state, lengths=None):
+        """With `lengths`, the rows are that many steps of one episode after another."""
         features = self.encoder(obs)
-        if self.gru is not None and starts is None:
-            features = state = self.gru(features, state)
-        elif self.gru is not None:  # replay a rollout, forgetting wherever an episode began
-            steps = zip(features.split(len(state)), starts, strict=True)
-            features = torch.cat([state := self.gru(x, state * ~new[:, None]) for x, new in steps])
+        if self.gru is not None and lengths is None:
+            features = state = self.gru(features[None], state[None])[0][0]
+        elif self.gru is not None:  # each episode is replayed from the state of its first row
+            episodes = pack_sequence(features.split(lengths.tolist()), enforce_sorted=False)
+            outputs, _ = self.gru(episodes, state[None, lengths.cumsum(0) - lengths])
+            features = torch.cat(unpack_sequence(outputs))
 
-        if self.log_std is None:
+        if self.branches:
             allowed = torch.as_tensor(mask, device=args.device)
-            policy = Categorical(logits=self.actor(features).masked_fill(~allowed, -1e8))
+            branches = self.actor(features).masked_fill(~allowed, -1e8).T.split(self.branches)
+            policy = Categorical(logits=pad_sequence(branches, padding_value=-1e8).permute(2, 1, 0))
         else:
-            policy = Independent(Normal(self.actor(features), self.log_std.exp()), 1)
-        return policy, self.critic(features).squeeze(1), state
+            policy = Normal(self.actor(features), self.log_std.exp())
+        return Independent(policy, 1), self.critic(features).squeeze(1), state
 
-
-@torch.no_grad()
-def roll_out():
-    """HORIZON steps of every agent, and each row's log-probability, value and advantage."""
-    batches, log_probs, values, errors = [], [], [], []
-    for _ in range(HORIZON):
-        policy, value, state = model(collector.obs, collector.action_mask, collector.state)
+    def act(self, obs, mask, state):
+        policy, _, state = self(obs, mask, state)
         action = policy.sample()
-        batch = collector.step(action, state=state)
-        run.count(batch)
-        batch = batch.to(args.device)
-        # next_obs is the real final observation, so an episode that was cut short keeps its value.
-        _, next_value, _ = model(batch.next_obs, batch.next_action_mask, state)
-        errors.append(batch.reward + GAMMA * next_value * ~batch.terminated - value)
-        batches.append(batch)
-        log_probs.append(policy.log_prob(action))
-        values.append(value)
-
-    advantages = [0]
-    for batch, error in zip(batches[::-1], errors[::-1], strict=True):
-        goes_on = ~(batch.terminated | batch.truncated)
-        advantages.insert(0, error + GAMMA * LAMBDA * goes_on * advantages[0])
-    return Transitions.cat(batches), *map(torch.cat, (log_probs, values, advantages[:-1]))
+        return action.reshape(-1, *self.shape), policy.log_prob(action), state
 
 
-def learn(first_state, rollout, log_probs, values, advantages):
+def minibatches(rollout):
+    """The rows of each. A GRU needs an episode's rows together, and otherwise they are mixed."""
+    units = rollout.episode if args.recurrent else torch.arange(len(rollout))
+    _, unit_of_row = units.cpu().unique_consecutive(return_inverse=True)
+    batch_of_row = torch.randperm(unit_of_row[-1] + 1)[unit_of_row] % MINIBATCHES
+    return [batch_of_row == batch for batch in batch_of_row.unique()]
+
+
+def learn(rollout):
+    with torch.no_grad():
+        _, values, _ = model(rollout.obs, rollout.action_mask, rollout.state)
+        _, next_values, _ = model(rollout.next_obs, rollout.next_action_mask, rollout.next_state)
+    advantages = rollout.advantages(values, next_values, gamma=GAMMA, gae_lambda=LAMBDA)
     returns = values + advantages
-    advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
-    grid = torch.arange(len(rollout)).reshape(HORIZON, -1)
-    episodes = rollout.episode[grid]
-    starts = episodes.diff(dim=0, prepend=episodes[:1]) != 0
+    advantages = (advantages - advantages.mean()) / (advantages.std(correction=0) + 1e-8)
+    limit = None
     for _ in range(EPOCHS):
-        # Whole agents make up a minibatch, so that a GRU gets its steps in order.
-        for agents in torch.randperm(env.num_envs).chunk(MINIBATCHES):
-            rows = grid[:, agents].flatten()
-            batch, state = rollout[rows], first_state[agents] if args.recurrent else None
-            policy, value, _ = model(batch.obs, batch.action_mask, state, starts[:, agents])
-            ratio = (policy.log_prob(batch.action) - log_probs[rows]).exp()
-            if (ratio - 1 - ratio.log()).mean() > MAX_KL:
+        for rows in minibatches(rollout):
+            batch = rollout[rows]
+            _, lengths = batch.episode.unique_consecutive(return_counts=True)
+            policy, value, _ = model(batch.obs, batch.action_mask, batch.state, lengths)
+            ratio = (policy.log_prob(batch.action.reshape(len(batch), -1)) - batch.log_prob).exp()
+            divergence = (ratio - 1 - ratio.log()).mean().item()
+            limit = limit or divergence + MAX_KL  # rows of an older version diverge from the start
+            if divergence > limit:
                 return  # the policy has moved too far for this rollout to say more
             clipped = ratio.clamp(1 - CLIP, 1 + CLIP)
             gain = torch.min(ratio * advantages[rows], clipped * advantages[rows])
@@ -107,19 +112,25 @@ def learn(first_state, rollout, log_probs, values, advantages):
             optimizer.step()
 
 
-# In the vector env's default mode, every step gives one transition for each agent, in order.
-with UnityVectorEnv(start(args, args.scene), flatten_branches=True) as env:
-    require(env.single_action_space, Discrete, Box)
+run = Run(args)
+with AgentPool([run.player(args.scene)] * args.players) as pool:
     initial = torch.zeros(WIDTH, device=args.device) if args.recurrent else None
-    collector = Collector(env, frames=args.frames, state=initial)
+    collector = Collector(
+        pool, frames=args.frames, state=initial, share_policy=True, group_reward_weight=1
+    )
+    require(collector.action_space, Discrete, MultiDiscrete, Box)
     model = ActorCritic(collector.observation_space, collector.action_space).to(args.device)
     optimizer = torch.optim.Adam(model.parameters(), eps=1e-5)
-    run = Run(args)
+    run.checkpoints.keep(model=model, optimizer=optimizer)
+    rollouts = Rollouts(collector, model.act, args.rollout or HORIZON * pool.stats.begun)
     collector.reset()
     while run.progress < 1:
-        first_state, rollout = collector.state, roll_out()
+        rollout = rollouts.collect()
+        run.count(rollout)
         if run.progress >= 0:
             optimizer.param_groups[0]["lr"] = LEARNING_RATE * max(0, 1 - run.progress)
-            learn(first_state, *rollout)
+            with rollouts.in_background() if args.background else contextlib.nullcontext():
+                learn(rollout.to(args.device))
+        run.record(pool)
 
 run.report()

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from checkpoints import Checkpoints, add_flags
 from gymnasium import spaces
 from matplotlib.figure import Figure
 from torch import nn
@@ -42,7 +43,7 @@ parser.add_argument(
     metavar="ONNX",
     help="write the actor as a model that Unity runs (default: arm.onnx among the results)",
 )
-args = parser.parse_args()
+args = add_flags(parser, every=500).parse_args()
 if args.episodes < 1:
     parser.error("--episodes must be at least 1")
 model = args.out / "arm.onnx" if args.export is True else args.export
@@ -53,12 +54,13 @@ if model:  # before training, so that neither a wrong name nor a missing extra l
         from unitybridge.onnx import export
     except ImportError as error:
         parser.error(str(error))
-args.out.mkdir(parents=True, exist_ok=True)
+checkpoints = Checkpoints(args)
 
 torch.manual_seed(args.seed)
 torch.set_num_threads(1)  # the networks are too small to gain from more
 fake = not (args.build or args.editor)
-player = FakePlayer(arm_scene(), seed=args.seed) if fake else Player(args.build, seed=args.seed)
+seed = args.seed + checkpoints.step  # a resumed run should not replay its first episodes
+player = FakePlayer(arm_scene(), seed=seed) if fake else Player(args.build, seed=seed)
 
 if args.editor:
     print("Press Play in the Unity Editor.")
@@ -74,6 +76,7 @@ with env:
         raise SystemExit(f"This needs continuous actions, and the scene has {env.action_space}.")
     joints = env.action_space.shape[0]
     buffer = ReplayBuffer(100_000, env.observation_space, env.action_space, seed=args.seed)
+    buffer = checkpoints.keep_buffer(buffer)
 
     def play(policy):
         """One whole episode. Unity begins it once, and its reward is this action's alone."""
@@ -89,7 +92,7 @@ with env:
             terminated=terminated,
             truncated=truncated,
         )
-        return reward
+        return float(reward)
 
     actor = nn.Sequential(Encoder(env.observation_space), nn.Linear(128, joints), nn.Tanh())
     critic = nn.Sequential(
@@ -97,6 +100,12 @@ with env:
     )
     actor_optimizer = torch.optim.Adam(actor.parameters(), lr=5e-4)
     critic_optimizer = torch.optim.Adam(critic.parameters(), lr=3e-3)
+    checkpoints.keep(
+        actor=actor,
+        critic=critic,
+        actor_optimizer=actor_optimizer,
+        critic_optimizer=critic_optimizer,
+    )
 
     def descend(optimizer, loss):
         optimizer.zero_grad()
@@ -104,10 +113,15 @@ with env:
         optimizer.step()
 
     # Random actions first: they are the score to beat, and the critic's first lessons.
-    random_reward = np.mean([play(lambda _: 2 * torch.rand(joints) - 1) for _ in range(TRIALS)])
+    trials = checkpoints.progress.get("trials") or [
+        play(lambda _: 2 * torch.rand(joints) - 1) for _ in range(TRIALS)
+    ]
+    random_reward, rewards = np.mean(trials), checkpoints.progress.get("rewards", [])
 
-    rewards = []
-    for episode in (bar := trange(args.episodes, unit="episode")):
+    bar = trange(
+        len(rewards), args.episodes, initial=len(rewards), total=args.episodes, unit="episode"
+    )
+    for episode in bar:
         noise = np.interp(episode, [0, args.episodes], [0.4, 0.05]) * torch.randn(joints)
         rewards.append(play(lambda obs, noise=noise: (actor(obs) + noise).clamp(-1, 1)))
         bar.set_postfix(reward=f"{np.mean(rewards[-100:]):.3f}", refresh=False)
@@ -117,6 +131,13 @@ with env:
         value = critic((batch.obs, batch.action)).squeeze(1)
         descend(critic_optimizer, nn.functional.mse_loss(value, batch.reward))
         descend(actor_optimizer, -critic((batch.obs, actor(batch.obs))).mean())
+
+        step = episode + 1
+        if step % 10 == 0 or step == args.episodes:
+            checkpoints.log(step, env)
+        if checkpoints.is_due(step) or step == args.episodes:
+            checkpoints.save(step, trials=trials, rewards=rewards)
+    checkpoints.close()
 
     trained_reward = np.mean([play(actor) for _ in range(TRIALS)])
     stats = env.stats

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from checkpoints import Checkpoints
 from matplotlib.figure import Figure
 from tqdm import tqdm
 
@@ -26,14 +27,17 @@ def flags(doc, *, steps, warmup):
     return parser
 
 
-def start(args, scene):
-    """Seed torch, and return the build that the flags name, or else the fake scene."""
+def start(args, scene, step=0):
+    """Seed torch, and return the build that the flags name, or else the fake scene.
+
+    The game's seed moves with `step`, so that a resumed run does not replay its first episodes.
+    """
     args.out.mkdir(parents=True, exist_ok=True)
     torch.manual_seed(args.seed)
     torch.set_num_threads(args.threads)
     if args.build:
-        return Player(args.build, seed=args.seed)
-    return FakePlayer(scenes.make(scene, arenas=16), seed=args.seed)
+        return Player(args.build, seed=args.seed + step)
+    return FakePlayer(scenes.make(scene, arenas=16), seed=args.seed + step)
 
 
 def require(action_space, *kinds):
@@ -43,14 +47,22 @@ def require(action_space, *kinds):
 
 
 class Run:
-    """Adds up each episode's rewards. The first `warmup` transitions are a random policy's."""
+    """Adds up each episode's rewards. The first `warmup` transitions are a random policy's.
+
+    It needs the flags of `checkpoints.add_flags` too.
+    """
 
     def __init__(self, args):
-        self.steps, self.warmup, self.total = 0, args.warmup, args.warmup + args.steps
-        self.out = args.out
-        self.bar = tqdm(total=self.total, unit="step")
+        self.args, self.out, self.checkpoints = args, args.out, Checkpoints(args)
+        self.steps = self.logged = self.checkpoints.step
+        self.warmup, self.total = args.warmup, args.warmup + args.steps
+        self.bar = tqdm(total=self.total, initial=min(self.steps, self.total), unit="step")
         self.open = {}  # by episode: the step at which it began, and its return so far
-        self.starts, self.ends, self.returns = [], [], []
+        saved = self.checkpoints.progress
+        self.starts, self.ends, self.returns = saved.get("episodes", ([], [], []))
+
+    def player(self, scene):
+        return start(self.args, scene, self.steps)
 
     @property
     def progress(self):
@@ -73,9 +85,19 @@ class Run:
             self.bar.set_postfix_str(f"return {np.mean(self.returns[-100:]):.2f}", refresh=False)
         self.bar.update(min(self.steps, self.total) - self.bar.n)
 
+    def record(self, env):
+        """Call this between updates. Now and then, and at the end, it logs and saves."""
+        done = self.progress >= 1
+        if done or self.steps >= self.logged + self.total / 200:
+            self.checkpoints.log(self.steps, env)
+            self.logged = self.steps
+        if done or self.checkpoints.is_due(self.steps):
+            self.checkpoints.save(self.steps, episodes=(self.starts, self.ends, self.returns))
+
     def report(self):
         """Print the returns of the warm-up and of the last tenth of training; save the curve."""
         self.bar.close()
+        self.checkpoints.close()
         ends, returns = np.array(self.ends), np.array(self.returns)
         # By their start: those that also end within the warm-up are the short ones.
         random = returns[np.array(self.starts) <= self.warmup]

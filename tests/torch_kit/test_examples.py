@@ -73,6 +73,12 @@ def test_ppo_without_memory_stays_at_chance_on_the_cue(run):
     assert abs(trained) < 0.4  # three and a half standard errors
 
 
+def test_ppo_learns_while_two_players_go_on(run):
+    flags = "--scene cue --frames 4 --players 2 --rollout 256 --background"
+    random, trained, _ = run(f"ppo.py {flags} --steps 5000 --warmup 256")
+    assert trained > max(0.5, random + 0.25)
+
+
 def test_ppo_takes_a_build_with_continuous_actions(run, tmp_path):
     class Pusher(Agent):
         observation_size = continuous_actions = 1

@@ -1,0 +1,117 @@
+"""A training example that is killed goes on from its last checkpoint."""
+
+import itertools
+import runpy
+import subprocess
+import sys
+import time
+
+import pytest
+
+pytest.importorskip("torch")
+pytest.importorskip("matplotlib")
+pytest.importorskip("tqdm")
+
+import torch
+
+from support.outside import ROOT
+
+EXAMPLES = ROOT / "examples"
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    """Runs an example in this process, and returns its variables."""
+
+    def run(command):
+        script, *flags = command.split()
+        monkeypatch.setattr(sys, "argv", [script, *flags, "--out", str(tmp_path)])
+        return runpy.run_path(str(EXAMPLES / script), run_name="__main__")
+
+    threads = torch.get_num_threads()
+    yield run
+    torch.set_num_threads(threads)
+
+
+def checkpoint(folder):
+    return torch.load(folder / "checkpoint.pt", weights_only=True)
+
+
+def updates(state):
+    return int(state["state"][0]["step"])
+
+
+def test_a_killed_process_goes_on_from_its_last_checkpoint(run, tmp_path, capsys):
+    flags = ["--warmup", "160", "--steps", "10000000", "--save-every", "320", "--out", tmp_path]
+    command = [sys.executable, EXAMPLES / "sarsa.py", *flags]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+        while process.poll() is None and not (tmp_path / "checkpoint.pt").exists():
+            time.sleep(0.02)
+        process.kill()
+    saved = checkpoint(tmp_path)
+    step, (_, _, returns) = saved["step"], saved["progress"]["episodes"]
+
+    after = run(f"sarsa.py --warmup 160 --steps {step} --resume")
+
+    assert f"resuming at step {step}" in capsys.readouterr().out
+    assert step + 160 <= after["run"].steps < step + 200
+    assert len(after["buffer"]) == min(after["run"].steps, 4000)
+    assert after["run"].returns[: len(returns)] == returns != []
+    more = updates(after["optimizer"].state_dict()) - updates(saved["parts"]["optimizer"])
+    assert 10 <= more <= 12  # sixteen agents take ten steps for the 160 transitions
+
+
+class Killed(BaseException):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("command", "step", "total"),
+    [
+        ("ppo.py --scene cue --recurrent --warmup 0 --steps 768 --save-every 256", 256, 768),
+        ("dqn.py --warmup 32 --steps 160 --save-every 64", 64, 192),
+        ("train_arm.py --episodes 30 --save-every 10", 10, 30),
+    ],
+)
+def test_a_kill_inside_a_save_leaves_the_checkpoint_before(
+    run, tmp_path, monkeypatch, command, step, total
+):
+    calls, save = itertools.count(1), torch.save
+
+    def dying_save(state, file):
+        if next(calls) == 2:
+            file.write(b"PK")
+            raise Killed
+        save(state, file)
+
+    monkeypatch.setattr(torch, "save", dying_save)
+    with pytest.raises(Killed):
+        run(command)
+    saved = checkpoint(tmp_path)
+    assert saved["step"] == step
+
+    # With nothing left to do, a resumed run holds just what was saved.
+    done = f"--episodes {step}" if "--episodes" in command else f"--warmup 0 --steps {step}"
+    after = run(f"{command} {done} --resume")
+    for name, state in saved["parts"].items():
+        found = after[name].state_dict()
+        torch.testing.assert_close(found.get("state", found), state.get("state", state))
+
+    run(f"{command} --resume")
+    assert checkpoint(tmp_path)["step"] == total
+    assert [path.name for path in tmp_path.glob("*.npz")] in ([], [f"buffer-{total}.npz"])
+
+
+def test_a_checkpoint_that_does_not_fit_is_named_and_kept(run, tmp_path, capsys):
+    command = "ppo.py --scene cue --warmup 0 --steps 16 --rollout 16 --resume"
+    run(command)
+    assert "starting afresh, since there is no" in capsys.readouterr().out
+    with pytest.raises(SystemExit, match=r"checkpoint\.pt is of another run"):
+        run(f"{command} --frames 2")
+    whole = (path := tmp_path / "checkpoint.pt").read_bytes()
+    torch.save({"step": 1, "code": subprocess.SubprocessError()}, tmp_path / "pickled.pt")
+    for content in (b"", b"notes", whole[:100], (tmp_path / "pickled.pt").read_bytes()):
+        path.write_bytes(content)
+        with pytest.raises(SystemExit, match="is no checkpoint"):
+            run(command)
+        assert path.read_bytes() == content
