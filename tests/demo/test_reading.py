@@ -88,14 +88,43 @@ def test_damage_in_the_middle_keeps_what_came_before(read, tag):
         assert len(read(bytes(data))) == 2
 
 
-def test_an_action_that_the_env_would_refuse_is_left_out_and_counted(read):
+def test_an_action_that_the_env_would_refuse_is_left_out_and_named(read):
     records = [record(i, [choice]) for i, choice in enumerate([0, 1, -1, 2, 3, 1])]
-    with pytest.warns(BridgeWarning, match="2 with a missing, out-of-range"):
+    with pytest.warns(BridgeWarning, match="2 with a missing, out-of-range.* records 2, 4,"):
         found = read(build(records, continuous=0, branches=[3]))
     assert (found.obs.ravel().tolist(), found.action.tolist()) == ([0, 2, 4], [1, 2, 1])
 
     with pytest.raises(UsageError, match="none of its actions fits"):
         read(build(COUNTING, continuous=2))
+
+
+def test_many_rows_that_are_left_out_make_a_short_warning(read):
+    records = [record(i, [np.nan if i % 2 else 0.0]) for i in range(2001)]
+    with pytest.warns(BridgeWarning, match=r"records 1, 3, .* 19 and 990 more") as caught:
+        assert len(read(build(records))) == 1000
+    assert len(str(caught[0].message).partition("test.demo")[2]) < 250
+
+
+def test_an_action_against_its_mask_is_named_and_the_advice_cures_it(read):
+    masks = [[i % 2 == 0, i % 2 == 1] for i in range(3)]
+    records = [record(i, [mask.index(False)], action_mask=mask) for i, mask in enumerate(masks)]
+    data = build(records, continuous=0, branches=[2])
+    with pytest.warns(BridgeWarning, match=r"forbids \(in records 1, 2,.*action_record='same'"):
+        read(data)
+    assert read(data, action_record="same").action.tolist() == [1, 0]
+
+
+def test_a_file_whose_only_action_is_in_the_other_record_does_not_blame_the_agent(read):
+    data = build([record(0, [0.5]), record(1, done=True)])
+    with pytest.raises(UsageError, match="action_record='same'"):
+        read(data)
+    assert read(data, action_record="same").action.tolist() == [[0.5]]
+
+
+@pytest.mark.parametrize("fault", [{"value": np.inf}, {"value": 0, "reward": np.nan}])
+def test_a_record_that_cannot_be_used_is_named(read, fault):
+    with pytest.raises(UsageError, match="its record 6, counted from 0"):
+        read(build([*COUNTING, record(action=[0.0], **fault), *COUNTING]))
 
 
 @pytest.mark.parametrize(
@@ -149,8 +178,9 @@ def test_a_length_in_a_file_allocates_nothing(read, data):
 def test_images_over_the_limit_name_it(read):
     data = build([image([3, 100, 100], png(100, 100))] * 4)
     assert read(data).obs.shape == (3, 3, 100, 100)
-    with pytest.raises(UsageError, match="max_image_bytes=100,000"):
+    with pytest.raises(UsageError, match=r"too large.* 120,000 bytes.*max_image_bytes=100,000"):
         read(data, max_image_bytes=100_000)
+    assert len(read(data, max_image_bytes=120_000)) == 3
 
 
 def test_a_raw_image_whose_order_is_unknown_gets_a_warning(read):

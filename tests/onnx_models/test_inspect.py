@@ -1,6 +1,6 @@
 """`unitybridge inspect`, for both kinds of file."""
 
-import argparse
+import io
 
 import numpy as np
 import pytest
@@ -8,8 +8,7 @@ from PIL import Image
 
 from support.demo_files import build, record
 from support.outside import data_file
-from unitybridge import UsageError
-from unitybridge._cli.inspect import add_parser
+from unitybridge._cli import main
 
 EPISODES = [
     record(0, [0], reward=5),
@@ -25,10 +24,8 @@ EPISODES = [
 @pytest.fixture
 def inspect(capsys):
     def inspect(*arguments):
-        parser = argparse.ArgumentParser()
-        add_parser(parser.add_subparsers())
-        args = parser.parse_args(["inspect", *map(str, arguments)])
-        return args.run(args), " ".join("".join(capsys.readouterr()).split())
+        code = main(["inspect", *map(str, arguments)])
+        return code, " ".join("".join(capsys.readouterr()).split())
 
     return inspect
 
@@ -64,8 +61,8 @@ def test_the_plot_is_drawn_whatever_the_behavior_is_called(inspect, recording, t
         assert np.ptp(np.asarray(image.convert("RGB")), axis=2).any()
 
     before = recording.read_bytes()
-    with pytest.raises(UsageError, match=r"suffixes \.png"):
-        inspect(recording, "--plot", recording)
+    code, text = inspect(recording, "--plot", recording)
+    assert code and "suffixes .png" in text
     assert recording.read_bytes() == before
 
 
@@ -96,7 +93,29 @@ def test_a_model_shows_its_tensors_and_whatever_breaks_the_contract(inspect):
 
 def test_any_other_file_is_named_for_what_it_is(inspect, tmp_path):
     (tmp_path / "a.onnx").write_text("version https://git-lfs.github.com/spec/v1\n")
-    with pytest.raises(
-        UsageError, match=r"is a Git LFS pointer, not a demonstration .* or an ONNX"
-    ):
-        inspect(tmp_path / "a.onnx")
+    code, text = inspect(tmp_path / "a.onnx")
+    assert code and "is a Git LFS pointer, not a demonstration (.demo) or an ONNX" in text
+
+
+def test_advice_on_actuators_names_a_flag_that_cures_it(inspect, tmp_path):
+    path = tmp_path / "a.demo"
+    path.write_bytes(build(EPISODES, continuous=0))
+    assert "Pass --discrete-branches to say" in inspect(path)[1]
+    assert "--discrete-branches 4 2 does not fit" in inspect(path, "--discrete-branches", 4, 2)[1]
+
+    code, text = inspect(path, "--discrete-branches", 4)
+    assert code == 0 and "Discrete(4)" in text and "Warnings" not in text
+
+
+def test_advice_on_images_names_only_flags_that_exist(inspect, tmp_path):
+    Image.new("RGB", (8, 8)).save(png := io.BytesIO(), "PNG")
+    image, path = {"shape": [3, 8, 8], "dimension_properties": [1, 2, 2]}, tmp_path / "a.demo"
+    raw = image | {"float_data": {"data": range(192)}}
+    path.write_bytes(build([record(0, [0.0], observation=raw)] * 2))
+    code, text = inspect(path)
+    assert code == 0 and "raw_order" not in text
+
+    compressed = image | {"compression_type": 1, "compressed_data": png.getvalue()}
+    path.write_bytes(build([record(0, [0.0], observation=compressed)] * 2))
+    assert "over --max-image-bytes 200." in inspect(path, "--max-image-bytes", 200)[1]
+    assert inspect(path, "--max-image-bytes", 384)[0] == 0

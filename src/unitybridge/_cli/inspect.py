@@ -32,6 +32,20 @@ def add_parser(subparsers: Any) -> None:
         help="which record holds an observation's action: the next, as Unity records (default), or "
         "the same, as in files converted in 2019 or written for Unity's trainer",
     )
+    demos.add_argument(
+        "--discrete-branches",
+        metavar="SIZE",
+        type=int,
+        nargs="+",
+        help="each branch's size, for an agent with actuator components",
+    )
+    demos.add_argument(
+        "--max-image-bytes",
+        metavar="N",
+        type=int,
+        default=2**31,
+        help="the most that one file's PNGs may take once decoded (default: 2 GiB)",
+    )
     models = parser.add_argument_group("for a model")
     models.add_argument(
         "--oldest-package",
@@ -49,7 +63,12 @@ def run(args: argparse.Namespace) -> int:
     if args.file.is_dir() or files.identify(args.file) == "demo":
         from unitybridge._cli import inspect_demo
 
-        demo, lines = inspect_demo.describe(args.file, args.action_record)
+        demo, lines = inspect_demo.describe(
+            args.file,
+            action_record=args.action_record,
+            discrete_branches=args.discrete_branches,
+            max_image_bytes=args.max_image_bytes,
+        )
         show(lines)
         if args.plot is None:
             show(["", "For a plot of returns, lengths and actions, add: --plot demo.png"])

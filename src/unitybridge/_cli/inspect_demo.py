@@ -2,34 +2,31 @@
 
 from __future__ import annotations
 
-import re
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Final
+from typing import Any, Final
 
 import numpy as np
 
 from unitybridge._cli import inspect_text as text
-from unitybridge._values.errors import BridgeWarning
+from unitybridge._values.errors import BridgeWarning, UsageError
 from unitybridge._values.steps import Array
 from unitybridge.demo import Demo, read
-from unitybridge.demo._demo import ActionRecord
 
 ENDINGS: Final = ("terminated", "truncated", "unfinished")
 _BARS: Final = 10
 _BAR_WIDTH: Final = 40
 
 
-def describe(path: Path, action_record: ActionRecord) -> tuple[Demo, list[str]]:
+def describe(path: Path, **options: Any) -> tuple[Demo, list[str]]:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", BridgeWarning)
-        demo = read(path, action_record=action_record)
-    doubts = [
-        re.sub(r"action_record='(\w+)'", r"--action-record \1", str(each.message))
-        for each in caught
-        if each.category is BridgeWarning
-    ]
+        try:
+            demo = read(path, raw_order="hwc", **options)  # nothing shown depends on that order
+        except UsageError as error:
+            raise UsageError(text.with_flags(str(error))) from error
+    doubts = [text.with_flags(str(w.message)) for w in caught if w.category is BridgeWarning]
     kind = "a folder of demonstrations" if path.is_dir() else "a demonstration"
     lines = [f"{path}: {kind} of {demo.behavior}", *_spaces(demo), *_episodes(demo)]
     return demo, [*lines, *text.bullets("Warnings", doubts)]

@@ -29,7 +29,9 @@ def _lines(report: Report) -> Iterator[str]:
             [(name, each.dtype, _shape(each.shape)) for name, each in tensors.items()]
         )
     yield from text.bullets("Notes", report.notes)
-    yield from text.bullets("It breaks ML-Agents' contract", report.problems)
+    yield from text.bullets(
+        "It breaks ML-Agents' contract", list(map(text.with_flags, report.problems))
+    )
     if report.ok:
         yield from ("", "It meets ML-Agents' contract.")
 

@@ -2,8 +2,25 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
 from collections.abc import Iterator, Sequence
+from typing import Final
+
+_OPTION: Final = re.compile(
+    r"(?<=\s)(action_record|discrete_branches|max_image_bytes|oldest_package)"
+    r"(?:='?([\w,]+|\([\d, ]*\))'?|(?=[ ,]))"
+)
+
+
+def with_flags(message: str) -> str:
+    """A message of the library's, with each option spelled as the flag that sets it here."""
+
+    def flag(option: re.Match[str]) -> str:
+        value = (option[2] or "").strip("()").replace(",", "")
+        return f"--{option[1].replace('_', '-')} {value}".rstrip()
+
+    return _OPTION.sub(flag, message)
 
 
 def table(rows: Sequence[Sequence[str]]) -> Iterator[str]:

@@ -12,7 +12,7 @@ from unitybridge._values.options import Options
 from unitybridge._values.specs import ActionSpec, Layout, SensorSpec
 
 # Far above real use. They keep a garbled number from becoming an allocation.
-_MAX_ACTIONS: Final = 2**16
+MAX_ACTIONS: Final = 2**16
 _MAX_RANK: Final = 8
 _CONTINUOUS: Final = 1
 _LAYOUTS: Final[dict[tuple[int, ...], Layout]] = {(1, 2, 2): "chw", (2, 2, 1): "hwc"}
@@ -36,11 +36,11 @@ def describe_actions(brain: Any) -> ActionSpec:
             continuous = sizes[0] if sizes else 0
         else:
             branches = sizes
-    if continuous < 0 or min(branches, default=1) < 1 or continuous + sum(branches) > _MAX_ACTIONS:
+    if continuous < 0 or min(branches, default=1) < 1 or continuous + sum(branches) > MAX_ACTIONS:
         raise PlayerError(
             f"The behavior {brain.brain_name!r} declares {continuous} continuous actions and the "
             f"branches {list(branches[:20])}. Each branch needs a size of 1 or more, and the total "
-            f"may be {_MAX_ACTIONS} at most. Check its Behavior Parameters."
+            f"may be {MAX_ACTIONS} at most. Check its Behavior Parameters."
         )
     return ActionSpec(continuous, branches)
 

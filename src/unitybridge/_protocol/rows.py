@@ -82,9 +82,9 @@ def _check_image_bytes(spec: BehaviorSpec, sent: Sequence[Sequence[Any]], limit:
         total += planes * height * width * np.dtype(sensor.dtype).itemsize
         if total > limit:
             raise SceneError(
-                f"The images in one message of {spec.name!r} would take {total:,} bytes once "
-                f"decoded, counting up to the sensor {sensor.key!r} of shape {sensor.shape}. That "
-                f"is over max_image_bytes={limit:,}. Use smaller images, or raise that option."
+                f"The images of {len(sent):,} records of {spec.name!r} would take {total:,} bytes "
+                f"once decoded, counting up to the sensor {sensor.key!r} of shape {sensor.shape}. "
+                f"That is over max_image_bytes={limit:,}. Use smaller images, or raise that option."
             )
 
 

@@ -17,7 +17,7 @@ from unitybridge._assets.files import HEADER_BYTES
 from unitybridge._protocol.replies import varint
 
 API_VERSION: Final = 1
-# ML-Agents reads no further than the last record, so what its format leaves open is said there.
+# ML-Agents stops reading at the last record, so a note after it can say what the format does not.
 _NOTE: Final = "\nunitybridge 1 action_record={} raw_order={}\n"
 _NOTE_PATTERN: Final = re.compile(rb"\nunitybridge 1 action_record=(next|same) raw_order=(chw|hwc)")
 _SKIP: Final = {1: 8, 5: 4}  # the sizes of protobuf's fixed-width wire types
@@ -32,12 +32,14 @@ class Contents:
     """One file's messages.
 
     Attributes:
+        size: the file's, in bytes.
         shortfall: why `records` may not be the whole recording.
         action_record, raw_order: known only for files that we wrote.
     """
 
     brain: Any
     records: list[Any]
+    size: int
     shortfall: str | None
     action_record: str | None
     raw_order: str | None
@@ -71,7 +73,7 @@ def _unpack(data: bytes) -> Contents:
     note = _NOTE_PATTERN.search(data, at, at + 256)
     action_record, raw_order = (each.decode() for each in note.groups()) if note else (None, None)
     shortfall = _shortfall(header, len(records), damaged=_delimited(data, at)[0] is not None)
-    return Contents(brain, records, shortfall, action_record, raw_order)
+    return Contents(brain, records, len(data), shortfall, action_record, raw_order)
 
 
 def pack(name: str, brain: Any, records: Sequence[Any], action_record: str, order: str) -> bytes:

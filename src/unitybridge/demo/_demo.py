@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import reprlib
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
@@ -70,6 +71,7 @@ class Demo:
 def check_action_record(action_record: object) -> None:
     if action_record not in ("next", "same"):
         raise UsageError(
-            f"action_record={action_record!r} is not one of ('next', 'same'). Unity's recorder "
-            "puts an observation's action in the next record; its trainer looks in the same one."
+            f"action_record={reprlib.repr(action_record)} is not one of ('next', 'same'). Unity's "
+            "recorder puts an observation's action in the next record, and its trainer looks in "
+            "the same one."
         )

@@ -1,4 +1,4 @@
-"""One file's records as arrays, through the codec of the live path."""
+"""One file's observations, rewards and masks as arrays, decoded as a live player's are."""
 
 from __future__ import annotations
 
@@ -7,15 +7,11 @@ import math
 from collections.abc import Sequence
 from typing import Any, Final
 
-import numpy as np
-
 from unitybridge._protocol import describe
 from unitybridge._protocol.rows import Rows, decode_rows
-from unitybridge._values.actions import Actions
 from unitybridge._values.errors import BridgeError, SceneError
 from unitybridge._values.options import Options
 from unitybridge._values.specs import ActionSpec, BehaviorSpec
-from unitybridge._values.steps import Array
 from unitybridge.demo._container import Contents, FormatError
 
 # Deflate shrinks by 1032 at most, and a byte of a PNG holds at most eight RGB pixels.
@@ -24,9 +20,8 @@ _PNG_RATIO: Final = 1032 * 8 * 3
 _MASK_RATIO: Final = 256
 
 
-def describe_behavior(contents: Contents, options: Options) -> BehaviorSpec:
+def describe_behavior(contents: Contents, actions: ActionSpec, options: Options) -> BehaviorSpec:
     try:
-        actions = describe.describe_actions(contents.brain)
         sensors = describe.describe_sensors(contents.records[0].agent_info, None, options)
     except BridgeError as error:
         raise FormatError(f"it describes no usable behavior. {error}") from error
@@ -37,48 +32,23 @@ def describe_behavior(contents: Contents, options: Options) -> BehaviorSpec:
     return BehaviorSpec(contents.brain.brain_name, sensors, actions)
 
 
-def decode_infos(spec: BehaviorSpec, contents: Contents, size: int, options: Options) -> Rows:
+def decode_infos(spec: BehaviorSpec, contents: Contents, options: Options) -> Rows:
     infos = [record.agent_info for record in contents.records]
-    _check_sizes(spec, infos, size)
+    _check_sizes(spec, infos, contents.size)
     try:
         return decode_rows(spec, infos, options.max_image_bytes)
     except SceneError as error:
-        raise FormatError(f"it holds a record that cannot be used. {error}") from error
+        fault = _first_unusable(spec, infos, options.max_image_bytes)
+        raise FormatError(f"{fault}. {error}") from error
 
 
-def decode_actions(spec: ActionSpec, records: Sequence[Any]) -> tuple[Actions, Array]:
-    """The actions that fit the spec, and for each record the row of its action, or -1."""
-    continuous: list[list[float]] = []
-    discrete: list[list[float]] = []
-    rows = np.full(len(records), -1)
-    for index, record in enumerate(records):
-        values, choices = _action(spec, record.action_info)
-        if _fits(spec, values, choices):
-            rows[index] = len(continuous)
-            continuous.append(values)
-            discrete.append(choices)
-    count = len(continuous)
-    return Actions(
-        np.array(continuous, np.float32).reshape(count, spec.continuous),
-        np.array(discrete, np.int64).reshape(count, len(spec.branches)),
-    ), rows
-
-
-def _action(spec: ActionSpec, action: Any) -> tuple[list[float], list[float]]:
-    if action.continuous_actions or action.discrete_actions:
-        return list(action.continuous_actions), list(action.discrete_actions)
-    both = list(action.vector_actions_deprecated)
-    return both[: spec.continuous], both[spec.continuous :]
-
-
-def _fits(spec: ActionSpec, values: list[float], choices: list[float]) -> bool:
-    return (
-        (len(values), len(choices)) == (spec.continuous, len(spec.branches))
-        and all(map(math.isfinite, values))
-        and all(
-            0 <= n < size and n == int(n) for n, size in zip(choices, spec.branches, strict=True)
-        )
-    )
+def _first_unusable(spec: BehaviorSpec, infos: Sequence[Any], limit: int) -> str:
+    for index, info in enumerate(infos):
+        try:
+            decode_rows(spec, [info], limit)
+        except SceneError:
+            return f"its record {index}, counted from 0, cannot be used"
+    return "it is too large"  # only the limit on images is about all records together
 
 
 def _check_sizes(spec: BehaviorSpec, infos: Sequence[Any], size: int) -> None:
