@@ -6,7 +6,7 @@ import random
 import numpy as np
 import pytest
 
-from support.model_files import counter, declare, node, onnx, saved
+from support.model_files import counter, declare, doubler, node, onnx, saved
 from support.outside import data_file
 from support.sensing import sensing_env
 from unitybridge import UsageError
@@ -31,7 +31,7 @@ def test_a_real_model_agrees_with_its_published_facts(name):
     constants = facts["constant_outputs"]
     report = check(real(name))
 
-    assert report.ok == (name in SOUND)
+    assert report.ok == (name != "hybrid_lstm")
     assert [report.version] == constants["version_number"]
     assert [report.memory_size] == constants["memory_size"]
     assert [report.continuous_actions] == constants.get("continuous_action_output_shape", [0])
@@ -42,9 +42,35 @@ def test_a_real_model_agrees_with_its_published_facts(name):
     assert list(report.outputs) == [each["name"] for each in facts["outputs"]]
 
 
-def test_the_old_contract_and_a_memory_of_size_zero_are_reported():
-    (old,) = check(real("gridfood_hybrid_v2")).problems
-    assert "old contract (version_number 2)" in old
+def test_a_model_of_the_old_contract_is_old_and_not_broken():
+    report = check(real("gridfood_hybrid_v2"))
+    assert report.problems == ()
+    assert "old contract (version_number 2)" in report.notes[0]
+
+
+def test_a_model_that_keeps_a_memory_of_a_terminal_gets_a_note():
+    assert "starts from that memory" in check(real("hallway_recurrent")).notes[0]
+    assert check(real("basic_discrete")).notes == ()
+
+
+def test_a_new_opset_is_a_problem_only_for_the_oldest_package(tmp_path):
+    model = doubler()
+    model.opset_import[0].version = 18
+    (problem,) = check(saved(model, tmp_path)).problems
+    report = check(saved(model, tmp_path), oldest_package=3)
+
+    assert "oldest_package=3" in problem
+    assert report.ok and "opset 18" in report.notes[-1]
+
+
+def test_a_long_name_makes_no_long_problem(tmp_path):
+    model = counter()
+    model.graph.input.append(declare("x" * 10**6, "batch", 1))
+    (problem,) = check(saved(model, tmp_path)).problems
+    assert len(problem) < 1000 and problem.endswith("Sensors go to obs_0, obs_1, ...")
+
+
+def test_a_memory_of_size_zero_is_reported():
     (quirk,) = check(real("hybrid_lstm")).problems
     assert "memory_size is 0, though recurrent_in takes 128" in quirk
 

@@ -395,6 +395,69 @@ def test_a_policy_that_takes_only_real_observations_is_tried_on_those(path):
     assert onnx.export(policy, env, path, observations=np.arange(4.0)[:, None]).ok
 
 
+def test_an_error_advises_only_what_could_cure_it(path):
+    env, real = closed_env(continuous=5), np.ones((2, 5))
+
+    def error(policy, **options):
+        with pytest.raises(UsageError) as caught:
+            onnx.export(policy, env, path, **options)
+        return str(caught.value)
+
+    def failing(*_):
+        raise ValueError("x" * 10**6)
+
+    def with_value(obs):
+        return {"action": obs, "value": obs.sum(1)}
+
+    assert "state=" in error(failing) and "observations=" in error(failing)
+    assert len(error(failing)) < 1000
+    assert "state=" not in error(failing, state=torch.zeros(1))
+    assert "observations=" not in error(failing, observations=real)
+    assert "observations=" not in error(lambda obs: obs * torch.nan, observations=real)
+    assert "lambda" not in error(nn.Linear(5, 4))
+    assert len(error(lambda obs: dict.fromkeys(range(10**5), obs))) < 1000
+    assert "lambda obs: policy(obs)['action']" in error(with_value)
+    assert onnx.export(lambda obs: with_value(obs)["action"], env, path).ok
+
+
+def counting(obs, state):
+    """Its action counts the decisions of the episode, and would be NaN after a terminal's zeros."""
+    state = state + 1 + 0 / obs.abs().sum(1, keepdim=True)
+    return state, state
+
+
+def actions_in_unity(path, observations):
+    """Each is a number, or None for a terminal that Unity runs in a step of its own."""
+    session, memory, actions = onnxruntime.InferenceSession(str(path)), 0, []
+    for obs in observations:
+        inputs = {"obs_0": [[obs or 0]], "recurrent_in": [[[0 if obs is None else memory]]]}
+        inputs = {name: np.float32(value) for name, value in inputs.items()}
+        outputs = session.run(["continuous_actions", "recurrent_out"], inputs)
+        action, memory = (each.item() for each in outputs)
+        actions += [] if obs is None else [action]
+    return actions
+
+
+@pytest.mark.filterwarnings("error::unitybridge.BridgeWarning")
+@pytest.mark.parametrize("first", [0, 10])
+def test_in_unity_an_episode_starts_from_the_first_state_after_a_terminal(path, first):
+    env, state = closed_env([1], continuous=1), torch.tensor([float(first)])
+    assert onnx.export(counting, env, path, state=state).notes == ()
+    counts = np.subtract(actions_in_unity(path, [3, 3, None, -2, 3, 3, None, 3]), first)
+    assert counts.tolist() == [1, 2, 1, 2, 3, 1]
+
+
+def test_zeros_that_the_agent_really_sees_are_remembered(path):
+    env, state = closed_env([1], continuous=1), torch.zeros(1)
+    onnx.export(lambda obs, n: (n + 1, n + 1), env, path, state=state)
+    assert actions_in_unity(path, [3, 0, 0, None, 0, 0, 0]) == [1, 2, 3, 1, 2, 3]
+
+    real = [[3.0]] * 5000 + [[0.0]]
+    with pytest.warns(BridgeWarning, match="an observation that is never zero"):
+        onnx.export(lambda obs, n: (n + 1, n + 1), env, path, state=state, observations=real)
+    assert actions_in_unity(path, [0, 0, 0]) == [1, 2, 3]
+
+
 def test_a_wrong_call_is_refused(path):
     env, cell = closed_env(continuous=5), nn.GRUCell(5, 5)
 
@@ -408,6 +471,7 @@ def test_a_wrong_call_is_refused(path):
         ((cell, env, path), {"state": torch.zeros(5)}, r"must return \(output, state\)"),
         ((nn.Tanh(), closed_env(continuous=2, branches=(3,)), path), {}, "'continuous' and"),
         ((joint, closed_env(branches=(2, 3)), path), {}, "Categorical for each branch"),
+        ((nn.Tanh(), env, "x" * 10**6), {}, "^.{,100}not its content"),
         ((nn.Tanh(), env.observation_space, path), {}, "env is a Box"),
     ]:
         with pytest.raises(UsageError, match=named):

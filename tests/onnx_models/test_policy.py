@@ -1,4 +1,4 @@
-"""Models run against our envs, as Unity would run them."""
+"""Models run against our envs."""
 
 import subprocess
 import sys

@@ -35,6 +35,24 @@ def counter(size=5):
     )
 
 
+def doubler():
+    """Its one continuous action is twice its one observation, by way of two sets of weights."""
+    half = onnx.numpy_helper.from_array(np.float32([[0.5]] * 4))
+    nodes = [
+        node("Constant", [], ["down"], value=half),
+        node("MatMul", ["obs_0", "up"], ["hidden"]),
+        node("MatMul", ["hidden", "down"], ["continuous_actions"]),
+    ]
+    model = assemble(
+        nodes,
+        [declare("obs_0", "batch", 1)],
+        [declare("continuous_actions", "batch", 1)],
+        {"version_number": [3], "memory_size": [0], "continuous_action_output_shape": [1]},
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones((1, 4), "f"), "up"))
+    return model
+
+
 def saved(model, folder):
     (folder / "model.onnx").write_bytes(model.SerializeToString())
     return folder / "model.onnx"

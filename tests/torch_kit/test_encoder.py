@@ -113,6 +113,8 @@ def test_half_of_normalization_does_not_pass_in_silence():
         Encoder(space, normalize=True)([0, 0])
     with pytest.raises(UsageError, match="normalize=True"):
         Encoder(space).update_statistics([0, 0])
+    with pytest.raises(UsageError, match="leave this call out"):
+        Encoder(spaces.Discrete(2), normalize=True).update_statistics(0)
 
 
 def test_it_brings_observations_to_its_own_device():

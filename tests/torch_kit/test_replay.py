@@ -177,6 +177,8 @@ def test_samples_go_to_the_device():
         (lambda: buffer_of(2.5), "capacity is 2.5"),
         (lambda: buffer_of(float("inf")), "capacity is inf"),
         (lambda: buffer_of(1e17), "GB.*Lower the capacity"),
+        (lambda: ReplayBuffer(1e15, PICTURE, PUSH), r"use smaller observations\.$"),
+        (lambda: ReplayBuffer(1e15, spaces.Box(0, 1, (3, 9, 9)), PUSH), "or uint8 images"),
         (lambda: buffer_of().sample(1), "empty"),
         (lambda: buffer_of().add(**row(next_action=1)), "next_actions=True"),
         (lambda: ReplayBuffer(1, VECTOR, PUSH, masks=True), "needs discrete actions"),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import reprlib
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,6 +18,7 @@ Kind: TypeAlias = Literal["demo", "model", "buffer"]
 
 HEADER_BYTES: Final = 33  # DemonstrationWriter.MetaDataBytes, and a byte for the length
 BUFFER_HEADER: Final = "replay_buffer.json"  # the first member of a saved buffer's zip archive
+_LONGEST_PATH: Final = 4096
 _WANTED: Final[dict[Kind | None, str]] = {
     "demo": "a demonstration (.demo)",
     "model": "an ONNX model",
@@ -59,7 +61,10 @@ _SIGNATURES: Final = (
 def as_path(path: PathLike) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise UsageError(f"path is a {type(path).__name__}. Pass a str or a pathlib.Path.")
-    return Path(path)
+    text = os.fspath(path)
+    if not isinstance(text, str) or "\0" in text or len(text) > _LONGEST_PATH:
+        raise UsageError(f"path is {reprlib.repr(text)}. Pass a file's path, not its content.")
+    return Path(text)
 
 
 def load(path: Path, wanted: Kind) -> bytes:
@@ -75,6 +80,8 @@ def identify(path: Path, wanted: Kind | None = None) -> Kind:
     if kind is not None and kind in ((wanted,) if wanted else ("demo", "model")):
         return kind
     what, cure = (_WANTED[kind], f" Open it with {_READER[kind]}.") if kind else _other(head)
+    if kind is None and path.name.lower().endswith(".onnx.data"):
+        what, cure = "the weights of a model", " Pass the .onnx file, and keep this beside it."
     cure = _MAKER[wanted] if cure is None else cure
     raise UsageError(f"{path} is {what}, not {_WANTED[wanted]}.{cure}")
 

@@ -33,7 +33,7 @@ class Sizes(NamedTuple):
 def check_branches(branches: Any) -> tuple[int, ...] | None:
     if branches is None:
         return None
-    sizes = list(branches) if isinstance(branches, list | tuple | np.ndarray) else [None]
+    sizes = list(branches) if isinstance(branches, list | tuple | np.ndarray) else [0]
     if not all(isinstance(size, int | np.integer) and size > 0 for size in sizes):
         raise UsageError(
             f"discrete_branches is {reprlib.repr(branches)}. Pass each branch's size, as in (3, 2)."

@@ -30,11 +30,11 @@ def read(
     path: files.PathLike,
     *,
     action_record: ActionRecord = "next",
-    discrete_branches: Sequence[int] | None = None,
     flatten_branches: bool = False,
     image_layout: Layout = "chw",
     raw_order: Literal["auto", "chw", "hwc"] = "auto",
     max_image_bytes: int = 2**31,
+    discrete_branches: Sequence[int] | None = None,
 ) -> Demo:
     """Read a .demo file, or all those in a folder in the order of their names.
 

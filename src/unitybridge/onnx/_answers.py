@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import islice
 from typing import Any, NamedTuple, NoReturn
 
 import torch
@@ -31,9 +32,10 @@ def describe(value: Any) -> str:
     if isinstance(value, Tensor):
         return f"{str(value.dtype).removeprefix('torch.')}{[int(size) for size in value.shape]}"
     if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{key!r}: {describe(part)}" for key, part in value.items()) + "}"
+        items = (f"{key!r:.80}: {describe(part)}" for key, part in islice(value.items(), 12))
+        return f"{{{', '.join(items):.600}}}"
     if isinstance(value, tuple | list):
-        return f"({', '.join(map(describe, value[:12]))})"
+        return f"({', '.join(map(describe, value[:12])):.600})"
     return f"a {type(value).__name__}"
 
 
@@ -97,7 +99,11 @@ def _is_floats(value: Any, *shape: int) -> bool:
 
 
 def _refuse(output: Any, wanted: str) -> NoReturn:
-    raise UsageError(
-        f"The policy returned {describe(output)}, and this env needs {wanted}. If it returns more "
-        "than that, export a function that picks it out: lambda obs: policy(obs)[0]."
-    )
+    message = f"The policy returned {describe(output)}, and this env needs {wanted}."
+    if isinstance(output, tuple | list | Mapping) and len(output):
+        key = next(iter(output)) if isinstance(output, Mapping) else 0
+        message += (
+            " If that is one of its parts, export a function that picks it out, such as "
+            f"lambda obs: policy(obs)[{key!r:.80}]."
+        )
+    raise UsageError(message)

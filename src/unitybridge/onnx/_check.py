@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Final
 
+import numpy as np
+
 from unitybridge._assets import files
 from unitybridge._assets.behavior import find_behavior
 from unitybridge._values.specs import BehaviorSpec
@@ -24,7 +26,8 @@ from unitybridge.onnx._contract import (
 from unitybridge.onnx._model import Model, RunError, Tensor
 
 _OLD_INPUTS: Final = ("prev_action", "sequence_length", "batch_size", "epsilon")
-_SENTIS_OPSETS: Final = range(7, 16)
+_FIRST_OPSET, _LAST_OPSET = 7, 15  # by the manuals of Sentis 2.1 and Inference Engine 2.2
+_OPSET_9: Final = "Every version takes opset 9, which mlagents-learn writes with torch<2.9."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,6 +77,7 @@ def check(
 def examine(model: Model, spec: BehaviorSpec | None, oldest_package: int) -> Report:
     problems = [
         *_version(model),
+        *_opset(model, oldest_package),
         *_constants(model),
         *_inputs(model),
         *_actions(model),
@@ -82,9 +86,11 @@ def examine(model: Model, spec: BehaviorSpec | None, oldest_package: int) -> Rep
         *(() if spec is None else misfits(model, spec)),
         *_trials(model),
     ]
+    if model.unreadable:  # which would be the cause of most other problems
+        problems = [f"Its {model.unreadable}."]
     return Report(
-        problems=tuple(dict.fromkeys(problems)),
-        notes=tuple(_notes(model)),
+        problems=tuple(dict.fromkeys(map(_shortened, problems))),
+        notes=tuple(_notes(model, oldest_package)),
         inputs=model.inputs,
         outputs=model.outputs,
         version=model.version,
@@ -118,17 +124,29 @@ def misfits(model: Model, spec: BehaviorSpec) -> Iterator[str]:
         )
 
 
+def _shortened(problem: str) -> str:
+    """The names in it come from a file, and can have any length."""
+    return problem if len(problem) <= 1000 else f"{problem[:500]} ... {problem[-300:]}"
+
+
 def _version(model: Model) -> Iterator[str]:
-    if model.version == 2:
-        runs = "refuse it, since it has memory" if model.memory else "still run it"
+    if model.version == 2 and model.number("memory_size"):
         yield (
-            "It follows the old contract (version_number 2), which joins vector sensors and gives "
-            f"log-probabilities for discrete actions. ML-Agents 2.x to 4.x {runs}."
+            "It follows the old contract (version_number 2). ML-Agents 2.x to 4.x refuse it, since "
+            "it has memory. Train it again with a newer mlagents-learn."
         )
-    elif model.version not in (None, _contract.VERSION):
+    elif model.version not in (None, 2, _contract.VERSION):
         yield f"version_number is {model.version}, on which Unity throws. It must be 3."
-    if model.opset not in _SENTIS_OPSETS:
-        yield f"It has opset {model.opset}, and Unity imports 7 to 15. Export it at opset 9."
+
+
+def _opset(model: Model, oldest_package: int) -> Iterator[str]:
+    if model.opset is None or model.opset < _FIRST_OPSET:
+        yield f"It has opset {model.opset}, and Unity imports {_FIRST_OPSET} and later. {_OPSET_9}"
+    elif model.opset > _LAST_OPSET and oldest_package < 3:
+        yield (
+            f"It has opset {model.opset}, which is newer than ML-Agents 2.x (Barracuda). With a "
+            f"later version, pass oldest_package=3. {_OPSET_9}"
+        )
 
 
 def _constants(model: Model) -> Iterator[str]:
@@ -247,9 +265,38 @@ def _trials(model: Model) -> Iterator[str]:
             return
 
 
-def _notes(model: Model) -> Iterator[str]:
+def _notes(model: Model, oldest_package: int) -> Iterator[str]:
+    if model.version == 2 and not model.number("memory_size"):
+        yield (
+            "It follows the old contract (version_number 2), which joins vector sensors and gives "
+            "log-probabilities for discrete actions. ML-Agents 2.x to 4.x still run it."
+        )
+    if model.weight_files:
+        names = ", ".join(map(str, model.weight_files))
+        yield f"Its weights are in {names}. In Unity, put that beside the model, under that name."
+    if remembers_a_terminal(model):
+        yield (
+            "Unity runs a model on zeros at an episode's end, and this one then keeps a memory. "
+            "Unless the next decision comes in the same step, the next episode starts from that "
+            "memory, where in training it started from zeros."
+        )
     heads = [head for head in HEADS if head.plain in model.outputs]
     if absent := [head.deterministic for head in heads if head.deterministic not in model.outputs]:
         yield f"It has no {' or '.join(absent)}, so leave Deterministic Inference unticked."
-    if model.opset in _SENTIS_OPSETS and model.opset != _contract.OPSET:
-        yield f"It has opset {model.opset}. ML-Agents' own trainer writes 9, which is best tried."
+    opset = model.opset or 0
+    if opset > _LAST_OPSET and oldest_package >= 3:
+        yield (
+            f"It has opset {opset}. Unity's manual promises opsets above {_LAST_OPSET} only from "
+            f"Sentis 2.6, and earlier engines may import them. {_OPSET_9}"
+        )
+    elif _FIRST_OPSET <= opset <= _LAST_OPSET and opset != _contract.OPSET:
+        yield f"It has opset {opset}. Unity's own models have opset 9, which is the best tried."
+
+
+def remembers_a_terminal(model: Model) -> bool:
+    if not model.number("memory_size"):
+        return False
+    try:
+        return not np.allclose(model.trial(1)[MEMORY_OUT], 0)
+    except (RunError, KeyError, TypeError):  # each of which is among the problems
+        return False

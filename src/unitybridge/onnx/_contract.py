@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import reprlib
 from collections.abc import Iterable, Sequence
 from typing import Final, NamedTuple
 
@@ -59,8 +60,8 @@ _INSTEAD: Final = {
 def check_package(oldest_package: object) -> None:
     if oldest_package not in (2, 3, 4):
         raise UsageError(
-            f"oldest_package={oldest_package!r} is not one of (2, 3, 4). Pass the major version of "
-            "com.unity.ml-agents in your project."
+            f"oldest_package={reprlib.repr(oldest_package)} is not one of (2, 3, 4). Pass the "
+            "major version of com.unity.ml-agents in your project."
         )
 
 
@@ -74,7 +75,7 @@ def missing_operators(operators: Iterable[str], oldest_package: int) -> list[str
         elif oldest_package < 3:
             problems.append(
                 f"ML-Agents 2.x (Barracuda) has no {name} operator.{instead} Later versions have "
-                "it, so with one of those set oldest_package to 3."
+                "it, so with one of those pass oldest_package=3."
             )
     return problems
 

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
 from unitybridge._assets import files
 from unitybridge._assets.behavior import find_behavior
-from unitybridge._values.errors import UsageError, needs_extra
+from unitybridge._values.errors import BridgeWarning, UsageError, needs_extra
 from unitybridge.onnx import _contract
-from unitybridge.onnx._check import Report, examine
+from unitybridge.onnx._check import Report, examine, remembers_a_terminal
 
 
 def export(
@@ -54,14 +55,24 @@ def export(
     if path.suffix.lower() != ".onnx":
         raise UsageError(f"Unity imports a model by its suffix. Make {path} end in .onnx.")
     subject = find_behavior(env, behavior)
-    samples = _verify.sample_observations(subject, observations)
-    with _source.borrowed(policy, subject, state, clip) as source:
-        model = _trace.trace(_graph.Graph(source), samples)
+    real = _verify.real_observations(subject, observations)
+    samples = _verify.sample_observations(subject, real)
+    with _source.prepare(policy, subject, state, clip, real is not None) as source:
+        graph = _graph.Graph(source, forget_terminals=not _verify.has_all_zero_row(real))
+        model = _trace.trace(graph, samples)
         report = examine(model, subject.spec, oldest_package)
         if report.problems:
             said = " ".join(report.problems)
             hint = f" {_verify.TRACING}" if "batch of" in said else ""
             raise UsageError(f"The policy cannot run in Unity. {said}{hint}")
         _verify.compare(model, source, samples)
+    if remembers_a_terminal(model):
+        warnings.warn(
+            "Some of these observations are all zeros, which is also what Unity gives a model at "
+            "an episode's end. So the model cannot tell the two apart, and in Unity an episode may "
+            "start with a memory of that step. Give the agent an observation that is never zero.",
+            BridgeWarning,
+            stacklevel=2,
+        )
     files.save(path, model.proto.SerializeToString())
     return report

@@ -16,13 +16,19 @@ from unitybridge.onnx._source import Source
 from unitybridge.onnx._wrappers import to_bytes
 
 _HUGE: Final = 1e30  # above any score, and far enough below infinity to add and subtract
+_NEARLY_ZERO: Final = 1e-20  # changes no result, yet float32 tells it from zero
 
 
 class Graph(nn.Module):
-    """From the tensors named in `input_names` to those in `output_names`."""
+    """From the tensors named in `input_names` to those in `output_names`.
 
-    def __init__(self, source: Source) -> None:
+    Args:
+        forget_terminals: keep no memory of inputs that are all zeros, as a terminal's are.
+    """
+
+    def __init__(self, source: Source, *, forget_terminals: bool) -> None:
         super().__init__()
+        self._forget_terminals = forget_terminals
         self.source = source
         spec = source.spec
         self._branches = spec.actions.branches
@@ -52,7 +58,11 @@ class Graph(nn.Module):
         if answer.discrete is not None and mask is not None:
             outputs += self._discrete(answer.discrete, mask)
         if self.memory_size:
-            outputs.append(self._pack(answer.state))
+            memory = self._pack(answer.state)
+            if self._forget_terminals:
+                seen = [tensor for name, tensor in inputs.items() if name != MASKS]
+                memory = self._forget_if_all_zero(memory, seen)
+            outputs.append(memory.reshape(-1, 1, self.memory_size))
         return tuple(outputs)
 
     def _continuous(self, answer: Continuous) -> list[Tensor]:
@@ -85,7 +95,11 @@ class Graph(nn.Module):
         return torch.relu(nn.functional.linear(mask, torch.tensor(weight), torch.tensor(bias)))
 
     def _unflatten(self, index: Tensor) -> Tensor:
-        """In floats, since opset 9 has no Mod. The half keeps each quotient off a whole number."""
+        """A flattened action's choice on each branch.
+
+        Opset 9 has no Mod, so this divides floats. Adding a half keeps each quotient away from
+        whole numbers, where rounding could go either way.
+        """
         if not self.source.flattened:
             return index
         sizes = np.array([self._branches], np.float32)
@@ -95,7 +109,7 @@ class Graph(nn.Module):
         return (steps - torch.floor(middle / torch.tensor(spans)) * torch.tensor(sizes)).long()
 
     def _unpack(self, memory: Tensor) -> list[Tensor]:
-        """Unity starts each episode with zeros, so the memory holds the state less its first."""
+        """Unity's memory starts as zeros, so it holds the state minus the initial state."""
         memory = memory.reshape(-1, self.memory_size)
         state, start = [], 0
         for first in self.source.initial:
@@ -110,7 +124,17 @@ class Graph(nn.Module):
             (part - first if first.any() else part).reshape(-1, first.numpy().size)
             for part, first in zip(state, self.source.initial, strict=True)
         ]
-        return torch.cat(parts, 1).reshape(-1, 1, self.memory_size)
+        return torch.cat(parts, 1)
+
+    def _forget_if_all_zero(self, memory: Tensor, inputs: list[Tensor]) -> Tensor:
+        """Unity runs the model on a terminal too, with zeros for its observations and its memory.
+
+        MemoryOutputApplier keeps the result for the next episode, which must start from zeros.
+        Nearly zero serves as well, and keeps the next decision from looking like a terminal.
+        """
+        sizes = [each.abs().flatten(1).sum(1, keepdim=True) for each in inputs]
+        is_decision = torch.cat(sizes, 1).sum(1, keepdim=True) > 0
+        return torch.where(is_decision, memory, torch.full((1, self.memory_size), _NEARLY_ZERO))
 
 
 class _Draw(torch.autograd.Function):

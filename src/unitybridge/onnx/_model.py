@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Iterable, Mapping
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Final, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from unitybridge._assets import files
 from unitybridge._values.errors import UsageError
 from unitybridge._values.specs import ActionSpec
 from unitybridge._values.steps import Array
+from unitybridge.onnx import _weights
 from unitybridge.onnx._contract import CONTINUOUS, DISCRETE, MASKS, MEMORY_IN, OLD_ACTION
 
 _OBSERVATION: Final = re.compile(r"obs_\d{1,4}|visual_observation_\d{1,4}|vector_observation")
@@ -37,8 +39,17 @@ class Tensor(NamedTuple):
 
 
 class Model:
+    """An ONNX graph, read as ML-Agents reads it.
+
+    Attributes:
+        weight_files: the other files that its weights were read from.
+        unreadable: why those could not be read, if so.
+    """
+
     def __init__(self, proto: onnx.ModelProto) -> None:
         self.proto = proto
+        self.weight_files: list[Path] = []
+        self.unreadable: str | None = None
         self._stored = {each.name: each for each in proto.graph.initializer}
         self._makers = {name: node for node in proto.graph.node for name in node.output}
         inputs = _tensors(proto.graph.input).items()
@@ -53,7 +64,6 @@ class Model:
     def load(cls, path: files.PathLike) -> Model:
         path = files.as_path(path)
         try:
-            # From bytes, so that a model cannot have other files opened as its external data.
             proto = onnx.ModelProto.FromString(files.load(path, "model"))
         except (DecodeError, UnicodeDecodeError):
             proto = onnx.ModelProto()
@@ -61,7 +71,12 @@ class Model:
             raise UsageError(
                 f"{path} is an ONNX model that is cut short or damaged. Copy it again."
             )
-        return cls(proto)
+        model = cls(proto)
+        try:
+            model.weight_files = _weights.inline(proto, path)
+        except _weights.WeightsError as error:
+            model.unreadable = f"weights are in other files, and {error}"
+        return model
 
     @property
     def opset(self) -> int | None:
@@ -163,11 +178,11 @@ class Runner:
     """
 
     def __init__(self, model: Model, *, seed: int | None = None, greedy: bool = False) -> None:
+        if model.unreadable:  # onnxruntime would look for the files itself, wherever they are
+            raise RunError(f"its {model.unreadable}")
         proto = onnx.ModelProto()
         proto.CopyFrom(model.proto)
         graph = proto.graph
-        if has_external_data(proto):
-            raise RunError("its weights are in other files; save it as one file")
         # The trainer declares output shapes that hold for one agent only.
         del graph.value_info[:], graph.output[:]
         graph.output.extend(each for each in model.proto.graph.output if each.name in model.outputs)
@@ -196,14 +211,6 @@ class Runner:
         except Exception as error:
             raise RunError(_gist(error)) from error
         return dict(zip(self._outputs, map(np.asarray, values), strict=True))
-
-
-def has_external_data(proto: onnx.ModelProto) -> bool:
-    tensors = [
-        *proto.graph.initializer,
-        *(a.t for node in proto.graph.node for a in node.attribute),
-    ]
-    return any(each.data_location == onnx.TensorProto.EXTERNAL for each in tensors)
 
 
 def _has_sound_names(proto: onnx.ModelProto) -> bool:

@@ -1,4 +1,4 @@
-"""Runs an ML-Agents model as Unity would, against unitybridge's envs."""
+"""Runs an ML-Agents model against unitybridge's envs."""
 
 from __future__ import annotations
 
@@ -37,6 +37,8 @@ class Policy:
     Call it as `policy(obs, info)` with what a `UnityEnv` or `UnityVectorEnv` last returned, or as
     `policy(steps)` with a behavior's `Steps`, for the actions of the waiting rows.
 
+    Each episode's memory starts from zeros, as in training. In Unity it may not: see `check`.
+
     Args:
         path: a model from `mlagents-learn`, in either contract, or from `export`.
         env: the env, `AgentPool` or `Demo` that it will serve. It may be left out for `Steps` with
@@ -62,6 +64,8 @@ class Policy:
         self._memories: dict[tuple[int, int], Array] = {}
         self._subject: Subject | None = None
         self._takes_batches = True
+        if model.unreadable:
+            raise UsageError(f"{path} cannot be run: its {model.unreadable}.")
         if model.version not in (2, 3) or not (model.actions.continuous or model.actions.branches):
             raise self._unusable("it lacks the version_number or the actions of an ML-Agents model")
         try:
@@ -110,7 +114,7 @@ class Policy:
     def _adopt(self, subject: Subject) -> Subject:
         subject.refuse_wrappers("A model takes what Unity's sensors give")
         if found := list(misfits(self._model, subject.spec)):
-            raise UsageError(f"{self._path} was made for another behavior. {' '.join(found)}")
+            raise UsageError(f"{self._path} was made for another behavior. {' '.join(found[:5])}")
         self._subject = subject
         return subject
 

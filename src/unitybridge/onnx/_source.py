@@ -33,11 +33,18 @@ class Source:
     Attributes:
         initial: the parts of one agent's first state.
         choices: the size of each discrete choice that the policy makes.
+        real_observations: whether it is tried on real observations, and not on random ones.
     """
 
     def __init__(
-        self, policy: Callable[..., Any], subject: Subject, state: Any, clip: bool
+        self,
+        policy: Callable[..., Any],
+        subject: Subject,
+        state: Any,
+        clip: bool,
+        real_observations: bool,
     ) -> None:
+        self.real_observations = real_observations
         self.spec = spec = subject.spec
         if not spec.observed or not (spec.actions.continuous or spec.actions.branches):
             raise UsageError(f"A model needs observations and actions; this has {summary(spec)}.")
@@ -64,10 +71,11 @@ class Source:
             output = self._policy(*arguments, **({"action_mask": mask} if self.takes_mask else {}))
         except Exception as error:
             raise UsageError(
-                f"The policy raised {type(error).__name__}: {str(error).rstrip('.')}. "
-                "It was called on the CPU with "
-                f"{' and '.join(map(_answers.describe, arguments))}. A recurrent policy needs "
-                "state=, and one that takes only certain values needs observations=."
+                f"The policy raised {type(error).__name__}: {str(error)[:600].rstrip('.')}. It was "
+                f"called on the CPU with {' and '.join(map(_answers.describe, arguments))}."
+                + " A recurrent policy needs state=." * (not state)
+                + " A policy that takes only certain values needs observations=."
+                * (not self.real_observations)
             ) from error
         if state:
             output, state = self._split_state(output, state)
@@ -101,14 +109,15 @@ class Source:
 
 
 @contextlib.contextmanager
-def borrowed(
-    policy: Callable[..., Any], subject: Subject, state: Any, clip: bool
+def prepare(
+    policy: Callable[..., Any], subject: Subject, state: Any, clip: bool, real_observations: bool
 ) -> Iterator[Source]:
     """The policy on the CPU and in eval mode. Modes and torch's random state are put back after."""
     if "BaseAlgorithm" in map(library_name, type(policy).__mro__):
         raise UsageError(
-            f"policy is a whole {type(policy).__name__} trainer. Pass the part that acts, and "
-            "clip=True: `lambda obs: model.policy.get_distribution(obs).distribution` for PPO and "
+            f"policy is a whole {type(policy).__name__} trainer. Pass the part that acts"
+            f"{'' if clip else ', and clip=True'}: "
+            "`lambda obs: model.policy.get_distribution(obs).distribution` for PPO and "
             "A2C, `model.q_net` for DQN, or `lambda obs: model.actor(obs, deterministic=True)` "
             "for SAC."
         )
@@ -140,7 +149,7 @@ def borrowed(
         for module in owner.modules() if isinstance(owner, nn.Module) else ():
             evaluate(module)
         with torch.no_grad(), torch.random.fork_rng(devices=[]):
-            yield Source(policy, subject, state, clip)
+            yield Source(policy, subject, state, clip, real_observations)
     finally:
         hook.remove()
         for module in training:

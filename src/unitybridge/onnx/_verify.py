@@ -31,18 +31,31 @@ TRACING: Final = (
 )
 
 
-def sample_observations(subject: Subject, given: Any) -> dict[str, Array]:
-    """Observations by sensor: the caller's, a demo's own, or random ones of many magnitudes."""
-    random = np.random.default_rng(0)
+def real_observations(subject: Subject, given: Any) -> dict[str, Array] | None:
+    """The caller's observations or else a demo's own, by sensor."""
     if given is None and hasattr(subject.source, "next_obs") and len(subject.source):
         given = subject.source.obs
     if given is None:
-        return {sensor.key: _random(sensor, random) for sensor in subject.spec.observed}
+        return None
     batches = sensor_batches(subject.spec, given, "observations")
     counts = {len(batch) for batch in batches.values()}
     if 0 in counts or len(counts) > 1:
         raise UsageError("observations needs the same number of rows for each sensor, 1 or more.")
-    rows: dict[str, Array] = take(batches, random.integers(max(counts, default=1), size=_ROWS))
+    return batches
+
+
+def has_all_zero_row(real: dict[str, Array] | None) -> bool:
+    """Whether the agent is known to see what Unity gives a model for a terminal."""
+    seen = [batch.reshape(len(batch), -1).any(axis=1) for batch in (real or {}).values()]
+    return bool(seen) and not np.any(seen, axis=0).all()
+
+
+def sample_observations(subject: Subject, real: dict[str, Array] | None) -> dict[str, Array]:
+    """The observations to try a model on: real ones, or random ones of many magnitudes."""
+    random = np.random.default_rng(0)
+    if not real:
+        return {sensor.key: _random(sensor, random) for sensor in subject.spec.observed}
+    rows: dict[str, Array] = take(real, random.integers(min(map(len, real.values())), size=_ROWS))
     return rows
 
 
@@ -56,9 +69,10 @@ def compare(model: Model, source: Source, samples: Mapping[str, Array]) -> None:
             trial.step(take(dict(samples), np.arange(at, at + size)))
             at += size
     if not trial.compared:
+        other = " If it takes only certain values, pass real ones as observations=."
         raise UsageError(
-            "The policy gave NaN or infinity for every observation that it was tried on. Either it "
-            "has diverged, or it takes only certain values: pass real ones as observations=."
+            "The policy gave NaN or infinity for every observation that it was tried on, so it has "
+            f"probably diverged.{'' if source.real_observations else other}"
         )
     if trial.ignores_masks:
         warnings.warn(

@@ -74,9 +74,11 @@ class Encoder(nn.Module):
         pairs = zip(self.readers, self._parts.each, self._batches(obs), strict=True)
         counted = [each for each in pairs if isinstance(each[0], _Standardized)]
         if not counted:
-            raise UsageError(
-                "This encoder keeps no statistics. That takes normalize=True and a vector part."
-            )
+            cure = "It has only images and discrete parts, which need none, so leave this call out."
+            for reader, part in zip(self.readers, self._parts.each, strict=True):
+                if isinstance(part.space, spaces.Box) and not isinstance(reader, _Image):
+                    cure = "Make it with normalize=True."
+            raise UsageError(f"This encoder keeps no statistics. {cure}")
         for _, part, batch in counted:
             if not batch.is_meta and not batch.isfinite().all():
                 raise UsageError(f"{part.name} is not finite, and would spoil the statistics.")

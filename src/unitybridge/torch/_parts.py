@@ -75,7 +75,7 @@ class Part:
         if not good.all():
             where = tuple(np.argwhere(~good)[0])
             row = f" in row {where[0]}" if len(rows) > 1 else ""
-            wanted = " ".join(map(str, expected))
+            wanted = " ".join(f"{each!s:.200}" for each in expected)
             raise UsageError(f"{self.name} holds {rows[where]}{row}; expected {wanted}.")
 
     def refuse(self, value: Any, hint: str = "") -> NoReturn:
@@ -225,8 +225,8 @@ def _split(space: Space[Any], value: Any, name: str) -> Iterator[Any]:
     if not fits:
         kind = "dict with the keys" if isinstance(space, spaces.Dict) else "tuple of length"
         size = list(space.spaces) if isinstance(space, spaces.Dict) else len(space)
-        hint = _hint(value) or "Pass the parts as the env gave them; nothing here flattens."
-        raise UsageError(f"{name} is {describe(value)}; expected a {kind} {size}. {hint}")
+        hint = _hint(value) or "Pass the parts as the env gave them."
+        raise UsageError(f"{name} is {describe(value)}; expected a {kind} {size!s:.600}. {hint}")
     for key, inner in _children(space):
         yield from _split(inner, value[key], f"{name}[{key!r}]")
 

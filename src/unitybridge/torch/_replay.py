@@ -58,7 +58,9 @@ class ReplayBuffer:
         if next_actions:
             fields.append(Parts(action_space, "next_action"))
         if masks and not action.choices:
-            raise UsageError(f"masks=True needs discrete actions, and {action_space} has none.")
+            raise UsageError(
+                f"masks=True needs discrete actions, and {action_space!s:.200} has none."
+            )
         if masks:
             names = ("action_mask", "next_action_mask")
             fields += [plain(name, bool, (action.choices,)) for name in names]
@@ -244,7 +246,8 @@ def _allocate(capacity: int, fields: list[Parts]) -> list[list[Array]]:
     need = (
         f"A capacity of {capacity:,} needs {capacity * row / 1e9:,.1f} GB, at {row:,} bytes a row"
     )
-    cure = "Lower the capacity, or use smaller observations or uint8 images."
+    floats = any(len(part.shape) > 2 and part.dtype.kind == "f" for part in fields[0].each)
+    cure = f"Lower the capacity, or use smaller observations{' or uint8 images' * floats}."
     try:
         storage = [
             [np.zeros((capacity, *part.shape), part.dtype) for part in field.each]

@@ -58,7 +58,8 @@ def epsilon_greedy(
     """
     if not isinstance(action_space, spaces.Discrete | spaces.MultiDiscrete):
         raise UsageError(
-            f"action_space is {action_space}; expected one agent's Discrete or MultiDiscrete."
+            f"action_space is {action_space!s:.200}; expected one agent's Discrete or "
+            "MultiDiscrete."
         )
     if not 0 <= epsilon <= 1:
         raise UsageError(f"epsilon is {epsilon}; expected a chance from 0 to 1.")
