@@ -1,5 +1,8 @@
 """`unitybridge record`."""
 
+import subprocess
+import sys
+
 import pytest
 
 from support.agents import Dice
@@ -51,3 +54,12 @@ def test_another_file_is_not_overwritten(tmp_path, capsys):
 
     assert main(["record", "--fake", "arm", "-o", str(notes)]) == 2
     assert "is no recording" in capsys.readouterr().err and notes.read_text() == "mine"
+
+
+def test_a_reader_that_leaves_early_gets_no_traceback(tmp_path):
+    command = [sys.executable, "-m", "unitybridge", "record", "--fake", "arm", "--steps", "3"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+
+    with subprocess.Popen([*command, "-o", tmp_path / "arm.rec"], **pipes) as run:
+        run.stdout.close()
+        assert (run.stderr.read(), run.wait()) == (b"", 141)

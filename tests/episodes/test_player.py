@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import shlex
 import shutil
 import subprocess
 import sys
@@ -11,12 +12,11 @@ from mlagents_envs.side_channel.environment_parameters_channel import Environmen
 
 from support.agents import Countdown
 from support.probe import probe_scene
+from support.programs import WINDOWS
 from support.released import released_source
 from support.stock import free_port
-from unitybridge import Player, UnityEnv, UsageError
+from unitybridge import BridgeError, Player, UnityEnv, UsageError
 from unitybridge.testing import FakePlayer, RecordingPlayer, scenes
-
-pytestmark = pytest.mark.skipif(os.name != "posix", reason="the stand-in builds are shell scripts")
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +42,7 @@ def plays(source):
     ],
 )
 def test_a_build_launches_however_it_is_spelled(tmp_path, script, executable, given):
-    folder = tmp_path / "my.app builds; $(x) ü"
+    folder = tmp_path / "my.app R&D; $(x) %PATH% ü"
     (folder / executable).parent.mkdir(parents=True)
     shutil.copy(script, folder / executable)
 
@@ -82,11 +82,29 @@ def test_a_missing_build_names_the_path_and_its_neighbours(tmp_path, script):
         UnityEnv(tmp_path / "Amr")
 
 
+@pytest.mark.skipif(WINDOWS, reason="Windows has no such permission")
 def test_a_build_that_lost_its_permission_names_the_command(tmp_path, script):
     shutil.copyfile(script, tmp_path / "My Game.x86_64")
 
-    with pytest.raises(UsageError, match=r"chmod \+x '.*My Game\.x86_64'"):
+    with pytest.raises(UsageError, match="Run: chmod") as caught:
         UnityEnv(tmp_path / "My Game")
+
+    subprocess.run(shlex.split(str(caught.value).partition("Run: ")[2]), check=True)
+    assert plays(tmp_path / "My Game")
+
+
+@pytest.mark.parametrize("mode", [0o644, 0o755], ids=["unzipped", "executable"])
+def test_a_build_for_another_system_is_called_that(tmp_path, mode):
+    name, head, system = (
+        ("G.x86_64", b"\x7fELF", "Linux") if WINDOWS else ("G.exe", b"MZ", "Windows")
+    )
+    (tmp_path / name).write_bytes(head + bytes(100))
+    (tmp_path / name).chmod(mode)
+
+    with pytest.raises(BridgeError, match=f"It is a build for {system}") as caught:
+        UnityEnv(tmp_path / name)
+
+    assert "chmod" not in str(caught.value)
 
 
 def test_a_recording_is_not_taken_for_a_build(tmp_path):
@@ -97,27 +115,10 @@ def test_a_recording_is_not_taken_for_a_build(tmp_path):
         UnityEnv(tmp_path / "one.rec")
 
 
-def test_the_build_gets_its_flags(tmp_path, script):
-    launcher = tmp_path / "Launcher.x86_64"
-    launcher.write_text(f'#!/bin/sh\nprintf "%s\\n" "$@" > "$0.args"\nexec "{script}" "$@"\n')
-    launcher.chmod(0o755)
+def test_a_fake_build_is_found_as_a_real_one_is(tmp_path):
+    FakePlayer(Countdown(steps=1)).build(tmp_path / "R&D" / "Game")
 
-    assert plays(Player(launcher, no_graphics=True, args=["--level", "two words"]))
-
-    args = (tmp_path / "Launcher.x86_64.args").read_text().splitlines()
-    assert args[0] == "--mlagents-port"
-    assert args[2:7] == ["-nographics", "-batchmode", "--level", "two words", "-logFile"]
-
-
-def test_the_build_reaches_localhost_past_a_proxy(tmp_path, script, monkeypatch):
-    monkeypatch.delenv("no_proxy", raising=False)
-    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-    launcher = tmp_path / "Launcher.x86_64"
-    launcher.write_text(f'#!/bin/sh\nprintf %s "$no_proxy" > "$0.env"\nexec "{script}" "$@"\n')
-    launcher.chmod(0o755)
-
-    assert plays(launcher)
-    assert (tmp_path / "Launcher.x86_64.env").read_text() == "127.0.0.1,localhost"
+    assert plays(tmp_path / "R&D") and plays(tmp_path / "R&D" / "Game")
 
 
 @pytest.mark.parametrize("port", [None, free_port], ids=["editor", "own_port"])
@@ -173,6 +174,13 @@ def test_a_player_without_a_seed_reads_as_zero():
         {"target_frame_rate": -2},
         {"quality_level": "high"},
         {"width": 84},
+        {"command": "xvfb-run -a"},
+        {"env": ["DISPLAY=:1"]},
+        {"env": {"DISPLAY": None}},
+        {"env": {"A=B": "C"}},
+        {"log_dir": ""},
+        {"log_dir": "logs", "args": ["-logFile", "player.log"]},
+        {"host": "127.0.0.1:5004"},
         {"side_channels": EnvironmentParametersChannel()},
         {"side_channels": [EnvironmentParametersChannel(), EnvironmentParametersChannel()]},
     ],

@@ -13,6 +13,7 @@ import psutil
 import pytest
 from mlagents_envs.base_env import ActionTuple
 
+from support.programs import WINDOWS, write_idler
 from support.stock import stock_env
 from support.stunts import decisions, opening
 from unitybridge import (
@@ -27,7 +28,6 @@ from unitybridge import (
 )
 from unitybridge.testing import Agent, Scene
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
 INTERRUPTS = 150
 
 
@@ -79,7 +79,10 @@ class Keyboard:
         dice = random.Random(0)
         while not self._done.wait(dice.uniform(0, 0.003)):
             self._handled.clear()
-            os.kill(os.getpid(), signal.SIGINT)
+            if WINDOWS:  # where os.kill would end the process
+                signal.raise_signal(signal.SIGINT)
+            else:
+                os.kill(os.getpid(), signal.SIGINT)
             # A second Ctrl-C before the first is raised means "now, whatever it costs".
             while not self._handled.wait(0.1) and not self._done.is_set():
                 pass
@@ -154,9 +157,8 @@ def test_each_action_lands_once_and_gets_its_own_outcome(fake_player, tmp_path, 
     assert player.log.resets == 1
 
 
-def test_ctrl_c_during_a_launch_leaves_no_player(stunt):
-    build = stunt([]).path
-    build.write_text("#!/bin/sh\nexec sleep 100\n")
+def test_ctrl_c_during_a_launch_leaves_no_player(tmp_path):
+    build = write_idler(tmp_path / "Idle")
     children, keyboard = psutil.Process().children(), Keyboard()
     with pytest.raises(PlayerError, match="never connected"):  # loads all that a launch needs
         UnityEnv(Player(build, timeout=0.01))
@@ -174,7 +176,8 @@ def test_ctrl_c_during_a_launch_leaves_no_player(stunt):
 def test_time_in_which_python_was_stopped_is_not_held_against_the_player(stunt):
     build = stunt([*opening(0), ("mark", "asked"), ("wait", "go"), ("mark", "said"), *decisions(1)])
     code = """if True:
-        import sys, unitybridge
+        import os, sys, unitybridge
+        print(os.getpid(), flush=True)
         player = unitybridge.Player(sys.argv[1])
         with unitybridge.UnityEnv(player) as env:
             env.reset()
@@ -184,11 +187,12 @@ def test_time_in_which_python_was_stopped_is_not_held_against_the_player(stunt):
     command = [sys.executable, "-c", code, build.path]
 
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as script:
+        python = int(script.stdout.readline())
         assert build.reached("asked")
-        script.send_signal(signal.SIGSTOP)  # as Ctrl-Z does
+        psutil.Process(python).suspend()  # as Ctrl-Z does
         build.release("go")
         assert build.reached("said")
-        threading.Timer(1.1, script.send_signal, [signal.SIGCONT]).start()
+        threading.Timer(1.1, psutil.Process(python).resume).start()
 
         assert script.stdout.read() == "1.0\n"
 

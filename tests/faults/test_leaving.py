@@ -15,6 +15,7 @@ import pytest
 
 from support import loopback
 from support.outside import missing
+from support.programs import WINDOWS, needs_fork, write_idler
 from support.stock import free_port, stock_env
 from support.stunts import eventually, is_gone, opening, sooner_than
 from unitybridge import AgentPool, Player, PlayerError, UnityEnv, UnityVectorEnv, UsageError, wrap
@@ -26,7 +27,8 @@ STOCK = "wrap(UnityEnvironment(build, base_port=port, timeout_wait=100))"
 
 def is_free(port):
     with socket.socket() as probe:
-        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        if not WINDOWS:  # there, this option would take a port that is in use
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:
             probe.bind(("127.0.0.1", port))
         except OSError:
@@ -37,7 +39,11 @@ def is_free(port):
 def holdings():
     gc.collect()
     me = psutil.Process()
-    return threading.active_count(), me.num_fds(), len(me.children())
+    return (
+        threading.active_count(),
+        me.num_handles() if WINDOWS else me.num_fds(),
+        len(me.children()),
+    )
 
 
 @pytest.fixture
@@ -50,12 +56,13 @@ def scratch(tmp_path, monkeypatch):
     return folder
 
 
-def run_script(build, make, body):
+def run_script(build, make, body, first="mlagents_envs.environment"):
     """Starts a user's script, and returns once its env has been reset."""
     if make == STOCK and not loopback.is_isolated():
         missing("the stock server needs a network namespace with only loopback")
     head = f"""
-        import multiprocessing, signal, sys, time
+        import gc, multiprocessing, os, signal, sys, threading, time
+        import {first}
         from mlagents_envs.environment import UnityEnvironment
         from unitybridge import UnityEnv, wrap
         signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -66,7 +73,12 @@ def run_script(build, make, body):
     """
     code = textwrap.dedent(head) + textwrap.dedent(body)
     command = [sys.executable, "-W", "ignore", "-c", code, build.path, str(free_port())]
-    script = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    script = subprocess.Popen(
+        command,
+        **dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE),
+        text=True,
+        creationflags=subprocess.CREATE_NO_WINDOW if WINDOWS else 0,  # a console of its own
+    )
     assert "ready\n" in iter(script.stdout.readline, ""), script.stderr.read()
     return script
 
@@ -112,8 +124,7 @@ def test_players_that_ignore_the_goodbye_share_one_grace_and_go_with_their_child
 def test_opening_and_closing_50_times_leaks_nothing(stunt, scratch):
     build = stunt(opening(0))
     UnityEnv(build).close()  # grpcio keeps some things from its first use on
-    idle = stunt([]).path
-    idle.write_text("#!/bin/sh\nexec sleep 100\n")
+    idle = write_idler(build.folder / "Idle")
     before = holdings()
 
     for turn in range(50):
@@ -153,7 +164,7 @@ def test_a_wrapper_that_is_dropped_leaves_the_users_env_for_them_to_close(stunt)
 
 def test_a_failed_launch_frees_the_port_and_stops_the_others(stunt, scratch):
     good, bad, port = stunt(opening(0)), stunt([]).path, free_port()
-    bad.write_bytes(b"MZ a build for Windows")
+    bad.write_bytes(b"half a download")
     children = psutil.Process().children()
 
     with pytest.raises(PlayerError, match="could not be started") as caught:
@@ -184,25 +195,39 @@ def test_a_player_outlives_the_thread_that_launched_it(stunt):
 @pytest.mark.parametrize("make", ["UnityEnv(build)", STOCK], ids=["ours", "stock"])
 @pytest.mark.parametrize("how", ["forgets", "ctrl_c", "killed"])
 def test_python_exits_and_takes_its_player_along(stunt, scratch, make, how):
+    if WINDOWS and (make, how) == (STOCK, "ctrl_c"):
+        pytest.skip("on Windows the stock library lets Ctrl-C reach its player")
     # Each of these would stay for good if only its connection closed.
     build = stunt(
         [("ignore_goodbye",), *opening(0), ("mark", "hung")] if how != "forgets" else opening(0)
     )
     step = "env.step()" if make == STOCK else "env.step([0.5])"
 
-    with run_script(build, make, "" if how == "forgets" else step) as script:
+    body = "" if how == "forgets" else step
+    if WINDOWS and how == "ctrl_c":  # only a console's own processes can press it there
+        press = "lambda: (input(), os.kill(0, signal.CTRL_C_EVENT))"
+        body = f"threading.Thread(target={press}, daemon=True).start(); {step}"
+
+    with run_script(build, make, body) as script:
         if how != "forgets":
             assert build.reached("hung")
-            script.send_signal(signal.SIGINT if how == "ctrl_c" else signal.SIGKILL)
-        _, complaints = script.communicate(timeout=LONG / 4)
+        if how == "killed":
+            script.kill()
+        elif how == "ctrl_c" and not WINDOWS:
+            script.send_signal(signal.SIGINT)
+        _, complaints = script.communicate("\n", timeout=LONG / 4)
 
-    assert script.returncode == {"forgets": 0, "ctrl_c": -signal.SIGINT, "killed": -9}[how]
+    codes = {"ctrl_c": 0xC000013A, "killed": 1} if WINDOWS else {"ctrl_c": -2, "killed": -9}
+    assert script.returncode == codes.get(how, 0)
     assert complaints.count("Traceback") == (how == "ctrl_c"), complaints
-    assert eventually(lambda: is_gone(build.pid()) and not list(scratch.iterdir()))
+    assert eventually(lambda: is_gone(build.pid()))
+    # On Windows nothing of ours outlives a killed Python, to remove the temporary log.
+    assert (WINDOWS and how == "killed") or eventually(lambda: not list(scratch.iterdir()))
     assert is_free(build.port())
 
 
 @pytest.mark.parametrize("make", ["UnityEnv(build)", STOCK], ids=["ours", "stock"])
+@needs_fork
 def test_a_forked_worker_neither_stops_the_player_nor_keeps_it_alive(stunt, make):
     build = stunt([("ignore_goodbye",), *opening(0, 1)])
     body = f"""
@@ -223,9 +248,14 @@ def test_a_forked_worker_neither_stops_the_player_nor_keeps_it_alive(stunt, make
             os.kill(worker, signal.SIGKILL)
 
 
-@pytest.mark.parametrize("make", ["UnityEnv(build)", STOCK], ids=["ours", "stock"])
-def test_workers_that_are_forked_beside_an_open_env_do_not_crash(stunt, make, monkeypatch):
-    monkeypatch.delenv("GRPC_ENABLE_FORK_SUPPORT")
+@pytest.mark.parametrize(
+    ("make", "first"),
+    [("UnityEnv(build)", "grpc"), (STOCK, "unitybridge"), (STOCK, "mlagents_envs.environment")],
+    ids=["ours", "stock", "stock_imported_first"],
+)
+@needs_fork
+def test_workers_that_are_forked_beside_an_open_env_do_not_crash(stunt, make, first, monkeypatch):
+    monkeypatch.delenv("GRPC_ENABLE_FORK_SUPPORT", raising=False)
     body = """
         codes = set()
         for _ in range(20):
@@ -234,10 +264,11 @@ def test_workers_that_are_forked_beside_an_open_env_do_not_crash(stunt, make, mo
         print(codes)
     """
 
-    with run_script(stunt(opening(0)), make, body) as script:
+    with run_script(stunt(opening(0)), make, body, first) as script:
         assert script.stdout.read() == "{0}\n"
 
 
+@needs_fork
 def test_a_worker_that_was_forked_beside_an_open_env_is_told_to_spawn(stunt):
     body = """
         worker = multiprocessing.get_context("fork").Process(target=UnityEnv, args=[build])
@@ -248,3 +279,43 @@ def test_a_worker_that_was_forked_beside_an_open_env_is_told_to_spawn(stunt):
     with run_script(stunt(opening(0, 1)), "UnityEnv(build)", body) as script:
         assert script.stdout.read() == "[1.]\n"
         assert "start them with 'spawn'" in script.stderr.read()
+
+
+@pytest.mark.parametrize("make", ["UnityEnv(build)", STOCK], ids=["ours", "stock"])
+@pytest.mark.parametrize("deed", ["pass", "env.close()", "del env; gc.collect()"])
+@needs_fork
+def test_a_forked_child_that_exits_in_good_order_leaves_the_player_alone(stunt, make, deed):
+    build = stunt(opening(0, 1, 2))
+    body = f"""
+        if not (child := os.fork()):
+            signal.alarm(20)
+            {deed}
+            sys.exit()
+        print(os.waitpid(child, 0)[1])
+        for _ in range(2):
+            {"env.step()" if make == STOCK else "env.step([0.5])"}
+        print("played on")
+    """
+
+    with run_script(build, make, body) as script:
+        assert script.communicate(timeout=LONG / 2) == ("0\nplayed on\n", "")
+
+
+def test_what_a_player_started_goes_too_after_the_player_itself_has_left(stunt, scratch):
+    build = stunt([("spawn",), *opening(0), ("exit", 0)])
+
+    with UnityEnv(build) as env, pytest.raises(PlayerError, match="code 0"):
+        env.reset()
+        env.step([0.5])
+
+    assert eventually(lambda: is_gone(int((build.folder / "grandchild").read_text())))
+    assert not list(scratch.iterdir())
+
+
+def test_no_grpc_variable_is_left_for_the_programs_that_the_user_starts(stunt, monkeypatch):
+    for name in [name for name in os.environ if name.startswith("GRPC_")]:
+        monkeypatch.delenv(name)
+    body = "print([name for name in os.environ if name.startswith('GRPC_')])"
+
+    with run_script(stunt(opening(0)), "UnityEnv(build)", body) as script:
+        assert script.stdout.read() == "[]\n"

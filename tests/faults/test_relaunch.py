@@ -1,15 +1,12 @@
 """`relaunch=n`: a crashed or hung player is replaced, and training goes on."""
 
-import os
-import signal
-
 import numpy as np
 import pytest
 from mlagents_envs.side_channel.environment_parameters_channel import EnvironmentParametersChannel
 
 from support.agents import Countdown
 from support.levels import LevelScene, scene_of
-from support.stunts import BEHAVIOR, decisions, is_gone, message, opening, row
+from support.stunts import BEHAVIOR, decisions, is_gone, kill, message, opening, row
 from unitybridge import (
     AgentPool,
     BridgeWarning,
@@ -93,7 +90,7 @@ def test_the_pool_aborts_every_open_episode_and_reuses_no_id(stunt):
     with AgentPool(build, relaunch=1) as pool:
         pool.reset()
         old = pool.recv()[BEHAVIOR].episode
-        os.kill(build.pid(), signal.SIGKILL)
+        kill(build.pid())
         pool.send(old, [[0.0], [0.0]])
         steps = pool.recv()[BEHAVIOR]
 

@@ -1,8 +1,6 @@
 """The four faults, told apart, and what a caller gets before and after each."""
 
-import os
 import pickle
-import signal
 import threading
 import warnings
 
@@ -14,6 +12,7 @@ from mlagents_envs.exception import UnityEnvironmentException, UnityTimeOutExcep
 
 from support import loopback
 from support.outside import missing
+from support.programs import WINDOWS, write_program
 from support.stock import free_port, stock_env
 from support.stunts import (
     BEHAVIOR,
@@ -22,6 +21,7 @@ from support.stunts import (
     eventually,
     handshake,
     is_gone,
+    kill,
     message,
     opening,
     row,
@@ -98,7 +98,9 @@ def test_a_player_that_connects_and_asks_for_nothing(stunt):
     ("ending", "code", "words"),
     [
         ([("exit", 3)], 3, "exited with code 3. It crashed"),
-        ([("exit", -9)], -9, "(SIGKILL)"),
+        ([("exit", -0x3FFFFFFB)], 0xC0000005, "(0xC0000005)")
+        if WINDOWS
+        else ([("exit", -9)], -9, "(SIGKILL)"),
         ([("exit", 0)], 0, "Application.Quit"),
         ([("ignore_goodbye",), LEAVING], None, "the player quit"),
         ([("disconnect",)], None, "disconnected"),
@@ -125,9 +127,9 @@ def test_a_player_that_dies_is_noticed_and_no_terminal_is_made_up(stunt, ending,
     assert env.stats.finished == 0
 
 
-def test_an_exit_before_connecting_shows_the_console(tmp_path, stunt):
-    build = stunt([]).path
-    build.write_text("#!/bin/sh\necho 'libGL.so.1: no such file' >&2\nexit 127\n")
+def test_an_exit_before_connecting_shows_the_console(tmp_path):
+    code = "import sys; print('libGL.so.1: no such file', file=sys.stderr); sys.exit(127)"
+    build = write_program(tmp_path / "Game", code)
 
     with sooner_than(LONG / 10), pytest.raises(PlayerError, match="had not connected") as caught:
         UnityEnv(Player(build, timeout=LONG), relaunch=3)
@@ -279,7 +281,10 @@ def test_a_player_that_died_while_python_was_busy_is_noticed_at_the_next_step(st
 
     with UnityEnv(Player(build, timeout=LONG)) as env:
         env.reset()
-        os.kill(build.pid(), signal.SIGKILL)
+        kill(build.pid())
         assert eventually(lambda: is_gone(build.pid()))
-        with sooner_than(LONG / 10), pytest.raises(PlayerError, match="SIGKILL"):
+        with (
+            sooner_than(LONG / 10),
+            pytest.raises(PlayerError, match="code 15" if WINDOWS else "SIGKILL"),
+        ):
             env.step([0.5])

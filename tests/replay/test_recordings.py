@@ -1,6 +1,9 @@
 """Recording a run, and replaying it."""
 
+import contextlib
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -15,7 +18,7 @@ from unitybridge import (
     UnityVectorEnv,
     UsageError,
 )
-from unitybridge.testing import FakePlayer, RecordingPlayer, ReplayPlayer, Scene
+from unitybridge.testing import Agent, FakePlayer, RecordingPlayer, ReplayPlayer, Scene
 
 
 def play(source, seeds=(None,), steps=7, push=0.5, **options):
@@ -180,3 +183,87 @@ def test_converted_line_endings_are_named(tape):
 def test_a_bare_scene_is_sent_to_a_fake_player(tape):
     with pytest.raises(UsageError, match=r"FakePlayer\(scene\)"):
         RecordingPlayer(Countdown(), tape)
+
+
+class Echo(Agent):
+    observation_size = continuous_actions = 1
+    last = 0
+
+    def collect_observations(self, sensor):
+        sensor.add_observation(self.last)
+
+    def on_action_received(self, actions):
+        self.last = actions.continuous[0]
+
+
+@pytest.mark.parametrize("room", [0, 10, 60, 100])
+def test_a_step_that_found_the_disk_full_can_be_tried_again(tape, room):
+    resource = pytest.importorskip("resource", reason="Windows cannot limit the size of files")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+
+    with UnityEnv(RecordingPlayer(FakePlayer(Echo()), tape)) as env:
+        env.reset()
+        resource.setrlimit(resource.RLIMIT_FSIZE, (tape.stat().st_size + room, limits[1]))
+        try:
+            with pytest.raises(UsageError, match="Make room there and call again"):
+                env.step([1])
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        live = [env.step([action])[0].item() for action in (1, 2, 3)]
+
+    replay = ReplayPlayer(tape)
+    with UnityEnv(replay) as env:
+        env.reset()
+        assert [env.step([action])[0].item() for action in (1, 2, 3)] == live == [1, 2, 3]
+    assert not replay.cut_short
+
+
+def test_worker_processes_share_one_recording(tape):
+    code = """if True:
+        import pickle, sys, unitybridge
+        source = pickle.load(sys.stdin.buffer)
+        source.seed = int(sys.argv[1])
+        print(flush=True), sys.stdin.buffer.read()
+        with unitybridge.UnityEnv(source) as env:
+            env.reset()
+            for action in range(300):
+                env.step([action])
+    """
+    source = pickle.dumps(RecordingPlayer(FakePlayer(Echo()), tape))
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    workers = [subprocess.Popen([sys.executable, "-c", code, seed], **pipes) for seed in "12"]
+    for worker in workers:
+        worker.stdin.write(source)
+        worker.stdout.readline()
+    for worker in workers:  # now they start together
+        worker.stdin.close()
+    for worker in workers:
+        with worker:
+            assert worker.wait() == 0
+
+    for seed in (1, 2):
+        replay = ReplayPlayer(tape, seed=seed)
+        with UnityEnv(replay) as env:
+            env.reset()
+            assert [env.step([action])[0].item() for action in range(300)] == list(range(300))
+        assert not replay.cut_short
+
+
+def test_engine_settings_are_replayed_without_being_named_again(tape):
+    live = play(RecordingPlayer(FakePlayer(Dice(), capture_frame_rate=60), tape))
+
+    np.testing.assert_equal(play(ReplayPlayer(tape)), live)
+
+
+@pytest.mark.parametrize("others", [(1, 0), (0, 1)], ids=["when_recording", "when_replaying"])
+def test_a_replay_does_not_depend_on_which_other_envs_are_open(tape, others):
+    def beside(count, source):
+        with contextlib.ExitStack() as envs:
+            for _ in range(count):
+                envs.enter_context(UnityEnv(FakePlayer(Dice())))
+            with UnityVectorEnv([source] * 2) as env:
+                return env.reset()[0].tolist()
+
+    live = beside(others[0], RecordingPlayer(FakePlayer(Dice()), tape))
+
+    assert beside(others[1], ReplayPlayer(tape)) == live

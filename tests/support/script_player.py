@@ -3,7 +3,6 @@ no code with unitybridge, so that real recordings reach the bridge byte for byte
 
 import base64
 import json
-import shlex
 import sys
 from pathlib import Path
 
@@ -15,11 +14,9 @@ def write_build(folder, messages):
     """Returns an executable that says `messages`, the handshake's two included."""
     script = folder / "messages.json"
     script.write_text(json.dumps([base64.b64encode(each).decode() for each in messages]))
-    build = folder / "Scripted.x86_64"
-    command = shlex.join([sys.executable, __file__, str(script)])
-    build.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
-    build.chmod(0o755)
-    return build
+    from support.programs import write_launcher  # here, since the player itself runs this file
+
+    return write_launcher(folder / "Scripted", __file__, script)
 
 
 def replies(build):
@@ -43,5 +40,4 @@ def main(script, *args):
 
 
 if __name__ == "__main__":
-    sys.path.pop(0)  # this folder's modules must not shadow the standard library's
     main(*sys.argv[1:])

@@ -69,7 +69,7 @@ class Performer:
         (self.folder / name).touch()
 
     def spawn(self):
-        child = subprocess.Popen(["sleep", str(FOREVER)])
+        child = subprocess.Popen([sys.executable, "-Ic", f"import time; time.sleep({FOREVER})"])
         (self.folder / "grandchild").write_text(str(child.pid))
 
     def ignore_goodbye(self):
@@ -83,7 +83,7 @@ class Performer:
         self.exit(1)
 
     def exit(self, code):
-        if code < 0:
+        if code < 0 and sys.platform != "win32":  # there, a crash's code is negative as a C int
             os.kill(os.getpid(), -code)
         os._exit(code)
 

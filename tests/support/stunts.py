@@ -7,14 +7,14 @@ A plan is a list of messages (bytes) and of calls to `stunt_player.Performer`, s
 import base64
 import contextlib
 import json
-import shlex
 import subprocess
-import sys
 import time
 from pathlib import Path
 
 import psutil
 from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessageProto
+
+from support.programs import write_launcher
 
 BEHAVIOR = "Stunt?team=0"
 OK = {"status": 200}
@@ -64,16 +64,14 @@ class Stunt:
 
     def __init__(self, folder, *plans):
         folder.mkdir(exist_ok=True)
-        self.folder, self.path = folder, folder / "Stunt.x86_64"
+        self.folder = folder
         acts = [
             [("say", base64.b64encode(a).decode()) if isinstance(a, bytes) else a for a in plan]
             for plan in plans
         ]
         (folder / "plans.json").write_text(json.dumps(acts))
         program = Path(__file__).with_name("stunt_player.py")
-        command = shlex.join([sys.executable, "-I", str(program), str(folder)])
-        self.path.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
-        self.path.chmod(0o755)
+        self.path = write_launcher(folder / "Stunt", program, folder)
 
     def __fspath__(self):
         return str(self.path)
@@ -117,6 +115,10 @@ def eventually(holds, seconds=30):
     while not holds() and time.monotonic() < deadline:
         time.sleep(0.005)
     return holds()
+
+
+def kill(pid):
+    psutil.Process(pid).kill()
 
 
 def is_gone(pid):

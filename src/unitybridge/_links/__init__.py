@@ -1,3 +1,5 @@
 """Where messages come from. A link moves bytes and knows nothing of episodes."""
 
-from unitybridge._links import forks as forks  # before any server opens, the stock one included
+from unitybridge._links import forks
+
+forks.cover_stock_servers()

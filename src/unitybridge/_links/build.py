@@ -14,29 +14,65 @@ from unitybridge._values.errors import UsageError
 
 _SUFFIXES: Final = (".x86_64", ".x86", ".exe", ".app")
 _NATIVE: Final = {"win32": ".exe", "darwin": ".app"}.get(sys.platform, ".x86_64")
+_SYSTEM: Final = {"win32": "Windows", "darwin": "macOS"}.get(sys.platform, "Linux")
+_MAGIC: Final = {
+    b"MZ": "Windows",
+    b"\x7fELF": "Linux",
+    b"\xcf\xfa\xed\xfe": "macOS",
+    b"\xca\xfe\xba\xbe": "macOS",  # for both Intel and Apple silicon
+}
 
 
 def find_executable(path: str | os.PathLike[str]) -> Path:
     """Takes a build with or without its suffix, or the folder that holds one build."""
-    given = Path(path).expanduser().absolute()
-    build = next(filter(_is_build, _spellings(given)), None) or _only_build_in(given)
-    executable = _inside_bundle(build) if build.is_dir() else build
-    if _is_recording(executable):
+    executable = _find(path)
+    if _head(executable).startswith(RECORDING_MAGIC):
         raise UsageError(
             f"{executable} is a recording, not a build. Pass testing.ReplayPlayer(path)."
         )
     if not os.access(executable, os.X_OK):
-        raise UsageError(
-            f"The build {executable} is not executable; copying and unzipping often lose that. "
-            f"Run: chmod +x {shlex.quote(str(executable))}"
-        )
+        raise UsageError(f"The build {executable} cannot be run. {_explain_denial(executable)}")
     return executable
 
 
-def _is_recording(path: Path) -> bool:
+def find_for_command(path: str | os.PathLike[str]) -> str | os.PathLike[str]:
+    """A path that is no build here stays as typed, since the command may look elsewhere."""
+    try:
+        return _find(path)
+    except UsageError:
+        return path
+
+
+def explain_foreign_build(executable: Path) -> str | None:
+    """The cause and cure, if it was built for another system."""
+    head = _head(executable)
+    its = next((system for magic, system in _MAGIC.items() if head.startswith(magic)), _SYSTEM)
+    if its == _SYSTEM:
+        return None
+    return f"It is a build for {its}, and this is {_SYSTEM}. In Unity, build it for {_SYSTEM}."
+
+
+def _explain_denial(executable: Path) -> str:
+    if foreign := explain_foreign_build(executable):
+        return foreign
+    if sys.platform == "linux" and os.statvfs(executable).f_flag & os.ST_NOEXEC:
+        return "Its drive is mounted with noexec. Copy the build's folder to another drive."
+    return (
+        "It is not marked as executable, which copying and unzipping often lose. "
+        f"Run: chmod +x {shlex.quote(str(executable))}"
+    )
+
+
+def _find(path: str | os.PathLike[str]) -> Path:
+    given = Path(path).expanduser().absolute()
+    build = next(filter(_is_build, _spellings(given)), None) or _only_build_in(given)
+    return _inside_bundle(build) if build.is_dir() else build
+
+
+def _head(path: Path) -> bytes:
     with contextlib.suppress(OSError), path.open("rb") as file:
-        return file.read(len(RECORDING_MAGIC)) == RECORDING_MAGIC
-    return False
+        return file.read(len(RECORDING_MAGIC))
+    return b""
 
 
 def _spellings(given: Path) -> list[Path]:

@@ -3,28 +3,64 @@
 from __future__ import annotations
 
 import contextlib
-import importlib.metadata
+import functools
 import os
 import sys
 import time
+from collections.abc import Iterator
 from typing import Final
 
+import _unitybridge_compat
 from unitybridge._values.errors import UsageError
 
-# grpcio's fork handlers are made for clients. Recent releases run them by default, and beside a
-# server they crash about one child in three. It reads this when its first server or channel opens.
-os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
-
-# Older releases, such as the one that mlagents-envs 1.1.0 pins, keep one epoll descriptor for good.
-# Forked workers would share it, and take each other's events.
-with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-    if sys.platform == "linux" and int(importlib.metadata.version("grpcio").split(".")[1]) < 60:
-        os.environ.setdefault("GRPC_POLL_STRATEGY", "poll")
-
+_STOCK_MODULE: Final = "mlagents_envs.environment"
 _WIND_DOWN_SECONDS: Final = 0.1  # gRPC's threads outlive their server by a few milliseconds
 
 _serving: dict[object, int] = {}  # the open servers, each with its process
 _quiet_at = 0.0
+
+
+@contextlib.contextmanager
+def safe_settings() -> Iterator[None]:
+    """For a block that may start gRPC, which reads its settings from the environment only then."""
+    import grpc
+
+    # grpcio's fork handlers are made for clients. Recent releases run them by default, and beside
+    # a server they crash about one child in three.
+    wanted = {"GRPC_ENABLE_FORK_SUPPORT": "0"}
+    if sys.platform == "linux" and int(grpc.__version__.split(".")[1]) < 60:
+        # These releases keep one epoll descriptor for good. Forked workers would share it, and
+        # take each other's events.
+        wanted["GRPC_POLL_STRATEGY"] = "poll"
+    added = {name: value for name, value in wanted.items() if name not in os.environ}
+    os.environ.update(added)
+    try:
+        yield
+    finally:
+        for name in added:
+            os.environ.pop(name, None)
+
+
+def cover_stock_servers() -> None:
+    """Give the stock server those settings too. It opens before `wrap` can see it."""
+    if _STOCK_MODULE in sys.modules:
+        _cover_stock_class()
+    else:  # importing it now would load grpcio into processes that will fork
+        _unitybridge_compat.install()  # first, so that our finder is asked ahead of that one
+        sys.meta_path.insert(0, _StockImportWatcher())
+
+
+class _StockImportWatcher:
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if name == _STOCK_MODULE:
+            _cover_stock_class()
+
+
+@functools.cache
+def _cover_stock_class() -> None:
+    from mlagents_envs.rpc_communicator import RpcCommunicator
+
+    RpcCommunicator.create_server = safe_settings()(RpcCommunicator.create_server)
 
 
 def refuse_if_inherited() -> None:

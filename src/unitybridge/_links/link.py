@@ -56,6 +56,10 @@ class Link(abc.ABC):
     def log_tail(self) -> str:
         return ""
 
+    def explain_absence(self) -> str:
+        """What to check when the player has never connected."""
+        return "If it only starts slowly, raise `timeout`."
+
     def dismiss(self) -> None:  # noqa: B027
         """Ask the player to quit, ahead of `close`, so that several can leave at the same time."""
 

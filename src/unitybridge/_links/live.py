@@ -7,24 +7,28 @@ order of the rows and fails on the other package generation's PNGs. Only this fi
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import os
 import threading
+import warnings
 import weakref
 from typing import Any, Final
 
 import numpy as np
 from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessageProto
+from mlagents_envs.environment import UnityEnvironment
 from mlagents_envs.exception import UnityEnvironmentException, UnityTimeOutException
 
+from unitybridge._links import logs
 from unitybridge._links.bell import Bell
 from unitybridge._links.connection import ConnectionWatch
 from unitybridge._links.link import Explained, Gone, Link, Stalled, Trouble
 from unitybridge._links.player import Player, renders_with
-from unitybridge._links.process import Watchdog, log_named_in, read_tail
 from unitybridge._links.stock_pipe import replace_pipe
+from unitybridge._links.watchdog import Watchdog
 from unitybridge._protocol import replies
-from unitybridge._values.errors import UsageError
+from unitybridge._values.errors import BridgeWarning, UsageError
 from unitybridge._values.options import Options
 
 _QUIT_SECONDS: Final = 2
@@ -33,8 +37,16 @@ _STOCK_LIMIT: Final = (
     "A player also quits when a message is over 4 MB, the stock library's limit. "
     "wrap(Player(path)) has a limit of its own, far higher."
 )
+_BYPASSED: Final = (
+    "reset",
+    "step",
+    "get_steps",
+    "set_actions",
+    "set_action_for_agent",
+    "behavior_specs",
+)
 _in_use: weakref.WeakSet[Any] = weakref.WeakSet()
-_close_at_exit: dict[LiveLink, int] = {}  # each with the process that opened it
+_close_at_exit: set[LiveLink] = set()
 
 
 class LiveSource(Player):
@@ -47,6 +59,14 @@ class LiveSource(Player):
         channels = env._side_channel_manager._side_channels_dict.values()
         super().__init__(time_scale=None, timeout=env._timeout_wait, side_channels=channels)
         self._env = env
+        if skipped := _overridden_methods(env):
+            warnings.warn(
+                f"unitybridge talks to the player itself, so it never calls {', '.join(skipped)} "
+                f"as {type(env).__name__} defines them. Move that code into a wrapper around the "
+                "new env.",
+                BridgeWarning,
+                stacklevel=1,
+            )
         self._as_stock = options.stock_images and options.raw_order == "auto"
 
     @property
@@ -67,6 +87,7 @@ class LiveLink(Link):
 
     def __init__(self, env: Any, as_stock: bool) -> None:
         self._env = env
+        self._owner = os.getpid()
         self._trouble: Trouble | None = None
         self._unsent: Any = None
         self._started = self.was_running = not env._is_first_message
@@ -86,7 +107,7 @@ class LiveLink(Link):
         # Stock starts its player in a session of its own, so the pid names the group too.
         self._watchdog = Watchdog(env._process.pid) if self._pipe and env._process else None
         if self._pipe is not None:
-            _close_at_exit[self] = os.getpid()
+            _close_at_exit.add(self)
 
     def answer(self, reply: bytes) -> None:
         self.message = None
@@ -118,7 +139,7 @@ class LiveLink(Link):
 
     def log_tail(self) -> str:
         # Stock names a log only when it is given `log_folder`.
-        return read_tail(log_named_in(getattr(self._env._process, "args", ())))
+        return logs.read_tail(logs.named_in(getattr(self._env._process, "args", ())))
 
     def close(self) -> None:
         # A player that was never reset misses the goodbye, and stock would wait its whole timeout.
@@ -128,16 +149,19 @@ class LiveLink(Link):
         self._close(0)
 
     def _close(self, grace: int) -> None:
-        _close_at_exit.pop(self, None)
+        if os.getpid() != self._owner:  # a forked child
+            return
+        _close_at_exit.discard(self)
         try:
             if self._env._loaded:
                 process = self._env._process
-                self._env._close(grace)
+                self._env._timeout_wait = grace
+                self._env.close()  # which a subclass may extend
                 if process is not None:
                     process.wait()
         finally:
             if self._watchdog is not None:
-                self._watchdog.dismiss()
+                self._watchdog.kill()
 
     def _exchange(self, inputs: Any) -> None:
         try:
@@ -163,16 +187,29 @@ class LiveLink(Link):
         return message
 
 
+def _overridden_methods(env: Any) -> list[str]:
+    def is_overridden(name: str) -> bool:
+        return name in vars(env) or getattr(type(env), name) is not getattr(UnityEnvironment, name)
+
+    return list(filter(is_overridden, _BYPASSED))
+
+
 def _close_open_links() -> None:
-    for link, owner in list(_close_at_exit.items()):
-        # A forked worker runs this too when it ends, and must leave its parent's player alone.
-        if os.getpid() == owner:
-            link.close()
+    for link in list(_close_at_exit):
+        link.close()
+
+
+def _disown_inherited_links() -> None:
+    """Stock's own exit handler would stop the parent's server, whose sockets a child shares."""
+    for link in _close_at_exit:
+        atexit.unregister(link._env._close)
 
 
 # Python joins stock's gRPC threads before it runs `atexit`, and they wait for this close.
 with contextlib.suppress(AttributeError, RuntimeError):
     threading._register_atexit(_close_open_links)  # type: ignore[attr-defined]
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown_inherited_links)
 
 
 def _greeting(env: Any) -> Any:

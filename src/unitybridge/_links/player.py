@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+import ipaddress
 import math
 import numbers
 import os
-from collections.abc import Iterable
+import re
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from types import MappingProxyType
 from typing import Any, Final
 
+from unitybridge._links import logs
 from unitybridge._links.bell import Bell
-from unitybridge._links.build import find_executable
+from unitybridge._links.build import find_executable, find_for_command
 from unitybridge._links.link import Link
+from unitybridge._links.process import CommandLine
 from unitybridge._protocol import side
-from unitybridge._values.errors import UsageError
+from unitybridge._values.errors import BridgeWarning, UsageError
 from unitybridge._values.seeds import check_seed
 
 EDITOR_PORT: Final = 5004
@@ -36,7 +43,7 @@ class Player:
         args: more command-line arguments for the build.
         seed: for `UnityEngine.Random`. Sources of one pool that share a seed get the next ones up.
             Without one, each env picks a seed that no other open env has, starting from 0.
-        port: the loopback port to listen on. By default the system picks one for a build, and
+        port: the port to listen on. By default the system picks one for a build, and
             the Editor's is 5004.
         no_graphics: run the build without rendering. Camera sensors then see nothing.
         time_scale: Unity's `Time.timeScale`, or None to leave it alone. ML-Agents takes none
@@ -51,6 +58,12 @@ class Player:
         timeout: seconds to wait for the connection, and then for each step of a build.
             A connected Editor may stay silent for any time.
         side_channels: stock `mlagents_envs` side channels.
+        command: a program and its arguments, which go before the build's command line, such as
+            `["xvfb-run", "-a"]`.
+        env: environment variables for the build, in addition to Python's own.
+        log_dir: a folder in which each launch writes a new log, which is kept.
+        host: an IP address to listen on besides loopback, for Python inside a container. The
+            protocol has no authentication, so whoever reaches that address can pose as the player.
     """
 
     # The defaults for a pickle that was written before these settings existed.
@@ -59,6 +72,10 @@ class Player:
     quality_level: int | None = None
     width: int | None = None
     height: int | None = None
+    command: Sequence[str] = ()
+    env: Mapping[str, str] = MappingProxyType({})
+    log_dir: Path | None = None
+    host: str | None = None
 
     def __init__(
         self,
@@ -77,13 +94,16 @@ class Player:
         quality_level: int | None = None,
         width: int | None = None,
         height: int | None = None,
+        command: Iterable[str | os.PathLike[str]] = (),
+        env: Mapping[str, str] | None = None,
+        log_dir: str | os.PathLike[str] | None = None,
+        host: str | None = None,
     ) -> None:
         _require(
-            path is None or (isinstance(path, str | os.PathLike) and bool(os.fspath(path))),
+            path is None or _is_path(path),
             f"path={path!r}",
-            "the path of a build, or None for the Editor",
+            "a build's path, or None for the Editor",
         )
-        _require(not isinstance(args, str), f"args={args!r}", "a list with one string for each")
         _require(port is None or _whole(port, 1, 65535), f"port={port!r}", "1 to 65535, or None")
         _require(_whole(num_areas, 1, _INT_MAX), f"num_areas={num_areas!r}", "1 or more")
         _require(_positive(timeout), f"timeout={timeout!r}", "a positive number of seconds")
@@ -98,7 +118,7 @@ class Player:
             "both or neither",
         )
         self.path = path
-        self.args = tuple(str(arg) for arg in args)
+        self.args = _checked_words("args", args)
         # Academy.ReadPortFromArgs takes the last one, so the build would dial where nobody listens.
         _require("--mlagents-port" not in self.args, f"args={self.args!r}", "the port as `port`")
         self.seed = seed
@@ -113,6 +133,10 @@ class Player:
         self.quality_level = _checked_setting("quality_level", quality_level, 0)
         self.width = _checked_setting("width", width, 1)
         self.height = _checked_setting("height", height, 1)
+        self.command = _checked_words("command", command)
+        self.env = _checked_variables(env)
+        self.log_dir = _checked_log_dir(log_dir, self.args)
+        self.host = _checked_host(host)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.path!r}, seed={self.seed})"
@@ -158,15 +182,30 @@ class Player:
         return self.path is not None
 
     def _open(self, bell: Bell, max_message_bytes: int) -> Link:
+        if self.path is None and (self.command or self.env or self.log_dir):
+            raise UsageError(
+                "`command`, `env` and `log_dir` are for a build that Player launches, and this "
+                "Player has no path. Pass the build's path, or leave them out."
+            )
+        line = None if self.path is None else self._command_line(self.path, self.args)
+        return self._listen(line, bell, max_message_bytes)
+
+    def _command_line(self, path: str | os.PathLike[str], args: Sequence[str]) -> CommandLine:
+        return CommandLine(
+            find_for_command(path) if self.command else find_executable(path),
+            ["-nographics", "-batchmode", *args] if self.no_graphics else args,
+            self.command,
+            self.env,
+            self.log_dir,
+        )
+
+    def _listen(self, line: CommandLine | None, bell: Bell, max_message_bytes: int) -> Link:
         # Here, so that `import unitybridge` does not load grpcio into processes that will fork.
         from unitybridge._links.grpc_link import GrpcLink
 
+        port = self.port or (EDITOR_PORT if line is None else 0)
         return GrpcLink(
-            None if self.path is None else find_executable(self.path),
-            ["-nographics", "-batchmode", *self.args] if self.no_graphics else self.args,
-            port=self.port or (EDITOR_PORT if self.path is None else 0),
-            bell=bell,
-            max_message_bytes=max_message_bytes,
+            line, host=self.host, port=port, bell=bell, max_message_bytes=max_message_bytes
         )
 
 
@@ -178,6 +217,57 @@ def _checked_setting(name: str, value: int | None, low: int) -> int | None:
     cure = f"a whole number, {low} or more, or None to leave it alone"
     _require(value is None or _whole(value, low, _INT_MAX), f"{name}={value!r}", cure)
     return None if value is None else int(value)
+
+
+def _checked_words(name: str, given: Iterable[object]) -> tuple[str, ...]:
+    cure = "a list with one string for each argument"
+    is_list = isinstance(given, Iterable) and not isinstance(given, str | bytes)
+    _require(is_list, f"{name}={given!r}", cure)
+    words = tuple(os.fspath(w) if isinstance(w, os.PathLike) else str(w) for w in given)
+    _require("\0" not in "".join(words), f"{name}={words!r}", f"{cure}, with no NUL character")
+    return words
+
+
+def _checked_variables(env: Mapping[str, str] | None) -> dict[str, str]:
+    # The values may be secrets, so no error shows them.
+    cure = "a dict of names and their values as text"
+    _require(env is None or isinstance(env, Mapping), f"env as a {type(env).__name__}", cure)
+    variables = {}
+    for name, value in (env or {}).items():
+        is_name = isinstance(name, str) and bool(re.fullmatch("[^=\0]+", name))
+        is_value = isinstance(value, str | int | os.PathLike) and "\0" not in str(value)
+        _require(is_name and is_value, f"env with a bad entry for {name!r}", cure)
+        variables[name] = str(value)
+    return variables
+
+
+def _checked_log_dir(folder: str | os.PathLike[str] | None, args: Sequence[str]) -> Path | None:
+    if folder is None:
+        return None
+    _require(_is_path(folder), f"log_dir={folder!r}", "a folder's path")
+    _require(logs.find_flag(args) is None, "log_dir, and -logFile in args", "one of them")
+    return Path(folder).expanduser().absolute()
+
+
+def _checked_host(host: str | None) -> str | None:
+    if host is None or host == "localhost":
+        return None
+    try:
+        address = ipaddress.ip_address(str(host))
+    except ValueError:
+        raise UsageError(
+            f"Player got host={host!r}. Pass an IP address of this machine, such as '0.0.0.0' for "
+            "all of them, and the port as `port`."
+        ) from None
+    if not address.is_loopback:
+        warnings.warn(
+            f"With host={host!r}, other machines may reach the port. ML-Agents' protocol has no "
+            "authentication or encryption, so the first to connect is taken for the player. Keep "
+            "the port private, as `docker run -p 127.0.0.1:5004:5004` does.",
+            BridgeWarning,
+            stacklevel=3,
+        )
+    return str(address)
 
 
 def _checked_channels(given: Iterable[Any]) -> tuple[Any, ...]:
@@ -192,6 +282,10 @@ def _checked_channels(given: Iterable[Any]) -> tuple[Any, ...]:
 def _require(holds: bool, given: str, wanted: str) -> None:
     if not holds:
         raise UsageError(f"Player got {given}. Pass {wanted}.")
+
+
+def _is_path(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike) and bool(os.fspath(value))
 
 
 def _whole(value: Any, low: int, high: int) -> bool:

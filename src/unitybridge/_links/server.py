@@ -1,8 +1,9 @@
-"""The gRPC server that one player dials: on loopback, for one client, in raw bytes."""
+"""The gRPC server that one player dials: for one client, in raw bytes."""
 
 from __future__ import annotations
 
 import functools
+import ipaddress
 import socket
 import sys
 import threading
@@ -34,6 +35,8 @@ class Server:
         deliver: Callable[[bytes], None],
         bell: Bell,
         kind: type[Listener] | None = None,
+        *,
+        host: str | None = None,
     ) -> None:
         self.peer: str | None = None
         self.dropped = False
@@ -42,15 +45,23 @@ class Server:
         self._held: Respond | None = None
         self._leaving = False
         self._lock = threading.RLock()  # the collector can close us from anywhere, even from here
-        if port and not _is_free("127.0.0.1", port):
+        if host is not None and not _is_free(host, 0):
+            raise PlayerError(
+                f"host={host!r} is no address of this machine. Pass the one to listen on, such as "
+                "'0.0.0.0' for all of them, and not the Editor's.",
+                fault="launch",
+            )
+        first, *others = _addresses(host)
+        if port and not _is_free(first, port):
             raise _port_taken(port)
         forks.refuse_if_inherited()
         _keep_the_heap()
-        self._listener = (kind or best_listener())(self, max_message_bytes)
-        self.port = self._listener.bind(f"127.0.0.1:{port}")
-        # Unity dials "localhost". Where that tries IPv6 first, it should find us there too.
-        if self.port and _is_free("::1", self.port):
-            self._listener.bind(f"[::1]:{self.port}")
+        with forks.safe_settings():
+            self._listener = (kind or best_listener())(self, max_message_bytes)
+        self.port = self._listener.bind(_with_port(first, port))
+        for other in others:
+            if self.port and _is_free(other, self.port):
+                self._listener.bind(_with_port(other, self.port))
         self._listener.start()
         forks.server_opened(self)
         if not self.port:
@@ -102,6 +113,17 @@ def _keep_the_heap() -> None:
     bytes(_HEAP_BYTES)
 
 
+def _addresses(host: str | None) -> list[str]:
+    """Unity dials "localhost", which may mean either loopback address."""
+    if host is not None and ipaddress.ip_address(host).is_unspecified:
+        return [host]  # gRPC then listens on every address of both families
+    return list(dict.fromkeys([host or "127.0.0.1", "127.0.0.1", "::1"]))
+
+
+def _with_port(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
 def _is_free(host: str, port: int) -> bool:
     try:
         with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
@@ -115,7 +137,7 @@ def _is_free(host: str, port: int) -> bool:
 
 def _port_taken(port: int) -> PlayerError:
     return PlayerError(
-        f"Port {port} is in use or not open to us, perhaps because an earlier run or notebook "
+        f"Port {port} is in use or not open to us, perhaps because another run or notebook "
         "still holds it. Close that env or process, or pass another `port`. A launched build "
         "needs none: leave `port` out and the system picks one.",
         fault="launch",

@@ -7,7 +7,9 @@ import io
 import json
 import shlex
 import sys
+import tempfile
 import types
+import zipfile
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any, Final
@@ -20,7 +22,8 @@ from unitybridge.testing._unity.scene import Scene
 VERSION: Final = 1
 _CHILD: Final = "unitybridge.testing._child"
 _INSTALLED: Final = {"site-packages", "dist-packages"}
-_MARK: Final = b"unitybridge fake build"
+_MARK: Final = "unitybridge fake build"
+_MARK_WITHIN_BYTES: Final = 2**18  # on Windows, a launcher comes before the script
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -72,7 +75,7 @@ def dump_scene(scene: Scene) -> bytes:
 
 def write_build(path: Path, scene: Scene, journals: Path) -> Path:
     """Write a build that is named as Unity would name it here, and return its path."""
-    suffix = {"win32": ".cmd", "darwin": ".app"}.get(sys.platform, ".x86_64")
+    suffix = {"win32": ".exe", "darwin": ".app"}.get(sys.platform, ".x86_64")
     build = path.expanduser().absolute()
     if build.suffix in (".x86_64", ".exe", ".app", ".cmd"):
         build = build.with_suffix("")
@@ -86,23 +89,48 @@ def write_build(path: Path, scene: Scene, journals: Path) -> Path:
         "journals": str(journals),
         "scene": base64.b64encode(dump_scene(scene)).decode(),
     }
-    script.parent.mkdir(parents=True, exist_ok=True)
-    script.write_bytes(_launcher().encode() + json.dumps(payload).encode())
-    script.chmod(0o755)
+    try:
+        script.parent.mkdir(parents=True, exist_ok=True)
+        script.write_bytes(_program(json.dumps(payload)))
+        script.chmod(0o755)
+    except OSError as error:
+        raise UsageError(
+            f"The fake build {script} cannot be written: {error.strerror}. Pick another path, or "
+            "make room there."
+        ) from error
     return build
+
+
+def read_payload(build: str) -> dict[str, Any]:
+    data = Path(build).read_bytes()
+    if data.startswith(b"MZ"):
+        data = zipfile.ZipFile(io.BytesIO(data)).read("__main__.py")
+    payload: dict[str, Any] = json.loads(data.rpartition(b"\n")[2].removeprefix(b"#"))
+    return payload
 
 
 def _is_ours(script: Path) -> bool:
     if not script.is_file():
         return False
     with script.open("rb") as file:
-        return _MARK in file.read(100)
+        return _MARK.encode() in file.read(_MARK_WITHIN_BYTES)
 
 
-def _launcher() -> str:
-    mark = _MARK.decode()
+def _program(payload: str) -> bytes:
     if sys.platform == "win32":
-        python = sys.executable.replace("%", "%%")
-        command = f'@"{python}" -m {_CHILD} "%~f0" %*'
-        return f"@rem {mark}\r\n@chcp 65001 >nul\r\n{command}\r\n@exit /b %errorlevel%\r\n"
-    return f'#!/bin/sh\n# {mark}\nexec {shlex.quote(sys.executable)} -m {_CHILD} "$0" "$@"\n'
+        # The launcher names the build as the script, and `run` wants it as the first argument.
+        run = f"import sys, {_CHILD} as child; sys.argv.insert(0, ''); child.run()"
+        return windows_program(f"# {_MARK}\n{run}\n#{payload}")
+    command = f'exec {shlex.quote(sys.executable)} -m {_CHILD} "$0" "$@"'
+    return f"#!/bin/sh\n# {_MARK}\n{command}\n{payload}".encode()
+
+
+def windows_program(code: str) -> bytes:
+    """An `.exe` that runs this code, as pip makes them. A batch file would mangle arguments."""
+    from distlib.scripts import ScriptMaker
+
+    with tempfile.TemporaryDirectory() as folder:
+        maker = ScriptMaker(None, folder)
+        maker.script_template, maker.variants = code.replace("%", "%%"), {""}
+        [written] = maker.make("program = unused:unused")
+        return Path(written).read_bytes()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 import itertools
-import json
 import os
 import pickle
 import sys
@@ -16,7 +15,8 @@ from typing import Any, Final, NoReturn
 
 import grpc
 
-from unitybridge.testing._players.build import VERSION
+from unitybridge._links.link import MAX_REPLY_BYTES
+from unitybridge.testing._players.build import VERSION, read_payload
 from unitybridge.testing._players.journal import JournalWriter, claim_launch, journal_path
 from unitybridge.testing._unity.engine import Engine, Hung
 from unitybridge.testing._unity.log import GameLog
@@ -24,7 +24,7 @@ from unitybridge.testing._unity.log import GameLog
 _METHOD: Final = "/communicator_objects.UnityToExternalProto/Exchange"
 _OPTIONS: Final = (
     ("grpc.max_send_message_length", -1),
-    ("grpc.max_receive_message_length", -1),
+    ("grpc.max_receive_message_length", MAX_REPLY_BYTES),
     ("grpc.enable_http_proxy", 0),
     ("grpc.enable_retries", 0),
     ("grpc.initial_reconnect_backoff_ms", 100),
@@ -83,7 +83,7 @@ def _play(engine: Engine, trainer: _Trainer | None, save: Callable[[], None]) ->
 
 
 def _load(build: str) -> dict[str, Any]:
-    payload: dict[str, Any] = json.loads(Path(build).read_bytes().rpartition(b"\n")[2])
+    payload = read_payload(build)
     if payload["version"] != VERSION:
         sys.exit(f"{build} was built by another version of unitybridge. Build it again.")
     sys.path[:] = dict.fromkeys([*payload["sys_path"], *sys.path])

@@ -14,7 +14,7 @@ from unitybridge._links.bell import Bell
 from unitybridge._links.build import find_executable
 from unitybridge._links.link import Link
 from unitybridge._links.player import EDITOR_PORT, Player
-from unitybridge._links.process import PlayerProcess
+from unitybridge._links.process import CommandLine, PlayerProcess
 from unitybridge._values.errors import UsageError
 from unitybridge.testing._players.build import dump_scene, write_build
 from unitybridge.testing._players.journal import Folder, JournalLog, claim_launch, journal_path
@@ -99,8 +99,7 @@ class FakePlayer(Player):
     def build(self, path: str | os.PathLike[str]) -> Path:
         """Write an executable for `Player(path)` or the stock `UnityEnvironment`.
 
-        It needs this Python environment. Its runs appear in `logs`. On Windows it is a `.cmd`
-        file, which only `Player` can launch.
+        It needs this Python environment. Its runs appear in `logs`.
 
         Returns:
             The build's path, with this system's suffix.
@@ -114,9 +113,8 @@ class FakePlayer(Player):
         Leaving the block presses Stop.
         """
         build, args = self._prepare_child()
-        child = PlayerProcess(
-            find_executable(build), ["--mlagents-port", str(port), "--fake-editor", *args]
-        )
+        line = CommandLine(find_executable(build), ["--fake-editor", *args])
+        child = PlayerProcess(line, port)
         try:
             yield
         finally:
@@ -141,9 +139,7 @@ class FakePlayer(Player):
     def _start(self, bell: Bell, max_message_bytes: int) -> Link:
         if self.process:
             build, args = self._prepare_child()
-            plain = Player()
-            vars(plain).update(vars(self), path=build, args=args)
-            return plain._open(bell, max_message_bytes)
+            return self._listen(self._command_line(build, args), bell, max_message_bytes)
         launch = self._runs.claim()
         link = LocalLink(self.scene, launch=launch, max_message_bytes=max_message_bytes)
         self._runs.logs.append(link.log)

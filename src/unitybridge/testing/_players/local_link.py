@@ -8,7 +8,7 @@ import time
 from collections import deque
 from typing import Final
 
-from unitybridge._links.link import Gone, Link, Oversized, Stalled, Trouble
+from unitybridge._links.link import MAX_REPLY_BYTES, Gone, Link, Oversized, Stalled, Trouble
 from unitybridge.testing._unity.engine import Engine, Hung
 from unitybridge.testing._unity.log import GameLog
 from unitybridge.testing._unity.scene import Scene, borrow
@@ -39,6 +39,12 @@ class LocalLink(Link):
     def answer(self, reply: bytes) -> None:
         self.message, self._reply = None, reply
         self._silent_frames = 0
+        if len(reply) > MAX_REPLY_BYTES:
+            self._engine.say(
+                "GRPC Exception: Received message larger than max "
+                f"({len(reply)} vs. {MAX_REPLY_BYTES}). Disconnecting from trainer."
+            )
+            self._reply = None
 
     def pump(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds

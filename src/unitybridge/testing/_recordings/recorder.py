@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
 import uuid
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from unitybridge._links.bell import Bell
 from unitybridge._links.link import Link, Stalled, Trouble
+from unitybridge._links.locks import lock_for
 from unitybridge._links.player import ENGINE_SETTINGS, Player
 from unitybridge._values.errors import UsageError
 from unitybridge.testing._recordings import recording
@@ -26,6 +26,8 @@ class RecordingPlayer(Player):
         path: the file to write. An earlier recording there is replaced once the player has
             connected. Any other file is left alone, and refused.
     """
+
+    _has_opened = False
 
     def __init__(
         self, source: Player | str | os.PathLike[str], path: str | os.PathLike[str]
@@ -61,7 +63,10 @@ class RecordingPlayer(Player):
 
     def _open(self, bell: Bell, max_message_bytes: int) -> Link:
         facts = {"ours": self._launches, "seed": self.seed, "settings": _settings_of(self)}
+        if not (self._is_seeded or self._has_opened):
+            facts["picked_seed"] = True
         link = self._source._open(bell, max_message_bytes)
+        self._has_opened = True
         return _Tap(link, self._file, json.dumps(facts, default=float).encode())
 
 
@@ -83,15 +88,22 @@ class _File:
         if not recording.MAGIC.startswith(head[: len(recording.MAGIC)]):
             raise UsageError(f"{path} exists and is no recording. Remove it, or pick another path.")
 
-    def open(self) -> BinaryIO:
+    def append(self, frames: bytes) -> None:
+        """All of them or none. The caller holds the file's lock."""
         if self._head() != self._first_line:
             self.path.write_bytes(self._first_line)
-        return self.path.open("ab")
+        size = self.path.stat().st_size
+        try:
+            with self.path.open("ab") as file:
+                file.write(frames)
+        except BaseException:
+            os.truncate(self.path, size)
+            raise
 
     def unwritable(self, error: OSError) -> UsageError:
         return UsageError(
-            f"The recording {self.path} cannot be written: {error.strerror}. Pick another path, "
-            "or make room there."
+            f"The recording {self.path} cannot be written: {error.strerror}. Make room there and "
+            "call again, or pick another path."
         )
 
     def _head(self) -> bytes:
@@ -104,28 +116,31 @@ class _File:
 
 
 class _Tap(Link):
+    """Writes only when it is asked for a message, since a failure there can be tried again."""
+
     def __init__(self, link: Link, file: _File, facts: bytes) -> None:
         self.rings, self.patient, self.name = link.rings, link.patient, link.name
         self._link = link
         self._file = file
-        self._facts = facts
+        self._lock = lock_for(file.path)
         self._id = uuid.uuid4().bytes[:8]
-        self._out: BinaryIO | None = None
-        self._written = self._closed = False
+        self._owner = os.getpid()
+        self._unwritten = recording.frame(recording.LAUNCH, self._id, facts)
+        self._has_connected = self._has_message = self._closed = False
         self._trouble: Trouble | None = None
 
     @property
     def message(self) -> bytes | None:  # type: ignore[override]
         message = self._link.message
-        if message is not None and not self._written and not self._closed:
-            self._write(recording.MESSAGE, message)
-            self._written = True
+        if message is not None and not self._closed:
+            self._note_message(message)
+            self._flush()
         return message
 
     def answer(self, reply: bytes) -> None:
-        self._written = False
+        self._has_message = False
         self._link.answer(reply)
-        self._write(recording.REPLY, reply)
+        self._note(recording.REPLY, reply)
 
     def pump(self, seconds: float) -> None:
         self._link.pump(seconds)
@@ -139,6 +154,9 @@ class _Tap(Link):
 
     def log_tail(self) -> str:
         return self._link.log_tail()
+
+    def explain_absence(self) -> str:
+        return self._link.explain_absence()
 
     def dismiss(self) -> None:
         self._link.dismiss()
@@ -156,23 +174,28 @@ class _Tap(Link):
             self._link.kill()
 
     def _finish(self, trouble: Trouble | None) -> None:
-        if self._out is None or self._closed:
+        if self._closed or not self._has_connected or os.getpid() != self._owner:
+            return
+        self._closed = True
+        if (unread := self._link.message) is not None:
+            self._note_message(unread)
+        self._note(recording.END, recording.ending(trouble, self.log_tail() if trouble else ""))
+        self._flush()
+
+    def _note_message(self, message: bytes) -> None:
+        if not self._has_message:
+            self._has_connected = self._has_message = True
+            self._note(recording.MESSAGE, message)
+
+    def _note(self, kind: bytes, body: bytes) -> None:
+        self._unwritten += recording.frame(kind, self._id, body)
+
+    def _flush(self) -> None:
+        if not self._unwritten:
             return
         try:
-            _ = self.message  # one that has come and was never read
-            tail = self.log_tail() if trouble else ""
-            self._write(recording.END, recording.ending(trouble, tail))
-        finally:
-            self._closed = True
-            with contextlib.suppress(OSError):  # a full disk, which `_write` has reported
-                self._out.close()
-
-    def _write(self, kind: bytes, body: bytes) -> None:
-        try:
-            if self._out is None:
-                self._out = self._file.open()
-                self._out.write(recording.frame(recording.LAUNCH, self._id, self._facts))
-            self._out.write(recording.frame(kind, self._id, body))
-            self._out.flush()
+            with self._lock.acquire(poll_interval=0.001):
+                self._file.append(self._unwritten)
+                self._unwritten = b""
         except OSError as error:
             raise self._file.unwritable(error) from error

@@ -41,6 +41,7 @@ class Launch:
     Attributes:
         ours: whether Python launched the player, so that a seed could launch it again.
         seed: the source's own. The one that was sent is in the handshake.
+        picked_seed: true on the first launch of a source that left its seed to the env.
         settings: the source's engine settings, by `Player`'s names.
         ended: whether the file goes on to the launch's end.
         trouble: what stopped the player, if Python did not.
@@ -50,6 +51,7 @@ class Launch:
     seed: int
     messages: list[bytes] = field(default_factory=list)
     replies: list[bytes] = field(default_factory=list)
+    picked_seed: bool = False
     settings: dict[str, Any] = field(default_factory=dict)
     ended: bool = False
     trouble: Trouble | None = None
@@ -124,10 +126,7 @@ def _read(data: bytes, path: Path) -> list[Launch]:
     launches: dict[bytes, Launch] = {}
     for kind, key, body in _frames(data, len(MAGIC) + opening.end()):
         if kind == LAUNCH:
-            facts = json.loads(body)
-            given = facts.get("settings", {})
-            settings = {name: given[name] for name in ENGINE_SETTINGS if name in given}
-            launches[key] = Launch(bool(facts["ours"]), facts["seed"], settings=settings)
+            launches[key] = _begin(json.loads(body))
         elif kind == MESSAGE:
             launches[key].messages.append(body)
         elif kind == REPLY:
@@ -145,6 +144,16 @@ def _frames(data: bytes, at: int) -> Iterator[tuple[bytes, bytes, bytes]]:
             return
         yield kind, launch, data[end - size : end]
         at = end + _CRC.size
+
+
+def _begin(facts: Mapping[str, Any]) -> Launch:
+    given = facts.get("settings", {})
+    return Launch(
+        bool(facts["ours"]),
+        facts["seed"],
+        picked_seed=bool(facts.get("picked_seed")),
+        settings={name: given[name] for name in ENGINE_SETTINGS if name in given},
+    )
 
 
 def _end(launch: Launch, end: Mapping[str, Any]) -> None:

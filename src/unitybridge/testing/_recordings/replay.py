@@ -60,7 +60,10 @@ class ReplayPlayer(Player):
             raise UsageError(f"{self._name} ends before the player's handshake. Record it again.")
         self._seeds: list[int] = [departures.seed_of(each.replies[0]) for each in self._recorded]
         first = self._recorded[0]
-        super().__init__(None, **{"seed": first.seed, **first.settings, **options})
+        picked = (
+            s for s, each in zip(self._seeds, self._recorded, strict=True) if each.picked_seed
+        )
+        super().__init__(None, **{"seed": next(picked, first.seed), **first.settings, **options})
         self.compare: tuple[str, ...] = tuple(compare)
         self.tolerance: float = float(tolerance)
         self.cut_short = not all(each.ended for each in launches)
