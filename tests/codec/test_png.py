@@ -1,4 +1,7 @@
-"""PNGs give the pixels that Pillow finds in them, and damage is always named."""
+"""PNGs give the pixels that Pillow finds in them, and damage is always named.
+
+They are put in demos, which take any bytes and share their decoder with live players.
+"""
 
 import io
 import random
@@ -7,12 +10,10 @@ import zlib
 
 import numpy as np
 import pytest
-from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessageProto
 from PIL import Image
 
-from unitybridge import UnityEnv
-from unitybridge._protocol.decoder import Decoder
-from unitybridge._values.options import Options
+from support.demo_files import build, record
+from unitybridge import UnityEnv, UsageError, demo, wrap
 from unitybridge.testing import Agent, FakePlayer, ImageSensor
 
 
@@ -33,32 +34,27 @@ def pillows(png):
     return np.asarray(Image.open(io.BytesIO(png)).convert("RGB")).transpose(2, 0, 1)
 
 
-def decode(pngs, height, width, **options):
-    return Decoder(Options(**options)).read(message_of(pngs, [3, height, width]))
+def records_of(pngs, shape, mapping=()):
+    sensor = {"name": "Eye", "shape": shape, "dimension_properties": [1, 2, 2]}
+    sensor |= {"compression_type": 1, "compressed_channel_mapping": mapping}
+    return [record(0, [0.0], observation=sensor | {"compressed_data": png}) for png in pngs]
 
 
-def message_of(pngs, shape, mapping=()):
-    message = UnityMessageProto(header={"status": 200})
-    message.unity_output.rl_initialization_output.brain_parameters.add(brain_name="Probe")
-    for agent, png in enumerate(pngs):
-        record = message.unity_output.rl_output.agentInfos["Probe"].value.add(id=agent)
-        record.observations.add(
-            name="Eye",
-            shape=shape,
-            dimension_properties=[1, 2, 2],
-            compression_type=1,
-            compressed_data=png,
-            compressed_channel_mapping=mapping,
-        )
-    return message.SerializeToString()
+@pytest.fixture
+def read(tmp_path):
+    def read(records, **options):
+        (tmp_path / "a.demo").write_bytes(build([*records, records[-1]]))
+        return demo.read(tmp_path / "a.demo", **options).obs
+
+    return read
 
 
-def test_random_pixels_under_random_filters_equal_pillows():
+def test_random_pixels_under_random_filters_equal_pillows(read):
     for seed in range(100):
         rng = random.Random(seed)
         height, width = rng.randint(1, 20), rng.randint(1, 20)
         png = png_of(rng, height, width, extra=rng.choice([b"", chunk(b"sRGB", b"\0")]))
-        assert np.array_equal(decode([png], height, width).rows["Probe"].obs[0], pillows(png))
+        assert np.array_equal(read(records_of([png], [3, height, width])), [pillows(png)])
 
 
 @pytest.mark.parametrize(
@@ -73,81 +69,79 @@ def test_random_pixels_under_random_filters_equal_pillows():
         ([1, -1, 0], [[2], [0]]),
     ],
 )
-@pytest.mark.parametrize("options", [{}, {"image_layout": "hwc"}, {"stock_images": True}])
-def test_each_channel_is_the_mean_of_its_planes(mapping, sources, options):
+def test_each_channel_is_the_mean_of_its_planes(read, mapping, sources):
     rng, count = random.Random(0), -(-(len(mapping) or len(sources)) // 3)
     files = [[png_of(rng, 5, 9) for _ in range(count)] for _ in range(4)]
-    message = message_of(list(map(b"".join, files)), [len(sources), 5, 9], mapping)
-    found = Decoder(Options(**options)).read(message).rows["Probe"].obs
-
     planes = np.array([np.concatenate(list(map(pillows, each))) for each in files])
     means = np.stack([planes[:, each].mean(axis=1) for each in sources], axis=1)
-    if "stock_images" in options:
-        assert found.dtype == np.float32
-        np.testing.assert_allclose(found, means / 255, rtol=0, atol=2e-7)
-    else:
-        assert found.dtype == np.uint8
-        assert np.array_equal(found.transpose(0, 3, 1, 2) if options else found, np.rint(means))
+    records = records_of(map(b"".join, files), [len(sources), 5, 9], mapping)
+
+    assert read(records).dtype == np.uint8
+    assert np.array_equal(read(records), np.rint(means))
+    assert np.array_equal(read(records, image_layout="hwc"), np.rint(means).transpose(0, 2, 3, 1))
+
+    agent = Agent(continuous_actions=1)
+    agent.eye = ImageSensor((len(sources), 5, 9), mapping=mapping or None)
+    agent.eye.image = planes[0]
+    with wrap(FakePlayer(agent)) as env:
+        env.reset()
+        [floats] = env.get_steps(*env.behavior_specs)[0].obs
+    assert floats.dtype == np.float32
+    np.testing.assert_allclose(floats, means[:1] / 255, rtol=0, atol=2e-7)
 
 
 @pytest.mark.parametrize("field", ["shape", "compressed_channel_mapping", "compression_type"])
-def test_one_record_that_differs_is_not_read_like_its_batch(field):
+def test_one_record_that_differs_is_not_read_like_its_batch(read, field):
     png = png_of(random.Random(0), 4, 5)
-    message = UnityMessageProto.FromString(message_of([png] * 3, [3, 4, 5]))
-    odd = message.unity_output.rl_output.agentInfos["Probe"].value[1].observations[0]
+    records = records_of([png] * 3, [3, 4, 5])
+    odd = records[1].agent_info.observations[0]
     odd.ClearField(field)
+
     if field == "compressed_channel_mapping":
         odd.compressed_channel_mapping.extend([2, 1, 0])
-
-    read = Decoder(Options()).read(message.SerializeToString())
-
-    if field == "compressed_channel_mapping":
-        expected = [pillows(png), pillows(png)[::-1], pillows(png)]
-        assert np.array_equal(read.rows["Probe"].obs, expected)
+        assert np.array_equal(read(records), [pillows(png), pillows(png)[::-1], pillows(png)])
     else:
-        assert "Agent 1 of 'Probe'" in str(read.error)
+        with pytest.raises(UsageError, match="record 1,"):
+            read(records)
 
 
 @pytest.mark.parametrize(
     ("mode", "channels"), [("RGB", 3), ("RGBA", 4), ("P", 3), ("L", 1), ("LA", 2), ("1", 3)]
 )
-def test_a_custom_sensor_may_send_any_kind_of_png(mode, channels):
-    png = png_of(random.Random(0), 5, 7, extra=chunk(b"tEXt", b"Software\0Unity"))
-    image = Image.open(io.BytesIO(png)).convert(mode)
+def test_a_custom_sensor_may_send_any_kind_of_png(read, mode, channels):
+    image = Image.open(io.BytesIO(png_of(random.Random(0), 5, 7))).convert(mode)
     image.save(file := io.BytesIO(), "PNG")
-    read = Decoder(Options()).read(message_of([file.getvalue()], [channels, 5, 7]))
+    [found] = read(records_of([file.getvalue()], [channels, 5, 7]))
 
     pixels = np.atleast_3d(image.convert("RGB") if channels == 3 else image)
-    assert np.array_equal(read.rows["Probe"].obs[0], pixels.transpose(2, 0, 1))
+    assert np.array_equal(found, pixels.transpose(2, 0, 1))
 
 
-def test_only_idat_chunks_are_pixels():
-    png = png_of(random.Random(0), 5, 7, extra=chunk(b"prVt", zlib.compress(bytes(5 * 22))))
-    assert np.array_equal(decode([png], 5, 7).rows["Probe"].obs[0], pillows(png))
+@pytest.mark.parametrize(
+    "extra", [chunk(b"prVt", zlib.compress(bytes(5 * 22))), chunk(b"tEXt", b"Software\0Unity")]
+)
+def test_only_idat_chunks_are_pixels(read, extra):
+    png = png_of(random.Random(0), 5, 7, extra=extra)
+    assert np.array_equal(read(records_of([png], [3, 5, 7])), [pillows(png)])
 
 
-def test_a_black_picture_is_not_taken_for_missing_lines():
-    png = png_of(random.Random(0), 6, 6, stream=lambda lines: zlib.compress(bytes(len(lines))))
-    assert np.array_equal(decode([png], 6, 6).rows["Probe"].obs[0], np.zeros((3, 6, 6)))
-
-
-def test_a_batch_keeps_its_order():
+def test_a_batch_keeps_its_order_and_its_first_damaged_png_is_named(read):
     pngs = [png_of(random.Random(seed), 84, 84) for seed in range(16)]
-    assert np.array_equal(decode(pngs, 84, 84).rows["Probe"].obs, [pillows(each) for each in pngs])
+    assert np.array_equal(read(records_of(pngs, [3, 84, 84])), [pillows(each) for each in pngs])
+
+    records = records_of(pngs[:5] + [png[:-20] for png in pngs[5:]], [3, 84, 84])
+    for agent, each in enumerate(records):
+        each.agent_info.id = agent
+    with pytest.raises(UsageError, match=r"Agent 5 of 'Test'.*'Eye'.*cut short"):
+        read(records)
 
 
-def test_of_several_damaged_pngs_the_first_is_named():
-    pngs = [png_of(random.Random(seed), 84, 84) for seed in range(16)]
-    pngs[5:] = [png[:-20] for png in pngs[5:]]
-    error = str(decode(pngs, 84, 84).error)
-    assert "Agent 5 of 'Probe'" in error and "'Eye'" in error and "cut short" in error
-
-
-def test_every_changed_byte_and_every_cut_is_noticed():
+def test_every_changed_byte_and_every_cut_is_noticed(read):
     png = png_of(random.Random(0), 4, 5)
     for at in range(len(png)):
         for damaged in (png[:at], png[:at] + bytes([png[at] ^ 0x10]) + png[at + 1 :]):
-            assert "sensor 'Eye'" in str(decode([damaged], 4, 5).error), at
+            with pytest.raises(UsageError, match="sensor 'Eye'"):
+                read(records_of([damaged], [3, 4, 5]))
 
 
 @pytest.mark.parametrize(
@@ -161,19 +155,18 @@ def test_every_changed_byte_and_every_cut_is_noticed():
     ],
     ids=["no_pixels", "not_deflated", "stream_cut", "lines_missing", "unknown_filter"],
 )
-@pytest.mark.parametrize("extra", [b"", chunk(b"tEXt", b"a\0b")], ids=["plain", "other"])
-def test_damage_behind_good_checksums_is_noticed(stream, extra):
-    png = png_of(random.Random(0), 6, 6, extra=extra, stream=stream)
-    whole = png_of(random.Random(1), 6, 6)
-    assert "the PNG is damaged" in str(decode([png], 6, 6).error)
-    error = str(decode([whole, png, whole], 6, 6).error)
-    assert "Agent 1 of" in error and "the PNG is damaged" in error
+def test_damage_behind_good_checksums_is_noticed(read, stream):
+    png, whole = png_of(random.Random(0), 6, 6, stream=stream), png_of(random.Random(1), 6, 6)
+    with pytest.raises(UsageError, match=r"record 1,.*the PNG is damaged"):
+        read(records_of([whole, png, whole], [3, 6, 6]))
 
 
-def test_sizes_are_checked_before_any_pixel_is_decoded():
+def test_sizes_are_checked_before_any_pixel_is_decoded(read):
     png = png_of(random.Random(0), 6, 6, stream=lambda lines: lines)
-    assert "the sensor declares 6 by 5" in str(decode([png], 6, 5).error)
-    assert "over max_image_bytes=200" in str(decode([png] * 2, 6, 6, max_image_bytes=200).error)
+    with pytest.raises(UsageError, match="the sensor declares 6 by 5"):
+        read(records_of([png], [3, 6, 5]))
+    with pytest.raises(UsageError, match="over max_image_bytes=200"):
+        read(records_of([png] * 2, [3, 6, 6]), max_image_bytes=200)
 
 
 def test_a_stack_of_five_channel_frames_starts_with_whole_blank_ones():

@@ -8,7 +8,6 @@ from gymnasium import wrappers
 from support.sensing import STEPS, Sensing, play, sensing_env, stack
 from unitybridge import AgentPool, BridgeWarning, UnityVectorEnv, UsageError, demo, wrap
 from unitybridge.testing import BufferSensor, FakePlayer, ImageSensor, Scene, VectorSensor, scenes
-from unitybridge.testing.scenes._walker import Walker
 
 torch = pytest.importorskip("torch")
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -335,8 +334,9 @@ def test_every_front_end_and_a_demo_give_the_same_model(path, tmp_path):
 
 
 def test_a_pool_with_several_behaviors_must_name_one(path):
-    scene = Scene(*(Walker(behavior_name=name) for name in "AB"))
-    with AgentPool(FakePlayer(scene)) as pool:
+    agents = [Sensing([VectorSensor(4)], 4, ()) for _ in "AB"]
+    agents[0].behavior_name, agents[1].behavior_name = "AB"
+    with AgentPool(FakePlayer(Scene(*agents))) as pool:
         with pytest.raises(UsageError, match=r"Pass one of \['A\?team=0', 'B\?team=0'\]"):
             onnx.export(nn.Linear(4, 4), pool, path)
         assert onnx.export(nn.Linear(4, 4), pool, path, behavior="B").ok

@@ -75,6 +75,11 @@ def test_weights_that_are_cut_short_are_named(path, weights, env):
     assert_refused(path, env, "W-5.onnx.data is shorter than the model says")
 
 
+def test_a_pointer_in_place_of_the_weights_is_named(path, weights, env):
+    weights.write_text("version https://git-lfs.github.com/spec/v1\n")
+    assert_refused(path, env, "git lfs pull")
+
+
 @pytest.mark.parametrize(
     ("entries", "why"),
     [

@@ -165,6 +165,14 @@ def test_a_save_that_fails_leaves_the_earlier_file(path, monkeypatch):
     assert list(path.parent.iterdir()) == [path]
 
 
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path / "home"))
+    filled(2).save("~/buffer")
+    assert len(ReplayBuffer.load(tmp_path / "home" / "buffer")) == 2
+
+
 def test_a_key_that_json_cannot_hold_is_named(path):
     with pytest.raises(UsageError, match=r"key \(1, 2\)"):
         ReplayBuffer(1, spaces.Dict({(1, 2): VECTOR}), VECTOR).save(path)

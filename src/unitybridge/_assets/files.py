@@ -64,7 +64,7 @@ def as_path(path: PathLike) -> Path:
     text = os.fspath(path)
     if not isinstance(text, str) or "\0" in text or len(text) > _LONGEST_PATH:
         raise UsageError(f"path is {reprlib.repr(text)}. Pass a file's path, not its content.")
-    return Path(text)
+    return Path(os.path.expanduser(text))
 
 
 def load(path: Path, wanted: Kind) -> bytes:
@@ -79,7 +79,7 @@ def identify(path: Path, wanted: Kind | None = None) -> Kind:
     kind = _kind(head)
     if kind is not None and kind in ((wanted,) if wanted else ("demo", "model")):
         return kind
-    what, cure = (_WANTED[kind], f" Open it with {_READER[kind]}.") if kind else _other(head)
+    what, cure = (_WANTED[kind], f" Open it with {_READER[kind]}.") if kind else other_kind(head)
     if kind is None and path.name.lower().endswith(".onnx.data"):
         what, cure = "the weights of a model", " Pass the .onnx file, and keep this beside it."
     cure = _MAKER[wanted] if cure is None else cure
@@ -137,7 +137,8 @@ def _kind(head: bytes) -> Kind | None:
     return None
 
 
-def _other(head: bytes) -> tuple[str, str | None]:
+def other_kind(head: bytes) -> tuple[str, str | None]:
+    """What a file of none of our kinds is, and the cure. None stands for one of `_MAKER`."""
     if not head:
         return "an empty file", " Make or copy it again."
     start = head.removeprefix(b"\xef\xbb\xbf").lstrip(b"\r\n ").lower()

@@ -1,8 +1,8 @@
 """Reads protobuf fields at many places of one buffer at once, with numpy.
 
-At a few hundred places the cost is in the number of calls, and more so in the kinds of call, since
-the wait for the player leaves the caches cold. So each field is read as one word, whatever depends
-on its tag is a flat table, and every lookup is plain indexing.
+With a few hundred places, the time goes into making numpy calls and not into their work. Each new
+kind of call costs extra, because waiting for the player has emptied the CPU's caches. So few kinds
+are used: each field is read as one 8-byte word, and what its tag implies is looked up in a table.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ import numpy as np
 from unitybridge._protocol.wire import Surprise
 from unitybridge._values.steps import Array
 
-Table: TypeAlias = tuple[Array, ...]  # by column
+Table: TypeAlias = tuple[Array, ...]  # one array for each column
 
 _LONGEST_VARINT: Final = 4  # 28 bits, which no int32 overflows
 _PAIR, _FLOAT, _INT, _WORD = map(np.dtype, ("<u2", "<f4", "<i4", "<i8"))
@@ -27,12 +27,15 @@ _ONE, _TWO, _EIGHT, _SIXTEEN, _FOLD = map(np.array, (1, 2, 8, 16, 2**16 - 2**14)
 _FIRST, _FIRST_TWO, _ODD_BYTES = map(np.array, (0xFF, 0xFFFF, 0x7F007F00))  # of a word's bytes
 
 
-class Marks:
-    """Bytes that recur: pieces, with gaps of known sizes between. The first has eight or more."""
+class FixedBytes:
+    """The bytes that are the same in every record, as pieces with gaps of known sizes between.
+
+    The first piece must have eight bytes or more.
+    """
 
     def __init__(self, pieces: Sequence[bytes], gaps: Sequence[int]) -> None:
         self.size = len(pieces[0])
-        self.pieces = [(0, pieces[0])]  # each one's offset and bytes, unless it has none
+        self.pieces = [(0, pieces[0])]  # the offset and bytes of each that is not empty
         self.gaps: list[tuple[int, int]] = []  # each one's offset and size
         for gap, piece in zip(gaps, pieces[1:], strict=True):
             self.gaps.append((self.size, gap))
@@ -45,9 +48,9 @@ class Marks:
 
 
 class Cursors:
-    """A read moves each cursor past its field. One that stands at another field reads as zero.
+    """One position in each record. A read moves each past its field, or gives 0 if that is absent.
 
-    A read near the buffer's end, or of a size that no table has, can be an IndexError.
+    A read near the buffer's end, or of an impossible size, may raise IndexError.
 
     Attributes:
         at: where the cursors stand. Reads change it in place.
@@ -59,23 +62,24 @@ class Cursors:
         self._data = data
         self._words = np.ndarray(max(len(data) - 7, 0), _WORD, data, 0, (1,))
 
-    def find(self, marks: Marks, start: int, end: int) -> Array:
-        """Each place in `start:end` where the marks begin."""
-        # In pairs of bytes there is half as much to search. A find may begin one byte before one.
+    def find(self, fixed: FixedBytes, start: int, end: int) -> Array:
+        """Each place in `start:end` where the fixed bytes begin."""
+        # Comparing two bytes at a time halves the search. A match at an odd offset is found by its
+        # second and third bytes.
         start += start % 2
-        pairs = np.ndarray(max(end - marks.size - start + 3, 0) // 2, _PAIR, self._data, start)
-        straddles = pairs == marks.next_pair
-        either = pairs == marks.pair
+        pairs = np.ndarray(max(end - fixed.size - start + 3, 0) // 2, _PAIR, self._data, start)
+        straddles = pairs == fixed.next_pair
+        either = pairs == fixed.pair
         either |= straddles
         found = either.nonzero()[0]
         found += found + np.array(start) - straddles[found].astype(_WORD)
-        found = found[(self._words[found] == marks.word).nonzero()[0]]
-        for offset, piece in marks.pieces:
+        found = found[(self._words[found] == fixed.word).nonzero()[0]]
+        for offset, piece in fixed.pieces:
             seen = self.items(len(piece), found, offset)
             if seen.tobytes() != piece * len(found):
                 found = found[seen == np.frombuffer(piece, seen.dtype)]
-        # Overlapping finds could make a read take far more memory than the message does.
-        if not 0 < len(found) * marks.size <= end - start + 1:
+        # Overlapping matches could make a read take far more memory than the message does.
+        if not 0 < len(found) * fixed.size <= end - start + 1:
             raise Surprise
         places: Array = found
         return places
@@ -92,7 +96,7 @@ class Cursors:
         return np.ndarray((len(at), size // 4), _FLOAT, self.items(size, at, offset))
 
     def skip(self, choices: Table, choice: Array) -> None:
-        """Each cursor must stand at the bytes that it has chosen, out of `as_words`."""
+        """Move each cursor past the bytes that `choice` picks for it, which must be there."""
         bits, masks, sizes = choices
         if (self._words[self.at] & masks[choice]).tobytes() != bits[choice].tobytes():
             raise Surprise
@@ -114,7 +118,7 @@ class Cursors:
         return np.ndarray(len(words), _FLOAT, words.astype(_INT))
 
     def varint(self, tag: int, ends: Array) -> Array:
-        """One that fills the room up to `ends`, where there is any."""
+        """The varint between each cursor and its end, or 0 where the two are at one place."""
         bits, masks, payloads = _varint_table(tag)
         room, words = ends - self.at, self._words[self.at]
         if 0xFF in room.tobytes():  # a negative size would count from the table's end
@@ -124,7 +128,7 @@ class Cursors:
         self.at = ends
         words &= payloads[room]
         words >>= _EIGHT
-        words -= (words & _ODD_BYTES) >> _ONE  # from four times 7 bits to twice 14
+        words -= (words & _ODD_BYTES) >> _ONE  # joins four groups of 7 bits into two of 14
         words -= (words >> _SIXTEEN) * _FOLD
         return words.astype(_INT)
 

@@ -1,4 +1,4 @@
-"""One behavior's records as arrays, in wire order: the plain decoder, which checks everything."""
+"""Turns one behavior's protobuf records into arrays, in wire order, and checks every value."""
 
 from __future__ import annotations
 

@@ -19,13 +19,13 @@ from typing import Any, Final
 import numpy as np
 
 from unitybridge._protocol import images, wire
-from unitybridge._protocol.cursors import Cursors, Marks, as_words
+from unitybridge._protocol.cursors import Cursors, FixedBytes, as_words
 from unitybridge._protocol.rows import Rows
 from unitybridge._protocol.wire import Surprise
 from unitybridge._values.specs import BehaviorSpec, SensorSpec
 from unitybridge._values.steps import Array, all_finite
 
-# From about this many records, numpy's cost for each call is less than Python's for each record.
+# From about this many records on, numpy is faster than a loop in Python.
 MANY: Final = 70
 _REWARD, _DONE, _INTERRUPTED, _ID, _GROUP, _GROUP_REWARD = b"\x3d\x40\x48\x50\x70\x7d"
 _ZERO: Final = bytes(4)
@@ -47,14 +47,14 @@ class Template:
             before, after = _around_floats(sensor)
             self._fixed[-1] += before + after if sensor.empty else before
             self._fixed += [] if sensor.empty else [after]
-        self._marks = Marks(self._fixed, self._sizes)
-        self._length = self._marks.size
+        self._fixed_bytes = FixedBytes(self._fixed, self._sizes)
+        self._length = self._fixed_bytes.size
         self._find_records = re.compile(self._pattern(), re.DOTALL).findall
         self._grouped = False
-        # Each opening that a record can have, with the size of such a record.
+        # A record opens with its tag and length. This maps each such opening to the record's size.
         lengths = range(self._length, self._length + self._mask_size + _MOST_BYTES_AROUND)
         self._size_after = {(head := wire.opening(1, each)): len(head) + each for each in lengths}
-        # The reverse, by the bytes besides the observations.
+        # This finds the opening from the number of bytes that are not observations.
         heads = {size - self._length: head for head, size in self._size_after.items()}
         self._openings = as_words([heads.get(size) for size in range(max(heads) + 1)])
 
@@ -103,7 +103,7 @@ class Template:
 
     def read_all(self, data: bytes, start: int, end: int) -> Rows:
         """Each field of all records at once."""
-        if not self._grouped:  # looking for a group's fields costs a copy, so first hope for none
+        if not self._grouped:  # reading group fields costs a copy, so try without them first
             try:
                 return self._read_all(Cursors(data), start, end)
             except (Surprise, IndexError):
@@ -117,13 +117,13 @@ class Template:
     def _read_all(self, cursors: Cursors, start: int, end: int) -> Rows:
         # The observations are found by their fixed bytes. That is a guess until the fields around
         # them are seen to fill each record exactly, and the records the whole list.
-        bodies = cursors.find(self._marks, start, end)
+        bodies = cursors.find(self._fixed_bytes, start, end)
         count = len(bodies)
         parts = [
             _require_finite(cursors.floats(size, bodies, offset))
-            for offset, size in self._marks.gaps
+            for offset, size in self._fixed_bytes.gaps
         ]
-        cursors.at = ends = bodies + self._marks.length
+        cursors.at = ends = bodies + self._fixed_bytes.length
         if self._grouped:
             group = cursors.varint(_GROUP, cursors.varint_ends(_GROUP))
             group_reward = _require_finite(cursors.float(_GROUP_REWARD))

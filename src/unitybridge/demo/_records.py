@@ -16,7 +16,7 @@ from unitybridge.demo._container import Contents, FormatError
 
 # Deflate shrinks by 1032 at most, and a byte of a PNG holds at most eight RGB pixels.
 _PNG_RATIO: Final = 1032 * 8 * 3
-# A record need not carry a mask, so the masks that we hand out can outgrow the file.
+# A record without a mask gets one that allows everything, so masks can be larger than the file.
 _MASK_RATIO: Final = 256
 
 

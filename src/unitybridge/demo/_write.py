@@ -77,8 +77,9 @@ def _run(
     spec: BehaviorSpec, columns: Columns, rows: list[int], agent: int, pairing: str, order: Layout
 ) -> Iterator[Any]:
     """One record for each observation of an unbroken run of transitions."""
-    # One record has no action to hold. Unity's recorder puts zeros in the first. Its trainer learns
-    # from the last too, and there the final action does less harm than zeros.
+    # There is one more record than there are actions. Under "next" it is the first, which gets
+    # zeros as in Unity. Under "same" it is the last. Unity's trainer learns from that one too, so
+    # it repeats the final action, which misleads less than zeros would.
     actions = [None, *rows] if pairing == "next" else [*rows, rows[-1]]
     for place, action in enumerate(actions):
         record = AgentInfoActionPairProto()

@@ -193,7 +193,7 @@ def _actions(model: Model) -> Iterator[str]:
     if not heads and not (model.version == 2 and OLD_ACTION in model.outputs):
         yield f"The outputs have neither {CONTINUOUS.plain} nor {DISCRETE.plain}."
     for head in heads:
-        if model.version != 2 or head.plain in model.outputs:  # it gave absent kinds a size of 0
+        if model.version != 2 or head.plain in model.outputs:  # version 2 sizes unused heads as 0
             yield from _head(model, head)
     for head in HEADS:
         for name in sorted(model.outputs.keys() - set(head)):

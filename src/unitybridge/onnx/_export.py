@@ -48,7 +48,7 @@ def export(
             differently as a model.
     """
     with needs_extra("torch", "unitybridge.onnx.export"):
-        from unitybridge.onnx import _graph, _source, _trace, _verify
+        from unitybridge.onnx import _graph, _torch_policy, _trace, _verify
 
     _contract.check_package(oldest_package)
     path = files.as_path(path)
@@ -57,15 +57,15 @@ def export(
     subject = find_behavior(env, behavior)
     real = _verify.real_observations(subject, observations)
     samples = _verify.sample_observations(subject, real)
-    with _source.prepare(policy, subject, state, clip, real is not None) as source:
-        graph = _graph.Graph(source, forget_terminals=not _verify.has_all_zero_row(real))
+    with _torch_policy.prepare(policy, subject, state, clip, real is not None) as prepared:
+        graph = _graph.Graph(prepared, forget_terminals=not _verify.has_all_zero_row(real))
         model = _trace.trace(graph, samples)
         report = examine(model, subject.spec, oldest_package)
         if report.problems:
             said = " ".join(report.problems)
             hint = f" {_verify.TRACING}" if "batch of" in said else ""
             raise UsageError(f"The policy cannot run in Unity. {said}{hint}")
-        _verify.compare(model, source, samples)
+        _verify.compare(model, prepared, samples)
     if remembers_a_terminal(model):
         warnings.warn(
             "Some of these observations are all zeros, which is also what Unity gives a model at "

@@ -1,4 +1,4 @@
-"""The policy between Unity's tensors: everything that the env did, as one module to trace."""
+"""The module that is traced: the policy, with all that the env did to its inputs and outputs."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from unitybridge._values.specs import SensorSpec
-from unitybridge.onnx._answers import Continuous, Discrete
 from unitybridge.onnx._contract import CONTINUOUS, DISCRETE, MASKS, MEMORY_IN, MEMORY_OUT
-from unitybridge.onnx._source import Source
+from unitybridge.onnx._outputs import Continuous, Discrete
+from unitybridge.onnx._torch_policy import TorchPolicy
 from unitybridge.onnx._wrappers import to_bytes
 
 _HUGE: Final = 1e30  # above any score, and far enough below infinity to add and subtract
@@ -26,13 +26,13 @@ class Graph(nn.Module):
         forget_terminals: keep no memory of inputs that are all zeros, as a terminal's are.
     """
 
-    def __init__(self, source: Source, *, forget_terminals: bool) -> None:
+    def __init__(self, policy: TorchPolicy, *, forget_terminals: bool) -> None:
         super().__init__()
         self._forget_terminals = forget_terminals
-        self.source = source
-        spec = source.spec
+        self.policy = policy
+        spec = policy.spec
         self._branches = spec.actions.branches
-        self.memory_size = sum(part.numel() for part in source.initial)
+        self.memory_size = sum(part.numel() for part in policy.initial)
         self.input_names = [f"obs_{i}" for i, sensor in enumerate(spec.sensors) if not sensor.empty]
         self.output_names = [*CONTINUOUS[:2]] if spec.actions.continuous else []
         if self._branches:
@@ -43,45 +43,46 @@ class Graph(nn.Module):
             self.output_names.append(MEMORY_OUT)
 
     def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
-        source = self.source
+        policy = self.policy
         inputs = dict(zip(self.input_names, tensors, strict=True))
-        pairs = zip(source.spec.observed, tensors, strict=False)
+        pairs = zip(policy.spec.observed, tensors, strict=False)
         obs = {sensor.key: _as_in_env(sensor, batch) for sensor, batch in pairs}
         mask = inputs.get(MASKS)
-        if mask is not None and source.flattened:
+        if mask is not None and policy.flattened:
             mask = self._flatten_mask(mask)
         state = self._unpack(inputs[MEMORY_IN]) if self.memory_size else []
-        answer = source(obs, mask > 0.5 if mask is not None and source.takes_mask else None, state)
+        output = policy(obs, mask > 0.5 if mask is not None and policy.takes_mask else None, state)
         outputs: list[Tensor] = []
-        if answer.continuous is not None:
-            outputs += self._continuous(answer.continuous)
-        if answer.discrete is not None and mask is not None:
-            outputs += self._discrete(answer.discrete, mask)
+        if output.continuous is not None:
+            outputs += self._continuous(output.continuous)
+        if output.discrete is not None and mask is not None:
+            outputs += self._discrete(output.discrete, mask)
         if self.memory_size:
-            memory = self._pack(answer.state)
+            memory = self._pack(output.state)
             if self._forget_terminals:
                 seen = [tensor for name, tensor in inputs.items() if name != MASKS]
                 memory = self._forget_if_all_zero(memory, seen)
             outputs.append(memory.reshape(-1, 1, self.memory_size))
         return tuple(outputs)
 
-    def _continuous(self, answer: Continuous) -> list[Tensor]:
-        mean, deviation, squash = answer
-        best = self.source.send(squash(mean))
+    def _continuous(self, output: Continuous) -> list[Tensor]:
+        mean, deviation, squash = output
+        best = self.policy.send(squash(mean))
         if deviation is None:
             return [best, best]
-        return [self.source.send(squash(mean + deviation * torch.randn_like(mean))), best]
+        return [self.policy.send(squash(mean + deviation * torch.randn_like(mean))), best]
 
-    def _discrete(self, answer: Discrete, mask: Tensor) -> list[Tensor]:
-        if answer.scores is None:
-            assert answer.chosen is not None
-            return [self._unflatten(answer.chosen)] * 2
-        # The trainer's arithmetic, which every engine runs. Unclamped, -inf * 0 would be NaN.
-        scores = answer.scores.clamp(-_HUGE, _HUGE) * mask - (1 - mask) * (2 * _HUGE)
-        edges = np.cumsum([0, *self.source.choices]).tolist()
+    def _discrete(self, output: Discrete, mask: Tensor) -> list[Tensor]:
+        if output.scores is None:
+            assert output.chosen is not None
+            return [self._unflatten(output.chosen)] * 2
+        # Every engine runs this form of masking, which Unity's trainer uses too. Without the clamp,
+        # a score of -inf times a mask of 0 would be NaN.
+        scores = output.scores.clamp(-_HUGE, _HUGE) * mask - (1 - mask) * (2 * _HUGE)
+        edges = np.cumsum([0, *self.policy.choices]).tolist()
         parts = [scores[:, start:end] for start, end in pairwise(edges)]
         best = self._unflatten(torch.cat([part.argmax(1, keepdim=True) for part in parts], 1))
-        if not answer.drawn:
+        if not output.drawn:
             return [best, best]
         draw: Any = _Draw.apply
         return [self._unflatten(torch.cat([draw(part) for part in parts], 1)), best]
@@ -100,7 +101,7 @@ class Graph(nn.Module):
         Opset 9 has no Mod, so this divides floats. Adding a half keeps each quotient away from
         whole numbers, where rounding could go either way.
         """
-        if not self.source.flattened:
+        if not self.policy.flattened:
             return index
         sizes = np.array([self._branches], np.float32)
         spans = np.cumprod(sizes[:, ::-1], axis=1)[:, ::-1].copy()
@@ -112,7 +113,7 @@ class Graph(nn.Module):
         """Unity's memory starts as zeros, so it holds the state minus the initial state."""
         memory = memory.reshape(-1, self.memory_size)
         state, start = [], 0
-        for first in self.source.initial:
+        for first in self.policy.initial:
             size = first.numpy().size
             part = memory[:, start : start + size].reshape(-1, *first.numpy().shape)
             state.append(part + first if first.any() else part)
@@ -122,7 +123,7 @@ class Graph(nn.Module):
     def _pack(self, state: list[Tensor]) -> Tensor:
         parts = [
             (part - first if first.any() else part).reshape(-1, first.numpy().size)
-            for part, first in zip(state, self.source.initial, strict=True)
+            for part, first in zip(state, self.policy.initial, strict=True)
         ]
         return torch.cat(parts, 1)
 

@@ -27,7 +27,7 @@ from unitybridge.onnx._check import misfits
 from unitybridge.onnx._contract import CONTINUOUS, DISCRETE, MASKS, MEMORY_IN, MEMORY_OUT, Head
 from unitybridge.onnx._model import Model, RunError, Runner
 
-# `others` never shows an episode's end, so the memories of agents that are gone must age out.
+# A policy in `others` sees no episode's end, so the oldest memories are dropped at this count.
 _MOST_MEMORIES: Final = 2**16
 
 
@@ -241,7 +241,7 @@ def _with_batch_axis(obs: Any) -> Any:
 
 
 def _guess(model: Model, steps: Steps) -> Subject:
-    """The behavior that these rows show. Empty sensors, which they leave out, are the model's."""
+    """The behavior of these rows. They omit empty sensors, so the model supplies those."""
     batches = steps.obs if isinstance(steps.obs, dict) else {"obs": steps.obs}
     seen = [(key, batch.shape[1:], batch.dtype.name) for key, batch in batches.items()]
     for index in range(len(model.inputs)):

@@ -24,12 +24,12 @@ from unitybridge.onnx._graph import Graph
 from unitybridge.onnx._model import Model
 from unitybridge.onnx._policy import as_in_unity
 
-_ROWS: Final = 3  # neither of the sizes that are compared, so that a fixed batch is found out
+_ROWS: Final = 3  # the model is later tried on other batch sizes, which shows if this one is fixed
 _BATCH: Final = "batch"
 
 
 def trace(graph: Graph, samples: Mapping[str, Array]) -> Model:
-    spec = graph.source.spec
+    spec = graph.policy.spec
     shapes = {f"obs_{i}": _contract.input_shape(sensor) for i, sensor in enumerate(spec.sensors)}
     arrays = [as_in_unity(sensor, samples[sensor.key][:_ROWS]) for sensor in spec.observed]
     if spec.actions.branches:
@@ -103,7 +103,7 @@ def _declare(name: str, shape: Any, dtype: int = onnx.TensorProto.FLOAT) -> onnx
 
 
 def _declare_outputs(proto: onnx.GraphProto, graph: Graph) -> None:
-    actions = graph.source.spec.actions
+    actions = graph.policy.spec.actions
     constants: dict[str, Any] = {
         "version_number": [_contract.VERSION],
         "memory_size": [graph.memory_size],

@@ -14,11 +14,11 @@ from unitybridge._values.actions import flatten_mask
 from unitybridge._values.errors import BridgeWarning, UsageError
 from unitybridge._values.specs import SensorSpec
 from unitybridge._values.steps import Array, take
-from unitybridge.onnx._answers import Discrete
 from unitybridge.onnx._contract import CONTINUOUS, DISCRETE, MASKS, MEMORY_IN, MEMORY_OUT
 from unitybridge.onnx._model import Model, RunError, Runner
+from unitybridge.onnx._outputs import Discrete
 from unitybridge.onnx._policy import observation_inputs
-from unitybridge.onnx._source import Answer, Source
+from unitybridge.onnx._torch_policy import Output, TorchPolicy
 
 _SIZES: Final = (1, 7)
 _EPISODES: Final = 4  # for each size
@@ -59,22 +59,22 @@ def sample_observations(subject: Subject, real: dict[str, Array] | None) -> dict
     return rows
 
 
-def compare(model: Model, source: Source, samples: Mapping[str, Array]) -> None:
+def compare(model: Model, policy: TorchPolicy, samples: Mapping[str, Array]) -> None:
     """Play short episodes, each side with its own memory, and raise at the first difference."""
-    trial = _Trial(model, source)
+    comparison = _Comparison(model, policy)
     at = 0
     for size in _SIZES * _EPISODES:
-        trial.begin(size)
+        comparison.begin(size)
         for _ in range(_STEPS):
-            trial.step(take(dict(samples), np.arange(at, at + size)))
+            comparison.step(take(dict(samples), np.arange(at, at + size)))
             at += size
-    if not trial.compared:
+    if not comparison.compared:
         other = " If it takes only certain values, pass real ones as observations=."
         raise UsageError(
             "The policy gave NaN or infinity for every observation that it was tried on, so it has "
-            f"probably diverged.{'' if source.real_observations else other}"
+            f"probably diverged.{'' if policy.real_observations else other}"
         )
-    if trial.ignores_masks:
+    if comparison.ignores_masks:
         warnings.warn(
             "The policy chooses its discrete actions without seeing the masks, so the model "
             "ignores them too. Return scores, or take a parameter named action_mask.",
@@ -83,9 +83,9 @@ def compare(model: Model, source: Source, samples: Mapping[str, Array]) -> None:
         )
 
 
-class _Trial:
-    def __init__(self, model: Model, source: Source) -> None:
-        self._model, self._source = model, source
+class _Comparison:
+    def __init__(self, model: Model, policy: TorchPolicy) -> None:
+        self._model, self._policy = model, policy
         self._runner = Runner(model, seed=0)
         self._random = np.random.default_rng(0)
         self.compared = 0
@@ -93,73 +93,73 @@ class _Trial:
 
     def begin(self, size: int) -> None:
         self._size = size
-        self._state = [first.expand(size, *first.shape).clone() for first in self._source.initial]
+        self._state = [first.expand(size, *first.shape).clone() for first in self._policy.initial]
         self._memory = np.zeros((size, 1, self._model.memory), np.float32)
 
     def step(self, obs: dict[str, Array]) -> None:
-        source = self._source
-        inputs = observation_inputs(self._model, source.spec, obs, self._size)
+        policy = self._policy
+        inputs = observation_inputs(self._model, policy.spec, obs, self._size)
         mask = None
-        if branches := source.spec.actions.branches:
+        if branches := policy.spec.actions.branches:
             mask = self._mask(branches)
             inputs[MASKS] = mask.astype(np.float32)
-            mask = flatten_mask(mask, branches) if source.flattened else mask
+            mask = flatten_mask(mask, branches) if policy.flattened else mask
         if self._model.memory:
             inputs[MEMORY_IN] = self._memory
-        answer = self._ask(obs, mask)
+        output = self._call_policy(obs, mask)
         try:
             outputs = self._runner(inputs)
         except RunError as error:
             self._refuse(f"it fails: {error}")
-        self._compare(answer, outputs, mask)
-        self._state, self._memory = answer.state, outputs.get(MEMORY_OUT, self._memory)
+        self._compare(output, outputs, mask)
+        self._state, self._memory = output.state, outputs.get(MEMORY_OUT, self._memory)
 
-    def _ask(self, obs: dict[str, Array], mask: Array | None) -> Answer:
+    def _call_policy(self, obs: dict[str, Array], mask: Array | None) -> Output:
         tensors = {key: torch.tensor(batch) for key, batch in obs.items()}
         before = torch.get_rng_state()
-        answer = self._source(tensors, None if mask is None else torch.tensor(mask), self._state)
+        output = self._policy(tensors, None if mask is None else torch.tensor(mask), self._state)
         if not torch.equal(before, torch.get_rng_state()):
             raise UsageError(
                 "The policy draws random numbers, so it has no deterministic action to export. "
                 "Return its mean or its scores, or the Normal or Categorical that it draws from."
             )
-        return answer
+        return output
 
     def _mask(self, branches: tuple[int, ...]) -> Array:
         draws = (self._random.random((self._size, size)) for size in branches)
         return np.hstack([(each > 0.4) | (each == each.max(1, keepdims=True)) for each in draws])
 
-    def _compare(self, answer: Answer, outputs: Mapping[str, Array], mask: Array | None) -> None:
+    def _compare(self, output: Output, outputs: Mapping[str, Array], mask: Array | None) -> None:
         usable = np.ones(self._size, bool)  # a policy may be undefined on random observations
-        if answer.continuous is not None:
-            best = self._source.send(answer.continuous.squash(answer.continuous.mean)).numpy()
+        if output.continuous is not None:
+            best = self._policy.send(output.continuous.squash(output.continuous.mean)).numpy()
             usable &= np.isfinite(best).all(axis=1)
             self._require_close(CONTINUOUS.deterministic, outputs, best, usable)
-        if answer.discrete is not None and mask is not None:
-            usable &= self._compare_discrete(answer.discrete, outputs, mask)
-        if answer.state:
-            pairs = zip(answer.state, self._source.initial, strict=True)
+        if output.discrete is not None and mask is not None:
+            usable &= self._compare_discrete(output.discrete, outputs, mask)
+        if output.state:
+            pairs = zip(output.state, self._policy.initial, strict=True)
             packed = torch.cat([(part - first).reshape(self._size, -1) for part, first in pairs], 1)
             self._require_close(MEMORY_OUT, outputs, packed[:, None].numpy(), usable)
         self.compared += int(usable.sum())
 
-    def _compare_discrete(self, answer: Discrete, outputs: Mapping[str, Array], mask: Array) -> Any:
-        source, name = self._source, DISCRETE.deterministic
-        branches, picks = source.spec.actions.branches, outputs[name]
+    def _compare_discrete(self, output: Discrete, outputs: Mapping[str, Array], mask: Array) -> Any:
+        policy, name = self._policy, DISCRETE.deterministic
+        branches, picks = policy.spec.actions.branches, outputs[name]
         if picks.shape != (self._size, len(branches)) or ((picks < 0) | (picks >= branches)).any():
             self._refuse(f"{name} is {picks.tolist()}, which does not fit the branches {branches}")
-        if source.flattened:
+        if policy.flattened:
             picks = np.asarray(np.ravel_multi_index(tuple(picks.T), branches))[:, None]
-        if answer.scores is None:
-            assert answer.chosen is not None
-            self.ignores_masks = not source.takes_mask
-            if not np.array_equal(picks, answer.chosen.numpy()):
+        if output.scores is None:
+            assert output.chosen is not None
+            self.ignores_masks = not policy.takes_mask
+            if not np.array_equal(picks, output.chosen.numpy()):
                 self._refuse(
-                    f"it chooses {picks.tolist()}, and the policy {answer.chosen.tolist()}"
+                    f"it chooses {picks.tolist()}, and the policy {output.chosen.tolist()}"
                 )
             return True
-        scores = np.where(mask, answer.scores.numpy(), -np.inf)
-        starts = np.cumsum([0, *source.choices[:-1]])
+        scores = np.where(mask, output.scores.numpy(), -np.inf)
+        starts = np.cumsum([0, *policy.choices[:-1]])
         best = np.maximum.reduceat(scores, starts, axis=1)
         usable = np.isfinite(best).all(axis=1)
         # By score, since rounding may break a near tie either way.

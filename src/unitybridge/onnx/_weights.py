@@ -10,6 +10,8 @@ from typing import Final
 import onnx
 from google.protobuf.message import Message
 
+from unitybridge._assets import files
+
 _MOST_BYTES: Final = 2**31 - 2**24  # protobuf holds 2 GiB, and the graph needs some of that
 
 
@@ -36,9 +38,7 @@ def inline(proto: onnx.ModelProto, path: Path) -> list[Path]:
             start = int(entries.get("offset", 0))
             length = int(entries.get("length", size - start))
             if not 0 <= start <= start + length <= size:
-                raise WeightsError(
-                    f"{file} is shorter than the model says. Copy it again, from the same export"
-                )
+                raise _too_short(file)
             if (total := total + length) > _MOST_BYTES:
                 raise WeightsError("they take over 2 GB, which is more than can be run here")
             with file.open("rb") as source:
@@ -66,6 +66,14 @@ def _find(name: str, path: Path) -> Path:
         if file.is_file():
             return file
     raise WeightsError(f"{name!r:.200} is missing. Copy it beside the model, and keep its name")
+
+
+def _too_short(file: Path) -> WeightsError:
+    with file.open("rb") as source:
+        what, cure = files.other_kind(source.read(512))
+    if what.endswith("pointer"):  # as a clone has in place of a large file
+        return WeightsError(f"{file} is {what}.{cure}".rstrip("."))
+    return WeightsError(f"{file} is shorter than the model says. Copy it again")
 
 
 def _tensors(message: Message) -> Iterator[onnx.TensorProto]:

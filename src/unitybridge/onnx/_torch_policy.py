@@ -1,4 +1,4 @@
-"""A user's policy: how it is called, and what its answer means."""
+"""A user's policy: how it is called, and what its output means."""
 
 from __future__ import annotations
 
@@ -16,22 +16,22 @@ from torch.utils import _pytree as trees
 
 from unitybridge._assets.behavior import Subject, library_name, summary
 from unitybridge._values.errors import UsageError
-from unitybridge.onnx import _answers
-from unitybridge.onnx._answers import Continuous, Discrete
+from unitybridge.onnx import _outputs
+from unitybridge.onnx._outputs import Continuous, Discrete
 from unitybridge.onnx._wrappers import Wrappers, clamp
 
 
-class Answer(NamedTuple):
+class Output(NamedTuple):
     continuous: Continuous | None
     discrete: Discrete | None
     state: list[Tensor]
 
 
-class Source:
+class TorchPolicy:
     """Calls the policy through the env's wrappers.
 
     Attributes:
-        initial: the parts of one agent's first state.
+        initial: the tensors of one agent's first state.
         choices: the size of each discrete choice that the policy makes.
         real_observations: whether it is tried on real observations, and not on random ones.
     """
@@ -57,12 +57,12 @@ class Source:
         parts, self._structure = trees.tree_flatten(() if state is None else state)
         if not all(isinstance(part, Tensor) and part.dtype == torch.float32 for part in parts):
             raise UsageError(
-                f"state is {_answers.describe(state)}. Pass one agent's first state as float32 "
+                f"state is {_outputs.describe(state)}. Pass one agent's first state as float32 "
                 "tensors with no batch axis, such as torch.zeros(64), or a tuple (h, c) of them."
             )
         self.initial: list[Tensor] = [part.detach().cpu() for part in parts]
 
-    def __call__(self, obs: dict[str, Tensor], mask: Tensor | None, state: list[Tensor]) -> Answer:
+    def __call__(self, obs: dict[str, Tensor], mask: Tensor | None, state: list[Tensor]) -> Output:
         """`obs` is by sensor, and `mask` covers `choices`, true for allowed."""
         rows = len(next(iter(obs.values())))
         given = self._wrappers.observation(obs if len(obs) > 1 else next(iter(obs.values())))
@@ -72,7 +72,7 @@ class Source:
         except Exception as error:
             raise UsageError(
                 f"The policy raised {type(error).__name__}: {str(error)[:600].rstrip('.')}. It was "
-                f"called on the CPU with {' and '.join(map(_answers.describe, arguments))}."
+                f"called on the CPU with {' and '.join(map(_outputs.describe, arguments))}."
                 + " A recurrent policy needs state=." * (not state)
                 + " A policy that takes only certain values needs observations=."
                 * (not self.real_observations)
@@ -80,10 +80,10 @@ class Source:
         if state:
             output, state = self._split_state(output, state)
         width = self.spec.actions.continuous
-        continuous, discrete = _answers.split(output, bool(width), bool(self.choices))
-        return Answer(
-            _answers.continuous(continuous, rows, width) if width else None,
-            _answers.discrete(discrete, rows, self.choices) if self.choices else None,
+        continuous, discrete = _outputs.split(output, bool(width), bool(self.choices))
+        return Output(
+            _outputs.continuous(continuous, rows, width) if width else None,
+            _outputs.discrete(discrete, rows, self.choices) if self.choices else None,
             state,
         )
 
@@ -100,18 +100,18 @@ class Source:
             if isinstance(state, Mapping) and isinstance(keys, list) and state.keys() == set(keys):
                 state = {key: state[key] for key in keys}
             after = trees.tree_flatten(state)[0]
-            if _answers.describe(after) == _answers.describe(before):
+            if _outputs.describe(after) == _outputs.describe(before):
                 return output[0], after
         raise UsageError(
-            f"The policy returned {_answers.describe(output)}. With state=, it must return "
-            f"(output, state), with the state shaped as it was given: {_answers.describe(before)}."
+            f"The policy returned {_outputs.describe(output)}. With state=, it must return "
+            f"(output, state), with the state shaped as it was given: {_outputs.describe(before)}."
         )
 
 
 @contextlib.contextmanager
 def prepare(
     policy: Callable[..., Any], subject: Subject, state: Any, clip: bool, real_observations: bool
-) -> Iterator[Source]:
+) -> Iterator[TorchPolicy]:
     """The policy on the CPU and in eval mode. Modes and torch's random state are put back after."""
     if "BaseAlgorithm" in map(library_name, type(policy).__mro__):
         raise UsageError(
@@ -143,13 +143,13 @@ def prepare(
             training.append(module)
             module.training = False
 
-    # A function's modules show themselves only when they are called.
+    # The modules that a function uses cannot be listed, so a hook catches each as it is called.
     hook = nn.modules.module.register_module_forward_pre_hook(evaluate)
     try:
         for module in owner.modules() if isinstance(owner, nn.Module) else ():
             evaluate(module)
         with torch.no_grad(), torch.random.fork_rng(devices=[]):
-            yield Source(policy, subject, state, clip, real_observations)
+            yield TorchPolicy(policy, subject, state, clip, real_observations)
     finally:
         hook.remove()
         for module in training:
