@@ -85,27 +85,31 @@ def minibatches(rollout):
     return [batch_of_row == batch for batch in batch_of_row.unique()]
 
 
+def replay(rows):
+    """What the model now makes of a rollout's rows: log-probabilities, entropies and values."""
+    _, lengths = rows.episode.unique_consecutive(return_counts=True)
+    policy, values, _ = model(rows.obs, rows.action_mask, rows.state, lengths)
+    return policy.log_prob(rows.action.reshape(len(rows), -1)), policy.entropy(), values
+
+
 def learn(rollout):
     with torch.no_grad():
-        _, values, _ = model(rollout.obs, rollout.action_mask, rollout.state)
+        log_probs, _, values = replay(rollout)
         _, next_values, _ = model(rollout.next_obs, rollout.next_action_mask, rollout.next_state)
     advantages = rollout.advantages(values, next_values, gamma=GAMMA, gae_lambda=LAMBDA)
     returns = values + advantages
     advantages = (advantages - advantages.mean()) / (advantages.std(correction=0) + 1e-8)
-    limit = None
+    # With --background an older version chose some rows. This weights them, and leaves the rest.
+    advantages *= (log_probs - rollout.log_prob).exp().clamp(max=2)
     for _ in range(EPOCHS):
         for rows in minibatches(rollout):
-            batch = rollout[rows]
-            _, lengths = batch.episode.unique_consecutive(return_counts=True)
-            policy, value, _ = model(batch.obs, batch.action_mask, batch.state, lengths)
-            ratio = (policy.log_prob(batch.action.reshape(len(batch), -1)) - batch.log_prob).exp()
-            divergence = (ratio - 1 - ratio.log()).mean().item()
-            limit = limit or divergence + MAX_KL  # rows of an older version diverge from the start
-            if divergence > limit:
+            log_prob, entropy, value = replay(rollout[rows])
+            ratio = (log_prob - log_probs[rows]).exp()
+            if (ratio - 1 - ratio.log()).mean() > MAX_KL:
                 return  # the policy has moved too far for this rollout to say more
             clipped = ratio.clamp(1 - CLIP, 1 + CLIP)
             gain = torch.min(ratio * advantages[rows], clipped * advantages[rows])
-            loss = 0.5 * (value - returns[rows]) ** 2 - gain - 0.01 * policy.entropy()
+            loss = 0.5 * (value - returns[rows]) ** 2 - gain - 0.01 * entropy
             optimizer.zero_grad()
             loss.mean().backward()
             nn.utils.clip_grad_norm_(model.parameters(), 0.5)
