@@ -10,6 +10,7 @@ The trainers take turns, each in a process of its own, and the game takes every 
 runs from the first action, so imports and launches count for neither, until the last 100 episodes
 have the wanted mean return. A player waits while it is blocked on the trainer's reply. Our trainers
 are "rollouts", which stops collecting while it learns, and "background", which goes on.
+Each is compared with the faster of mlagents-learn's two modes, without and with `threaded`.
 
 The first run installs mlagents on Python 3.10.12 in .cache/mlagents, which takes several GB.
 """
@@ -18,7 +19,6 @@ import argparse
 import contextlib
 import json
 import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -149,13 +149,12 @@ def summarize(lines, trainer_cpu):
 def report(results):
     print(
         "\n| Players | Trainer | Agent steps/s | Seconds to the score (range) | Steps to it "
-        "| Share of its time (range) | Players wait | Cores: players, trainer |"
+        "| Share of its best time (range) | Players wait | Cores: players, trainer |"
     )
     print("|---" * 8 + "|")
     for (players, trainer), runs in results.items():
         seconds = [run.seconds for run in runs]
-        rivals = results.get((players, BASELINE), [])
-        shares = [own / rival.seconds for own, rival in zip(seconds, rivals, strict=False)]
+        shares = [own / its for own, its in zip(seconds, baseline(results, players), strict=False)]
         cells = [
             *(players, trainer, f"{median(run.steps / run.seconds for run in runs):,.0f}"),
             *(spread(seconds, 1), f"{median(run.steps for run in runs):,.0f}", spread(shares, 2)),
@@ -164,6 +163,12 @@ def report(results):
             f"{fmean(run.trainer_cpu for run in runs):.2f}",
         ]
         print("|", " | ".join(map(str, cells)), "|")
+
+
+def baseline(results, players):
+    """For each seed, the seconds of mlagents-learn in whichever of its two modes was faster."""
+    modes = [runs for (n, name), runs in results.items() if n == players and BASELINE in name]
+    return min(([run.seconds for run in runs] for runs in modes), key=median, default=[])
 
 
 def spread(values, digits):
@@ -188,8 +193,7 @@ def parse():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    defaults = [BASELINE, "rollouts", "background"]
-    parser.add_argument("--trainers", nargs="+", choices=TRAINERS, default=defaults)
+    parser.add_argument("--trainers", nargs="+", choices=TRAINERS, default=TRAINERS)
     parser.add_argument("--players", nargs="+", type=int, default=[1, 4])
     parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3])
     parser.add_argument("--score", type=float, default=9.0, help="of a possible 10")

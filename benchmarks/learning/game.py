@@ -50,6 +50,7 @@ class TimedBalancer(type(scenes.make("balance").agents[0])):
 
 class TimedBalance(Scene):
     frame_seconds, log_limit = FRAME_SECONDS, 0
+    fixed_updates_per_frame = 1  # whichever frame rate a trainer asks for
 
     def __init__(self):
         super().__init__(*(TimedBalancer() for _ in range(ARENAS)))
@@ -69,6 +70,7 @@ class TimedBalance(Scene):
 
     def update(self):
         if self.began is not None and self.frame % FRAMES_PER_LINE == 0:
+            assert self.steps <= ARENAS * FRAMES_PER_LINE, "each step must pay for a frame"
             now, cpu = time.time(), time.process_time()
             line = Line(self.began, now, self.steps, self.waited, cpu - self.cpu, self.returns)
             print(json.dumps(line), file=self.file)

@@ -15,7 +15,7 @@ pytest.importorskip("tqdm")
 
 import torch
 
-from unitybridge.testing import Agent, FakePlayer
+from unitybridge.testing import Agent, FakePlayer, Scene
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -95,3 +95,27 @@ def test_ppo_takes_a_build_with_continuous_actions(run, tmp_path):
     random, trained, _ = run("ppo.py --warmup 48 --steps 256 --build", build)
     assert trained > random + 0.3
     assert player.log.count("action") == 304
+
+
+def test_ppo_trains_agents_that_decide_out_of_step_and_switch_behavior(run, tmp_path):
+    class Switcher(Agent):
+        """Each episode draws a side, which is also its behavior. Both branches must name it."""
+
+        observation_size, discrete_branches, max_step = 1, (2, 3), 6
+        take_actions_between_decisions = False
+
+        def on_episode_begin(self):
+            self.side = int(self.random.integers(2))
+            self.set_model(["Left", "Right"][self.side])
+
+        def collect_observations(self, sensor):
+            sensor.add_observation(2 * self.side - 1)
+
+        def on_action_received(self, actions):
+            self.add_reward(list(actions.discrete) == [self.side, 2 * self.side])
+
+    scene = Scene(*(Switcher(decision_period=2 + n % 2) for n in range(8)))
+    build = str(FakePlayer(scene).build(tmp_path / "game"))
+    flags = "--players 2 --rollout 128 --warmup 256 --steps 2500"
+    random, trained, _ = run(f"ppo.py {flags} --build", build)
+    assert random < 0.8 and trained > 2  # the best is 2.5, and one behavior alone would earn half
