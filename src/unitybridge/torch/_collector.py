@@ -90,7 +90,7 @@ class Collector:
 
     @property
     def action_mask(self) -> Array | None:
-        """Their masks: flat, and true for allowed. None without discrete actions."""
+        """Their masks, which are flat and true for allowed. None without discrete actions."""
         masks = self.steps.action_mask
         return None if masks is None else masks[self.steps.waiting]
 
@@ -190,7 +190,7 @@ def _reader_type(env: Any) -> type[Reader]:
         return _readers.SingleReader
     if isinstance(env, gymnasium.vector.VectorEnv):
         return _readers.VectorReader
-    # By a telling method, so that no optional library has to be imported.
+    # Each other kind is known by one of its methods, so that no optional library is imported.
     for method, reader in _BY_METHOD.items():
         if hasattr(env, method):
             return reader
@@ -204,7 +204,7 @@ _BY_METHOD: Final[dict[str, type[Reader]]] = {
     "step_wait": _readers.SB3Reader,
     "get_steps": _unity_readers.WrapReader,
     "recv": _unity_readers.PoolReader,
-    "agent_iter": _readers.TurnReader,
+    "agent_iter": _readers.AECReader,
     "observation_space": _readers.ParallelReader,
 }
 _CURES: Final = {

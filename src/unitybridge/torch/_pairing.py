@@ -1,4 +1,4 @@
-"""From rows and actions to transitions, paired by episode."""
+"""Pairs each action with the observations before and after it in the same episode."""
 
 from __future__ import annotations
 

@@ -127,7 +127,7 @@ class SB3Reader(SlotReader):
         ]
 
 
-class _ZooReader(SlotReader):
+class _PettingZooReader(SlotReader):
     def __init__(self, env: Any) -> None:
         names = getattr(env, "possible_agents", None) or getattr(env, "agents", None)
         self._unused_resets: list[Any] = []
@@ -163,7 +163,7 @@ class _ZooReader(SlotReader):
         return self.env.reset(seed=seed, options=options)
 
 
-class ParallelReader(_ZooReader):
+class ParallelReader(_PettingZooReader):
     def reset(self, seed: int | None, options: Info | None) -> None:
         obs, infos = self._reset_env(seed, options)
         self.abort_all()
@@ -178,7 +178,7 @@ class ParallelReader(_ZooReader):
             self.advance(name, now, *outcome, infos.get(name, {}))
 
 
-class TurnReader(_ZooReader):
+class AECReader(_PettingZooReader):
     def reset(self, seed: int | None, options: Info | None) -> None:
         self._reset_env(seed, options)
         self.abort_all()

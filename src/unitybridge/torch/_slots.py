@@ -1,4 +1,7 @@
-"""Episode ids for the front ends that have none, which address agents by slot or by name."""
+"""What the `Collector` needs of a reader, and the base for envs that have no episode ids.
+
+To serve a new kind of env, subclass `Reader` or `SlotReader`, and list it in `_collector.py`.
+"""
 
 from __future__ import annotations
 
@@ -57,7 +60,7 @@ class _Row(NamedTuple):
 
 
 class SlotReader(Reader):
-    """A reader whose env reports each agent under a key that outlives its episodes."""
+    """Numbers the episodes of an env that reports each agent under a key: a slot, name or id."""
 
     def __init__(self, env: Any, observation_space: Space[Any], action_space: Space[Any]) -> None:
         super().__init__(env)
@@ -82,7 +85,7 @@ class SlotReader(Reader):
     def advance(
         self, key: Hashable, obs: Any, reward: Any, terminated: Any, truncated: Any, info: Info
     ) -> None:
-        """The outcome of a key's action, or its first observation if it has no open episode."""
+        """Note the outcome of an agent's action. With no open episode, this begins one."""
         ended = bool(terminated or truncated)
         if key not in self._open:
             if not ended:  # otherwise it came and went before we could act

@@ -1,4 +1,4 @@
-"""Readers for the two front ends that speak of behaviors: the pool and `wrap`."""
+"""Readers for `AgentPool` and `wrap`, which report their agents by behavior."""
 
 from __future__ import annotations
 
