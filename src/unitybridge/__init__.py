@@ -10,11 +10,11 @@ import gymnasium
 
 import _unitybridge_compat
 from unitybridge import _fake_ids
-from unitybridge._front.gym_env import UnityEnv
-from unitybridge._front.vector_env import UnityVectorEnv
-from unitybridge._front.wrap import wrap
+from unitybridge._front.agent_pool import AgentPool
+from unitybridge._front.gymnasium.env import UnityEnv
+from unitybridge._front.gymnasium.vector_env import UnityVectorEnv
+from unitybridge._front.stock.wrap import wrap
 from unitybridge._links.player import Player
-from unitybridge._pool.agent_pool import AgentPool
 from unitybridge._values.errors import (
     BridgeError,
     BridgeWarning,
@@ -25,8 +25,8 @@ from unitybridge._values.errors import (
 from unitybridge._values.steps import StepKind, Steps
 
 if TYPE_CHECKING:
-    from unitybridge._front.aec_env import UnityAECEnv as UnityAECEnv
-    from unitybridge._front.parallel_env import UnityParallelEnv as UnityParallelEnv
+    from unitybridge._front.pettingzoo.aec_env import UnityAECEnv as UnityAECEnv
+    from unitybridge._front.pettingzoo.parallel_env import UnityParallelEnv as UnityParallelEnv
 
 # The PettingZoo envs are left out, so that `import *` works without that extra.
 __all__ = [
@@ -44,7 +44,10 @@ __all__ = [
     "wrap",
 ]
 
-_ON_FIRST_USE = {"UnityAECEnv": "_front.aec_env", "UnityParallelEnv": "_front.parallel_env"}
+_ON_FIRST_USE = {
+    "UnityAECEnv": "_front.pettingzoo.aec_env",
+    "UnityParallelEnv": "_front.pettingzoo.parallel_env",
+}
 _SUBMODULES = ("demo", "onnx", "rllib", "sb3", "testing", "torch", "torchrl")
 
 if not TYPE_CHECKING:

@@ -12,10 +12,10 @@ from typing import Any, Final, Literal
 import numpy as np
 from gymnasium import Space, Wrapper, spaces
 
-from unitybridge._front.vector_adapter import VectorAdapter
-from unitybridge._front.vector_env import UnityVectorEnv
-from unitybridge._pool.focus import Policy
-from unitybridge._pool.sources import Source
+from unitybridge._engine import Policy, Source
+from unitybridge._front.gymnasium.adapter import VectorAdapter
+from unitybridge._front.gymnasium.infos import by_slot
+from unitybridge._front.gymnasium.vector_env import UnityVectorEnv
 from unitybridge._values.errors import SceneError, UsageError, needs_extra
 from unitybridge._values.steps import Array, Info
 
@@ -90,7 +90,7 @@ class UnityVecEnv(VectorAdapter, VecEnv):
         self._reset_seeds()
         self._reset_options()
         self._actions, self._masks = None, info.get("action_mask")
-        self.reset_infos = _by_slot(info, self.num_envs)
+        self.reset_infos = by_slot(info, self.num_envs)
         return self._sensors.convert(obs)
 
     def step_async(self, actions: Array) -> None:
@@ -102,7 +102,7 @@ class UnityVecEnv(VectorAdapter, VecEnv):
         obs, reward, terminated, truncated, info = self._unity.step(self._actions)
         self._actions, self._masks = None, info.get("action_mask")
         final_obs, final_info = info.pop("final_obs", None), info.pop("final_info", {})
-        infos, finals = _by_slot(info, self.num_envs), _by_slot(final_info, self.num_envs)
+        infos, finals = by_slot(info, self.num_envs), by_slot(final_info, self.num_envs)
         done = terminated | truncated
         for slot in np.flatnonzero(done).tolist():
             self.reset_infos[slot], infos[slot] = infos[slot], finals[slot]
@@ -211,14 +211,3 @@ def _refuse_hybrid(env: UnityVectorEnv) -> None:
             "Stable-Baselines3 policy can choose both. Give it one kind in its Behavior "
             "Parameters, or train it with unitybridge.rllib or your own loop on UnityVectorEnv."
         )
-
-
-def _by_slot(info: Info, count: int) -> list[Info]:
-    """From Gymnasium's columns, each with the slots that have it under `_key`."""
-    infos: list[Info] = [{} for _ in range(count)]
-    for key, column in info.items():
-        if f"_{key}" in info:
-            values = column.tolist() if column.ndim == 1 else column.copy()
-            for slot in np.flatnonzero(info[f"_{key}"]).tolist():
-                infos[slot][key] = values[slot]
-    return infos

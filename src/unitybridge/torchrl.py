@@ -14,9 +14,8 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from unitybridge._front.vector_adapter import VectorAdapter
-from unitybridge._pool.focus import Policy
-from unitybridge._pool.sources import Source
+from unitybridge._engine import Policy, Source
+from unitybridge._front.gymnasium.adapter import VectorAdapter
 from unitybridge._values.errors import UsageError, needs_extra
 from unitybridge._values.seeds import check_seed
 from unitybridge._values.steps import Array, Info

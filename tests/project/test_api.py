@@ -84,7 +84,7 @@ def surface(module_name):
 
 
 def returned_classes():
-    from unitybridge._front.wrapped import WrappedEnv
+    from unitybridge._front.stock.env import WrappedEnv
     from unitybridge._values.stats import Stats
 
     named = {"wrap()": WrappedEnv, "AgentPool.stats": Stats}

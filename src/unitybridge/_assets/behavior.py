@@ -10,6 +10,7 @@ from typing import Any, Final
 import gymnasium
 import numpy as np
 
+from unitybridge._engine import Pool
 from unitybridge._protocol.describe import may_be_scrambled
 from unitybridge._values.actions import Actions
 from unitybridge._values.errors import UsageError
@@ -55,15 +56,15 @@ def find_behavior(env: Any, behavior: str | None) -> Subject:
             wrappers.insert(0, env)
         env = inner
     own = getattr(env, "_spec", None)
-    core = getattr(env, "_core", None)
-    if not isinstance(own, BehaviorSpec) and core is None:
+    pool: Any = getattr(env, "_pool", None)
+    if not isinstance(own, BehaviorSpec) and not isinstance(pool, Pool):
         raise UsageError(
             f"env is a {type(env).__name__}, which does not say what sensors the agent has in "
             "Unity. Pass a UnityEnv, a UnityVectorEnv, an AgentPool or a Demo of the same scene."
         )
-    specs = {own.name: own} if isinstance(own, BehaviorSpec) else getattr(core, "specs", {})
+    specs = {own.name: own} if isinstance(own, BehaviorSpec) else pool.behaviors.specs
     spec = _choose(specs, behavior)
-    as_stock = core is not None and core.options.stock_images and core.options.raw_order == "auto"
+    as_stock = pool is not None and pool.options.stock_images and pool.options.raw_order == "auto"
     if as_stock and any(may_be_scrambled(sensor, None) for sensor in spec.sensors):
         raise UsageError(
             f"{spec.name!r} has uncompressed images, which wrap() hands out as the stock library "

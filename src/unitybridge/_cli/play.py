@@ -10,10 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from unitybridge._engine import Level, Pool
 from unitybridge._links.player import Player
-from unitybridge._pool.core import PoolCore
-from unitybridge._pool.interrupts import guard
-from unitybridge._protocol.channel import Level, Pace
 from unitybridge._values.actions import Actions, check_actions
 from unitybridge._values.errors import BridgeError
 from unitybridge._values.options import Options
@@ -66,54 +64,51 @@ def play(
     With `survey` the rows are kept, and `EpisodeAgent`s are paced as a vector env would pace them.
     """
     launched = time.perf_counter()
-    core = PoolCore(source, options)
+    pool = Pool(source, options)
     try:
-        core.connect()
-        run = Run(core.specs, core.stats, start_seconds=time.perf_counter() - launched)
-        talk = core.seats[0].talk
-        if survey and talk.roster.present and len(talk.crew) > 1:
-            talk.set_pace(Pace(ahead=True, lockstep=True))
-        run.ml_agents = talk.decoder.package
+        [scene] = pool.connect()
+        run = Run(pool.behaviors.specs, pool.stats, start_seconds=time.perf_counter() - launched)
+        if survey and scene.levels is not None and len(next(iter(scene.agents.values()))) > 1:
+            pool.pace(0, ahead=True, lockstep=True)
+        run.ml_agents = scene.ml_agents
         try:
-            _Session(core, run, survey).go(steps, time.perf_counter() + seconds)
+            _Session(pool, run, survey, scene.seed).go(steps, time.perf_counter() + seconds)
         except BridgeError as error:
             run.error = error
         except KeyboardInterrupt:
             run.interrupted = True
-        if talk.roster.present:
-            run.levels = {
-                agent: min(member.level, Level.EPISODE_AGENT)
-                for agent, member in talk.roster.members.items()
-            }
+        if (levels := pool.connect()[0].levels) is not None:
+            run.levels = {agent: min(each, Level.EPISODE_AGENT) for agent, each in levels.items()}
     finally:
-        core.close()
+        pool.close()
     return run
 
 
 class _Session:
-    def __init__(self, core: PoolCore, run: Run, survey: bool) -> None:
-        self._core = core
+    def __init__(self, pool: Pool, run: Run, survey: bool, seed: int) -> None:
+        self._pool = pool
         self._run = run
         self._survey = survey
-        self._random = np.random.default_rng(core.seats[0].talk.seed)
+        self._random = np.random.default_rng(seed)
 
     def go(self, steps: int, deadline: float) -> None:
-        core, run = self._core, self._run
+        pool, run = self._pool, self._run
         while True:
-            batch = self._timed(core.recv)
+            batch = self._timed(pool.peek)
+            pool.drop()
             run.phantoms += [run.stats.messages] * (run.stats.phantoms - len(run.phantoms))
             for name, rows in batch.items() if self._survey else ():
                 run.marks += _marks(run.stats.messages, name, rows)
             if run.stats.messages >= steps or time.perf_counter() > deadline:
                 return
             for name, rows in batch.items():
-                if episodes := core.waiting(rows.episode[rows.waiting]):
-                    actions = self._sample(core.specs[name].actions, rows)
-                    self._timed(core.send, episodes, actions)
+                if len(episodes := rows.episode[rows.waiting]):
+                    actions = self._sample(run.specs[name].actions, rows)
+                    self._timed(pool.send, episodes, actions)
 
     def _timed(self, call: Callable[..., Any], *args: Any) -> Any:
         wall, processor = time.perf_counter(), time.thread_time()
-        with guard:
+        with self._pool.guard:
             result = call(*args)
         self._run.pool_seconds += time.perf_counter() - wall
         self._run.bridge_seconds += time.thread_time() - processor
@@ -123,10 +118,10 @@ class _Session:
         count = int(rows.waiting.sum())
         parts = {"continuous": self._random.uniform(-1, 1, (count, spec.continuous))}
         if rows.action_mask is not None:
-            scores = (
+            spools = (
                 self._random.random((count, sum(spec.branches))) + rows.action_mask[rows.waiting]
             )
-            branches = np.split(scores, np.cumsum(spec.branches)[:-1], axis=1)
+            branches = np.split(spools, np.cumsum(spec.branches)[:-1], axis=1)
             parts["discrete"] = np.stack([each.argmax(axis=1) for each in branches], axis=1)
         return check_actions(spec, parts, count)
 

@@ -1,1 +1,1 @@
-"""Front ends. Each reshapes the pool's rows, and none imports another."""
+"""Front ends. Each reshapes the pool's rows for one convention, and none imports another."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import numbers
+from collections.abc import Sequence
 from typing import Any
 
 from unitybridge._values.errors import UsageError
@@ -21,3 +22,10 @@ def fold_seed(seed: int) -> int:
         return seed
     digest = hashlib.sha256(seed.to_bytes(seed.bit_length() // 8 + 1, "little")).digest()
     return int.from_bytes(digest[:4], "little") >> 1
+
+
+def nth_seed(seeds: Sequence[int | None], place: int) -> int | None:
+    """Unity's seed for this place in the list. Past its end, the last seed counts on."""
+    listed = min(place, len(seeds) - 1)
+    seed = seeds[listed]
+    return None if seed is None else fold_seed(seed + place - listed)

@@ -56,3 +56,8 @@ class BehaviorSpec:
     def observed(self) -> tuple[SensorSpec, ...]:
         """The sensors that are handed out: one as a bare array, several as a dict by key."""
         return tuple(sensor for sensor in self.sensors if not sensor.empty)
+
+
+def without_team(behavior: str) -> str:
+    """`Soccer` for `Soccer?team=1`."""
+    return behavior.partition("?team=")[0]

@@ -57,6 +57,8 @@ class Steps:
     waiting: Array
     # By row, and only for rows that have something to say, since most have not.
     _notes: dict[int, Info] = field(default_factory=dict, repr=False)
+    # The agent's index within its behavior and player. Unlike `agent`, it outlives Unity's ids.
+    _index: Any = field(default=None, repr=False)
 
     @cached_property
     def info(self) -> Array:
@@ -96,6 +98,15 @@ def take(batch: Any, rows: int | Array) -> Any:
     if isinstance(batch, dict):
         return {name: take(part, rows) for name, part in batch.items()}
     return None if batch is None else tuple(take(part, rows) for part in batch)
+
+
+def put(batch: Any, rows: Array, values: Any) -> None:
+    """The reverse of `take`."""
+    if isinstance(batch, np.ndarray):
+        batch[rows] = values
+    elif batch is not None:
+        for key in batch if isinstance(batch, dict) else range(len(batch)):
+            put(batch[key], rows, values[key])
 
 
 def copy(batch: Any) -> Any:

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from gymnasium import Space
 
-from unitybridge._pool import spaces
+from unitybridge._front import spaces
 from unitybridge._values.errors import UsageError
 from unitybridge._values.specs import BehaviorSpec
 from unitybridge._values.steps import Array

@@ -14,7 +14,7 @@ import numpy as np
 
 from unitybridge._assets import files
 from unitybridge._assets.behavior import summary
-from unitybridge._pool import spaces
+from unitybridge._front import spaces
 from unitybridge._protocol.describe import may_be_scrambled
 from unitybridge._values.errors import BridgeWarning, UsageError
 from unitybridge._values.options import Options

@@ -1,9 +1,8 @@
-"""`UnityMultiAgentEnv`: the cast's turns as RLlib's dicts."""
+"""`UnityMultiAgentEnv`: a scene's steps as RLlib's dicts."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any, Final, TypeAlias
 
@@ -11,19 +10,16 @@ import numpy as np
 from gymnasium import Space, spaces
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
-from unitybridge._front.match import Row
-from unitybridge._pool.core import PoolCore
-from unitybridge._pool.flight import Flight
-from unitybridge._pool.infos import row_info
-from unitybridge._pool.interrupts import guard
-from unitybridge._pool.spaces import action_space, observation_space
+from unitybridge._front.base import FrontEnd
+from unitybridge._front.rows import Row, agent_name
+from unitybridge._front.spaces import action_space, observation_space
 from unitybridge._values.actions import Actions, check_actions
 from unitybridge._values.errors import SceneError, UsageError
+from unitybridge._values.infos import row_info
 from unitybridge._values.seeds import check_seed
 from unitybridge._values.specs import BehaviorSpec
-from unitybridge._values.stats import Stats
 from unitybridge._values.steps import Info, StepKind
-from unitybridge.rllib._cast import Cast, Life, Turn, name_of
+from unitybridge.rllib._episode import News, Progress, RLlibEpisode
 from unitybridge.rllib._settings import parse
 
 ByName: TypeAlias = dict[Any, Any]
@@ -35,7 +31,7 @@ _MOST_SCOUTING_STEPS: Final = 10_000
 _CHECKERS_RESET: Final[tuple[int, Info]] = (42, {})  # in ray.rllib.utils.pre_checks.env
 
 
-class UnityMultiAgentEnv(MultiAgentEnv):
+class UnityMultiAgentEnv(FrontEnd, MultiAgentEnv):
     """Every agent of one player. Use it as `config.environment(UnityMultiAgentEnv, env_config=)`.
 
     Each of Unity's episodes is one RLlib agent, with a name such as `Striker_team1_7`. RLlib's
@@ -64,28 +60,22 @@ class UnityMultiAgentEnv(MultiAgentEnv):
         super().__init__()  # type: ignore[no-untyped-call]
         self.metadata = {"render_modes": []}  # RLlib writes into it
         self._runner = getattr(config, "worker_index", None) or 0
-        self._core = PoolCore(self._settings.source_with_own_seed(), options)
-        self._cast = Cast(self._core, self._settings.horizon, self._settings.lossy_cuts)
-        self._flight: Flight[Outcome] = Flight()
         self._asked: dict[str, Row] = {}
         self._was_reset = False
         self._on_trial = True  # RLlib has kept none of the steps so far
-        with self._core.closing_on_error(), guard:
-            self._core.connect()
-            population = len(self._core.seats[0].talk.crew)
+        with self._opening(self._settings.source_with_own_seed(), options) as pool:
+            self._specs = pool.behaviors.specs
+            self._episode = RLlibEpisode(pool, self._settings.horizon, self._settings.lossy_cuts)
+            population = len(next(iter(pool.connect()[0].agents.values())))
             self._scout()
-        room = self._settings.max_agents or max(_FEWEST_NAMES, _NAMES_PER_AGENT * population)
-        self._cast.room = dict.fromkeys(self._core.specs, room)
+        capacity = self._settings.max_agents or max(_FEWEST_NAMES, _NAMES_PER_AGENT * population)
+        self._episode.capacity = dict.fromkeys(self._specs, capacity)
         self.observation_spaces, self.action_spaces = {}, {}
-        for behavior, spec in self._core.specs.items():
-            names = [name_of(behavior, number) for number in range(room)]
+        for behavior, spec in self._specs.items():
+            names = [agent_name(behavior, number) for number in range(capacity)]
             self.observation_spaces |= dict.fromkeys(names, self._observation_space(spec))
             self.action_spaces |= dict.fromkeys(names, self._action_space(spec))
         self.agents, self.possible_agents = [], list(self.action_spaces)
-
-    @property
-    def stats(self) -> Stats:
-        return dataclasses.replace(self._core.stats)
 
     def reset(
         self, *, seed: int | None = None, options: Info | None = None
@@ -94,28 +84,30 @@ class UnityMultiAgentEnv(MultiAgentEnv):
         # RLlib tries each new env with one seed, which would make all runners play alike.
         trial = not self._was_reset and (seed, options) == _CHECKERS_RESET
         seed = None if seed is None or trial else self._own_seed(seed)
-        cast, extra = self._cast, {}
-        with guard:
-            plays_on = cast.under_way and (self._on_trial or not cast.names)
+        episode, extra = self._episode, {}
+        with self._pool.guard:
+            plays_on = episode.under_way and (self._on_trial or not episode.names)
             if seed is not None or options or not plays_on:
-                seeded = self._core.reset(seed, options)[0]
-                extra = {} if seed is None else {"seeded": seeded}
-            cast.dismiss()
-            self._flight.forget()
+                took = self._pool.reset(seed, options).took
+                extra = {"seeded": took[0]} if took else {}
+            episode.end()
+            self._retry.forget()
             self._was_reset, self._on_trial = True, trial
-            joined = cast.begin()
+            joined = episode.begin()
         self.agents = list(joined)
-        infos = {name: self._first_info(life.row) | extra for name, life in joined.items()}
-        return {name: self._observe(life.row) for name, life in joined.items()}, infos
+        infos = {name: self._first_info(progress.row) | extra for name, progress in joined.items()}
+        return {name: self._observe(progress.row) for name, progress in joined.items()}, infos
 
     def step(self, action_dict: ByName) -> Outcome:  # type: ignore[override]
         """Send an action for each agent that has just observed and has not ended."""
-        cast = self._cast
-        if not self._flight.under_way:
-            if not cast.names:
+        episode = self._episode
+        if self._retry.sent is None:
+            if not episode.names:
                 when = "after the episode ended" if self._was_reset else "before any episode began"
                 raise UsageError(f"step() was called {when}. Call reset() first.")
-            self._asked = {cast.names[id_]: life.row for id_, life in cast.waiting.items()}
+            self._asked = {
+                episode.names[id_]: progress.row for id_, progress in episode.waiting.items()
+            }
         if not isinstance(action_dict, Mapping) or action_dict.keys() != self._asked.keys():
             given = list(action_dict)[:20] if isinstance(action_dict, Mapping) else action_dict
             raise UsageError(
@@ -124,15 +116,12 @@ class UnityMultiAgentEnv(MultiAgentEnv):
             )
         rows = self._asked
         actions = [self._checked(name, row, action_dict[name]) for name, row in rows.items()]
-        return self._flight.step(
+        outcome: Outcome = self._retry.step(
             actions,
-            lambda: self._send(list(rows.values()), actions),
-            lambda: self._outcome(cast.advance()),
+            lambda: self._episode.send(list(rows.values()), actions),
+            lambda: self._outcome(episode.advance()),
         )
-
-    def close(self) -> None:
-        """Stop the player. Safe to call twice."""
-        self._core.close()
+        return outcome
 
     def _own_seed(self, seed: int) -> int:
         """RLlib's seeds are consecutive, and overlap between runners that hold several envs."""
@@ -141,20 +130,20 @@ class UnityMultiAgentEnv(MultiAgentEnv):
     def _scout(self) -> None:
         random = np.random.default_rng()
         for _ in range(_MOST_SCOUTING_STEPS):
-            known = {name for full in self._core.specs for name in (full, full.split("?team=")[0])}
+            known = {name for full in self._specs for name in (full, full.split("?team=")[0])}
             if not (awaited := sorted(set(self._settings.late_behaviors) - known)):
                 return
-            self._cast.listen()
-            rows = [life.row for life in self._cast.waiting.values()]
-            self._send(rows, [self._random_action(row, random) for row in rows])
-            self._cast.listen()
+            self._episode.listen()
+            rows = [progress.row for progress in self._episode.waiting.values()]
+            self._episode.send(rows, [self._random_action(row, random) for row in rows])
+            self._episode.listen()
         raise SceneError(
             f"The late_behaviors {awaited} did not speak in {_MOST_SCOUTING_STEPS} steps of random "
-            f"play; only {list(self._core.specs)} did. Check the names, or let them decide sooner."
+            f"play; only {list(self._specs)} did. Check the names, or let them decide sooner."
         )
 
     def _random_action(self, row: Row, random: np.random.Generator) -> Actions:
-        spec = self._core.specs[row.behavior].actions
+        spec = self._specs[row.behavior].actions
         action = Actions.zeros(spec, 1)
         action.continuous[0] = random.uniform(-1, 1, spec.continuous)
         if row.steps.action_mask is not None:
@@ -163,45 +152,37 @@ class UnityMultiAgentEnv(MultiAgentEnv):
         return action
 
     def _checked(self, name: str, row: Row, action: Any) -> Actions:
-        spec = self._core.specs[row.behavior].actions
+        spec = self._specs[row.behavior].actions
         try:
             return check_actions(spec, action, None, flattened=self._settings.flatten_branches)
         except UsageError as error:
             raise UsageError(f"The action for {name}: {error}") from None
 
-    def _send(self, rows: list[Row], actions: list[Actions]) -> None:
-        by_behavior = defaultdict(list)
-        for row, action in zip(rows, actions, strict=True):
-            by_behavior[row.behavior].append((row.episode, *action))
-        for parts in by_behavior.values():
-            episodes, *columns = zip(*parts, strict=True)
-            self._cast.send(list(episodes), Actions(*map(np.concatenate, columns)))
-
-    def _outcome(self, turn: Turn) -> Outcome:
-        lives = turn.answered | turn.joined | turn.unanswered
-        obs = {name: self._observe(life.row) for name, life in lives.items()}
-        rewards, terminated = dict.fromkeys(lives, 0.0), dict.fromkeys(lives, False)
+    def _outcome(self, news: News) -> Outcome:
+        shown = news.answered | news.joined | news.unanswered
+        obs = {name: self._observe(progress.row) for name, progress in shown.items()}
+        rewards, terminated = dict.fromkeys(shown, 0.0), dict.fromkeys(shown, False)
         truncated = dict(terminated)
-        infos = {name: self._first_info(life.row) for name, life in turn.joined.items()}
-        infos |= {name: {"aborted": True, "cut": True} for name in turn.unanswered}
-        for name, life in turn.answered.items():
-            row = life.row
+        infos = {name: self._first_info(progress.row) for name, progress in news.joined.items()}
+        infos |= {name: {"aborted": True, "cut": True} for name in news.unanswered}
+        for name, progress in news.answered.items():
+            row = progress.row
             rewards[name] = self._reward(row.reward, float(row.steps.group_reward[row.at]))
             terminated[name] = row.terminated
             # Once each agent has a flag of its own, RLlib marks them all terminated if any ever
             # was, and stops bootstrapping. So in the last step only `__all__` says truncated.
-            truncated[name] = row.truncated and not turn.last
-            infos[name] = self._later_info(life, cut=turn.last and not row.ended)
-        terminated["__all__"] = turn.last and all(terminated.values())
-        truncated["__all__"] = turn.last and not terminated["__all__"]
-        self.agents = list(dict.fromkeys([*self._cast.names.values(), *lives]))
+            truncated[name] = row.truncated and not news.last
+            infos[name] = self._later_info(progress, cut=news.last and not row.ended)
+        terminated["__all__"] = news.last and all(terminated.values())
+        truncated["__all__"] = news.last and not terminated["__all__"]
+        self.agents = list(dict.fromkeys([*self._episode.names.values(), *shown]))
         return obs, rewards, terminated, truncated, infos
 
     def _reward(self, own: float, group: float) -> float:
         return own + self._settings.group_reward_weight * group
 
     def _info(self, row: Row) -> Info:
-        spec = self._core.specs[row.behavior].actions
+        spec = self._specs[row.behavior].actions
         return row_info(row.steps, row.at, spec, flattened=self._settings.flatten_branches)
 
     def _first_info(self, row: Row) -> Info:
@@ -209,12 +190,15 @@ class UnityMultiAgentEnv(MultiAgentEnv):
         info.pop("group_reward", None)  # an earlier action earned it
         return info
 
-    def _later_info(self, life: Life, *, cut: bool) -> Info:
-        info = self._info(life.row)
+    def _later_info(self, progress: Progress, *, cut: bool) -> Info:
+        info = self._info(progress.row)
         if cut:
             info["cut"] = True
-        elif life.row.kind == StepKind.LAST:
-            info["episode"] = {"r": self._reward(life.reward, life.group_reward), "l": life.steps}
+        elif progress.row.kind == StepKind.LAST:
+            info["episode"] = {
+                "r": self._reward(progress.reward, progress.group_reward),
+                "l": progress.steps,
+            }
         return info
 
     def _shows_mask(self, spec: BehaviorSpec) -> bool:
@@ -222,7 +206,7 @@ class UnityMultiAgentEnv(MultiAgentEnv):
 
     def _observe(self, row: Row) -> Any:
         obs = _as_floats(row.obs)
-        if self._shows_mask(self._core.specs[row.behavior]):
+        if self._shows_mask(self._specs[row.behavior]):
             mask = self._info(row)["action_mask"].astype(np.float32)
             return {"action_mask": mask, "observations": obs}
         return obs

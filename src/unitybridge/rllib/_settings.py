@@ -12,8 +12,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from unitybridge._engine import Source
 from unitybridge._links.player import Player
-from unitybridge._pool.sources import Source
 from unitybridge._values.errors import UsageError
 from unitybridge._values.options import Options
 

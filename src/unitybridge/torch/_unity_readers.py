@@ -33,8 +33,6 @@ class PoolReader(Reader):
         for behavior in pool.behaviors:
             self._admit(behavior)
         self._action = Parts(self.action_space, "actions")
-        self._public = hasattr(pool, "scene_reset")  # _core
-        self._scene_reset = (pool if self._public else pool._core.options).scene_reset
         self._open: Counter[int] = Counter()  # by player, how many episodes are open
         self._rows: list[Steps] = []
         self._waiting: list[Array] = []  # for each behavior, the episodes that need an action
@@ -62,7 +60,7 @@ class PoolReader(Reader):
                 self._rows.append(steps)
                 if len(episodes := steps.episode[steps.waiting]):
                     self._waiting.append(episodes)
-            if self._scene_reset:
+            if self.env.scene_reset:
                 self._reset_finished_players(batches.values())
 
     def take(self) -> Steps | None:
@@ -90,10 +88,7 @@ class PoolReader(Reader):
             self._open.subtract(steps.player[steps.kind >= StepKind.LAST].tolist())
             ended.update(steps.player[steps.kind == StepKind.LAST].tolist())
         if finished := sorted(player for player in ended if not self._open[player]):
-            if self._public:
-                self.env.reset(players=finished)
-            else:
-                self.env._core.reset(players=finished)
+            self.env.reset(players=finished)
 
 
 class WrapReader(SlotReader):

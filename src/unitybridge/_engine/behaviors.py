@@ -1,0 +1,92 @@
+"""A scene's behaviors: which of them a front end serves, and who answers for the others."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from unitybridge._values.errors import SceneError, UsageError
+from unitybridge._values.specs import BehaviorSpec, without_team
+from unitybridge._values.steps import Steps
+
+Policy: TypeAlias = Callable[[Steps], Any]
+
+
+class Behaviors:
+    """Serves every behavior that is not in `others`, or with `single` the one that `wanted` names.
+
+    Attributes:
+        specs: of all that have spoken, by full name.
+        served: the full names of those whose rows go to the front end.
+    """
+
+    def __init__(
+        self,
+        others: Mapping[str, Policy] | None = None,
+        wanted: str | None = None,
+        *,
+        single: bool = False,
+    ) -> None:
+        others = {} if others is None else others
+        if not isinstance(others, Mapping) or not all(map(callable, others.values())):
+            raise UsageError(
+                f"others={others!r} cannot be used. Pass a dict from each other behavior's name "
+                "to a function that takes Steps and returns one action for each row."
+            )
+        self.specs: dict[str, BehaviorSpec] = {}
+        self.served: list[str] = []
+        self.wanted = wanted
+        self._others = others
+        self._single = single
+
+    @property
+    def label(self) -> str | None:
+        """The one that is served, as far as that is known."""
+        return self.served[0] if self._single and self.served else self.wanted
+
+    def meet(self, specs: Sequence[BehaviorSpec]) -> None:
+        """Take in behaviors that speak for the first time in some player."""
+        for spec in specs:
+            known = self.specs.setdefault(spec.name, spec)
+            if known != spec:
+                raise SceneError(
+                    f"The behavior {spec.name!r} differs between players: {_outline(known)} in one "
+                    f"and {_outline(spec)} in another. Use one build for all of them."
+                )
+        if self._single and self.served:
+            return
+        fitting = list(filter(self._fits, self.specs))
+        if self._single and len(fitting) > 1:
+            raise (SceneError if self.wanted is None else UsageError)(
+                f"The scene has the behaviors {list(self.specs)}, and this env serves one. Name it "
+                f"in full, as in behavior={fitting[0]!r}, and give `others` a function for each of "
+                "the rest. To train them all, use AgentPool or a PettingZoo env."
+            )
+        self.served = fitting
+
+    def policy(self, name: str) -> Policy:
+        if policy := self._others.get(name) or self._others.get(without_team(name)):
+            return policy
+        if not self.served:
+            raise UsageError(
+                f"No behavior named {self.wanted!r} has spoken; the scene has {list(self.specs)}. "
+                f"Pass one of those as `behavior`. If {self.wanted!r} only appears later, give "
+                "`others` a function for each of them."
+            )
+        raise SceneError(
+            f"This env serves {self.served[0]!r}, but agents of {name!r} want actions too, and "
+            f"Unity cannot go on without them. Pass others={{{name!r}: function}}, or use "
+            "AgentPool."
+        )
+
+    def _fits(self, name: str) -> bool:
+        if self.wanted is None:
+            return name not in self._others and without_team(name) not in self._others
+        if name in self._others:
+            return name == self.wanted
+        return self.wanted in (name, without_team(name))
+
+
+def _outline(spec: BehaviorSpec) -> str:
+    sensors = ", ".join(f"{each.key} {each.shape} {each.dtype}" for each in spec.sensors)
+    return f"[{sensors}] with {spec.actions}"

@@ -1,0 +1,134 @@
+"""Says what happened to a player, its likely cause and the cure."""
+
+from __future__ import annotations
+
+import signal
+from typing import Final
+
+from unitybridge._engine.connection import Connection, Phase
+from unitybridge._links.link import Explained, Gone, Link, Oversized, Stalled, Trouble
+from unitybridge._values.errors import BridgeError, Fault, PlayerError, SceneError
+from unitybridge._values.options import Options
+
+_LOG_MARK: Final = "\nThe end of its log:\n"
+_NO_DECISION: Final = (
+    "Most often no agent has a Decision Requester or calls RequestDecision(). Also check that "
+    "Behavior Type is Default, that an agent is active, and that something steps the Academy."
+)
+_SILENCE: Final = (
+    "Unity speaks only when an agent decides or ends. It may hang or be paused, every agent may be "
+    "disabled, or none asks for another decision. If the agents return only on a reset, pass "
+    "scene_reset=True."
+)
+
+
+def from_trouble(
+    connection: Connection, trouble: Trouble, timeout: float, options: Options
+) -> PlayerError:
+    if isinstance(trouble, Explained):
+        return PlayerError(trouble.text, fault=trouble.fault)
+    if isinstance(trouble, Stalled):
+        return from_silence(connection, timeout, trouble.detail)
+    if isinstance(trouble, Oversized):
+        return _error(
+            connection.link,
+            "protocol",
+            f"sent a message that did not arrive, most likely because it is over max_message_bytes="
+            f"{options.max_message_bytes:,}. Raise that option, or send fewer or smaller "
+            "observations.",
+        )
+    return _exited(connection, trouble)
+
+
+def from_silence(connection: Connection, timeout: float, detail: str = "") -> PlayerError:
+    waited = f"({detail})" if detail else f"within {timeout:g} s"
+    if connection.phase is Phase.GREETING:
+        cure = (
+            "Press Play while Python waits. Check that the scene has an agent, and that Project "
+            "Settings > ML-Agents has Connect Trainer on and this port."
+            if connection.link.patient
+            else "Check that the build's first scene has an agent. On a machine without a display, "
+            "pass no_graphics=True. If it only starts slowly, raise `timeout`."
+        )
+        return _error(connection.link, "never_connected", f"never connected {waited}. {cure}")
+    if not connection.trackers:
+        text = f"connected, but no agent asked for a decision {waited}. {_NO_DECISION}"
+        return _error(connection.link, "no_decision", text)
+    text = f"has gone silent: no message {waited}. {_SILENCE} If it is only slow, raise `timeout`."
+    return _error(connection.link, "silent", text)
+
+
+def pause_warning(connection: Connection, timeout: float) -> str:
+    causes = _SILENCE if connection.trackers else _NO_DECISION
+    return (
+        f"{connection.link.name} has been silent for {timeout:g} s. Still waiting; Ctrl-C stops "
+        "that. The Editor may be paused, at a breakpoint, or out of focus with Run In Background "
+        f"off. {causes}"
+    )
+
+
+def talks_past_us(connection: Connection, wanted: str | None, timeout: float) -> SceneError:
+    whom = "any agent" if wanted is None else repr(wanted)
+    return SceneError(
+        f"{connection.link.name} kept talking for {timeout:g} s, but with no step of {whom}. "
+        f"The behaviors that have spoken are {sorted(connection.trackers)}. If an agent changes "
+        "its behavior or team, use AgentPool. If it returns only on a reset, pass "
+        "scene_reset=True. If the wait is just long, raise `timeout`."
+    )
+
+
+def add_cure(error: PlayerError, ours: bool, relaunches: int, has_played: bool) -> None:
+    """What the caller can do now, for a fault that no relaunch will mend."""
+    if not has_played:
+        return
+    cure = "Open a new env." if error.fault == "exited" else "The same call again waits on."
+    if relaunches:
+        cure += f" relaunch={relaunches} is used up; raise it to allow more."
+    elif ours:
+        cure += " With relaunch=n, a player that crashes or hangs is replaced."
+    text, mark, log = str(error).partition(_LOG_MARK)
+    error.args = (f"{text} {cure}{mark}{log}",)
+
+
+def with_log(error: BridgeError, link: Link) -> BridgeError:
+    """For an error of the codec's, which knows nothing of the player's log."""
+    if isinstance(error, PlayerError) and (tail := link.log_tail()):
+        error.log_tail, error.args = tail, (f"{error}{_quoted(tail)}",)
+    return error
+
+
+def _exited(connection: Connection, gone: Gone) -> PlayerError:
+    code = gone.exit_code
+    if code is None:
+        what, why = "disconnected", "Play mode was stopped, or the player quit or crashed."
+    elif code == 0:
+        what, why = "exited with code 0", "Its window was closed, or it called Application.Quit."
+    else:
+        what = f"exited with code {code}{_meaning(code)}"
+        why = "It crashed, or was killed, perhaps for lack of memory."
+    if connection.phase is Phase.GREETING:
+        why = (
+            "It had not connected yet: check that the build is whole, and on a machine without "
+            "a display pass no_graphics=True."
+        )
+    return _error(connection.link, "exited", f"{what}. {why} {gone.hint}".rstrip(), code)
+
+
+def _meaning(code: int) -> str:
+    if code > 255:  # Windows' crashes are documented in hexadecimal
+        return f" (0x{code:08X})"
+    return next((f" ({each.name})" for each in signal.Signals if each == -code), "")
+
+
+def _error(link: Link, fault: Fault, text: str, exit_code: int | None = None) -> PlayerError:
+    tail = link.log_tail()
+    message = f"{link.name} {text}{_quoted(tail)}"
+    return PlayerError(message, fault=fault, exit_code=exit_code, log_tail=tail)
+
+
+def _quoted(tail: str) -> str:
+    # Escaped, so that nothing in a log can drive the user's terminal.
+    lines = (
+        line if line.isprintable() else repr(line)[1:-1] for line in tail.expandtabs(4).splitlines()
+    )
+    return _LOG_MARK + "\n".join(f"  | {line}" for line in lines) if tail else ""

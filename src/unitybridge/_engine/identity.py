@@ -1,0 +1,130 @@
+"""Who is who. Unity gives an agent a new id each time that it is enabled.
+
+An agent's index within its behavior outlives its ids. Slots, PettingZoo's names and a reset's seeds
+all go by it. A new id takes the index of an agent that has left, or else the next one.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Final, TypeAlias
+
+# An agent's name, if the Unity package tells it, and its group's id.
+Looks: TypeAlias = tuple[str | None, int]
+# By index, when the agent's last episode began and when it ended.
+Spans: TypeAlias = Mapping[int, tuple[float, float]]
+
+_FORMER_IDS_REMEMBERED: Final = 64
+
+
+@dataclass(slots=True)
+class Identity:
+    first_id: int
+    id: int
+    looks: Looks
+    since: float
+
+
+class Identities:
+    """The agents of one behavior of one source, over all its launches.
+
+    Attributes:
+        agents: by index.
+        index: by current id.
+        former: the latest ids without an index, each with whether it once had one.
+        returned: the ids of the last newcomers that had lost their index to another.
+        ended: by index, the id of each agent that has ended since `Pool.release` or a reset.
+    """
+
+    def __init__(self) -> None:
+        self.agents: list[Identity] = []
+        self.index: dict[int, int] = {}
+        self.former: dict[int, bool] = {}
+        self.returned: list[int] = []
+        self.ended: dict[int, int] = {}
+        self._expected: dict[int, int] = {}  # the index of each id that this launch has yet to show
+        self._ids_last: bool | None = None  # whether an id has been seen to outlive an episode
+
+    def relaunch(self) -> None:
+        """A new process hands out the same ids as the first one did."""
+        for index, agent in enumerate(self.agents):
+            agent.id = agent.first_id
+            if index in self.ended:
+                self.ended[index] = agent.id
+        self._expected = {agent.id: index for index, agent in enumerate(self.agents)}
+        self.index, self.former, self.returned = {}, {}, []
+
+    def end(self, indices: list[int]) -> None:
+        self.ended |= {index: self.agents[index].id for index in indices}
+
+    def remember(self, agent: int, *, had_index: bool = False) -> None:
+        self.former.setdefault(agent, had_index)
+        if len(self.former) > _FORMER_IDS_REMEMBERED + len(self.agents):
+            del self.former[next(iter(self.former))]
+
+    def admit(self, newcomers: dict[int, Looks], vacant: Spans, now: float) -> None:
+        """Give each new id an index. They come in wire order, which is usually the scene's."""
+        self.index |= {a: self._expected.pop(a) for a in newcomers if a in self._expected}
+        ids = [a for a in (newcomers if self.agents else sorted(newcomers)) if a not in self.index]
+        self.returned = [agent for agent in ids if self.former.pop(agent, False)]
+        if any(began > self.agents[index].since for index, (began, _) in vacant.items()):
+            self._ids_last = True
+        found = match(
+            [newcomers[agent] for agent in ids],
+            {index: self.agents[index].looks for index in vacant},
+            lambda indices: self._likeliest_first({index: vacant[index] for index in indices}),
+        )
+        for agent, index in zip(ids, found, strict=True):
+            if index is None:
+                self.index[agent] = len(self.agents)
+                self.agents.append(Identity(agent, agent, newcomers[agent], now))
+                continue
+            old = self.agents[index]
+            self._expected.pop(old.id, None)
+            if self.index.pop(old.id, None) is not None:
+                self.remember(old.id, had_index=True)
+            self.index[agent] = index
+            self.agents[index] = Identity(old.first_id, agent, newcomers[agent], now)
+            self._ids_last = bool(self._ids_last)
+
+    def _likeliest_first(self, vacant: Spans) -> list[int]:
+        """One that dropped out of the last game was disabled. Those that lasted keep their ids."""
+        if self._ids_last is False or not vacant:
+            return sorted(vacant)
+        start, end = _last_game(vacant)
+        return sorted(vacant, key=lambda index: (not start <= vacant[index][1] < end, index))
+
+
+def match(
+    newcomers: Sequence[Looks],
+    vacant: Mapping[int, Looks],
+    likeliest_first: Callable[[list[int]], list[int]] = sorted,
+    *,
+    strangers: bool = True,
+) -> list[int | None]:
+    """For each newcomer a vacancy: one that looks the same, or has the same name, or any."""
+    found: list[int | None] = [None] * len(newcomers)
+    free = dict(vacant)
+    for detail in (2, 1, 0) if strangers else (2, 1):
+        alike: defaultdict[object, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
+        for at, looks in enumerate(newcomers):
+            if found[at] is None:
+                alike[looks[:detail]][0].append(at)
+        for index, looks in free.items():
+            alike[looks[:detail]][1].append(index)
+        for new, old in alike.values():
+            chosen = sorted(likeliest_first(old)[: len(new)]) if new else []
+            for at, index in zip(new, chosen, strict=False):
+                found[at] = index
+                del free[index]
+        if None not in found:
+            break
+    return found
+
+
+def _last_game(spans: Spans) -> tuple[float, float]:
+    """When the episodes that ended last began, and when they ended."""
+    end = max(ended for _, ended in spans.values())
+    return min(began for began, ended in spans.values() if ended == end), end

@@ -1,0 +1,110 @@
+"""The reset decision: make Unity begin an episode only if no suitable one exists.
+
+`EndEpisode()` has already begun the next episode by the time its terminal arrives, and every RESET
+after the first can run a zero action. So the best reset is usually no command at all.
+"""
+
+from __future__ import annotations
+
+import enum
+from typing import Final, NamedTuple
+
+_SEED_RELAUNCHES_BEFORE_WARNING: Final = 4
+_HABIT: Final = 3
+
+
+class Command(enum.Enum):
+    ADOPT = enum.auto()  # take the episodes that have begun, or are about to
+    BEGIN = enum.auto()  # restart the agents through the Unity package
+    RESET = enum.auto()
+    RELAUNCH = enum.auto()
+
+
+class Unplayed(enum.Enum):
+    """What to do with episodes that nobody has acted in."""
+
+    KEEP = enum.auto()  # scripts on the stock interface reset once just to read the specs
+    RESAMPLE = enum.auto()  # restart those that an earlier reset gave: people sample starts so
+    RESTART = enum.auto()
+
+
+class Facts(NamedTuple):
+    """What was asked of one player, what is open there, and what it can do."""
+
+    seed: int | None = None  # that of its first slot
+    later_seeds: bool = False  # another slot has one
+    parameters: bool = False  # some options are numbers, which any build takes
+    other_options: bool = False
+    unplayed: Unplayed = Unplayed.RESAMPLE
+    scene_reset: bool = False
+    single_step: bool = False
+
+    acted: bool = False  # an open episode has had an action
+    fresh: bool = False  # an open episode has had none
+    failed: bool = False  # the scene's error allows nothing but a RESET
+    messages: bool = False  # side-channel messages are queued, which the open episodes missed
+    touched: bool = False  # an action or a second RESET has gone to this launch
+
+    package: bool = False  # all its agents have the Unity package
+    launchable: bool = True
+    launch_seed: int | None = None  # if we made the handshake
+
+    resets: int = 0  # before this one
+    sends: int = 0  # since the last of those
+    retry: bool = False  # that one was cut short, so the caller never got its episodes
+    seed_relaunches: int = 0
+    resets_after_one_action: int = 0  # this one included
+
+
+class Plan(NamedTuple):
+    """`order` says whether the package is to begin each agent with the seeds and options."""
+
+    command: Command
+    order: bool
+    seeded: bool
+    warnings: tuple[str, ...]
+
+
+def decide(facts: Facts) -> Plan:
+    again = facts.unplayed is Unplayed.RESAMPLE and facts.resets and not facts.sends and facts.fresh
+    unwanted = facts.acted or ((again or facts.unplayed is Unplayed.RESTART) and not facts.retry)
+    rebuilds = facts.scene_reset and (facts.resets > 0 or facts.touched)
+    stale = rebuilds or facts.failed or facts.messages
+    seeds = facts.seed is not None or facts.later_seeds
+    specific = seeds or facts.parameters or facts.other_options
+    has_seed = facts.seed is not None and facts.seed == facts.launch_seed and not facts.touched
+
+    if facts.package:
+        command = Command.RESET if stale else Command.ADOPT
+        command = Command.BEGIN if not stale and (unwanted or specific) else command
+    elif has_seed and not (stale or facts.parameters):
+        command = Command.ADOPT
+    elif facts.seed is not None and facts.launchable:
+        command = Command.RELAUNCH
+    else:
+        command = Command.RESET if stale or facts.parameters or unwanted else Command.ADOPT
+
+    seeded = facts.package or command is Command.RELAUNCH or (command is Command.ADOPT and has_seed)
+    relaunches = facts.seed_relaunches + (command is Command.RELAUNCH)
+    habit = max(_HABIT, (facts.resets + 1) / 3)
+    warnings = {
+        "unseeded": facts.seed is not None and not seeded,
+        "options": facts.other_options and not facts.package,
+        "seed relaunches": relaunches >= _SEED_RELAUNCHES_BEFORE_WARNING,
+        "single step": facts.resets_after_one_action >= habit and not facts.single_step,
+    }
+    order = facts.package and (command is Command.BEGIN or specific)
+    return Plan(command, order, seeded, tuple(filter(warnings.__getitem__, warnings)))
+
+
+WARNINGS: Final = {
+    "unseeded": "The seed was not applied: ML-Agents takes one only when it connects, and this "
+    "player is not ours to launch again. Set `seed` where you create it, or add the unitybridge "
+    "Unity package to the scene.",
+    "options": "The options {options} were not sent: an unmodified build takes only numbers with "
+    "ASCII names. For the rest, add the unitybridge Unity package.",
+    "seed relaunches": "Each reset(seed=...) relaunches the player, which is slow. Seed the first "
+    "reset only, or add the unitybridge Unity package, which seeds single episodes.",
+    "single step": "This loop keeps resetting after one action, before its terminal has come. If "
+    "an episode is one action, pass single_step=True: step() then waits for the terminal.",
+}

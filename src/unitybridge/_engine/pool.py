@@ -1,0 +1,317 @@
+"""All players of one env: the one wait loop, behind the one interface that front ends use."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+import weakref
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, Final, NamedTuple
+
+import numpy as np
+
+from unitybridge._engine import resets
+from unitybridge._engine.behaviors import Behaviors
+from unitybridge._engine.connection import Pace
+from unitybridge._engine.context import Context
+from unitybridge._engine.interrupts import Guard
+from unitybridge._engine.plan import WARNINGS, Command, Unplayed
+from unitybridge._engine.reset_options import ResetOptions
+from unitybridge._engine.resets import Seeds
+from unitybridge._engine.side_channels import SideChannels
+from unitybridge._engine.sources import Source, as_players
+from unitybridge._engine.supervisor import Supervisor
+from unitybridge._engine.tracker import Tracker
+from unitybridge._values.actions import Actions, check_actions
+from unitybridge._values.errors import UsageError
+from unitybridge._values.options import Options
+from unitybridge._values.steps import Array, Steps
+
+_PAUSE_SECONDS: Final = 0.05
+_SHARED_PAUSE_SECONDS: Final = 0.001  # when a link that cannot ring is one of several
+
+
+class Scene(NamedTuple):
+    """What one player's current launch has shown.
+
+    Attributes:
+        agents: the ids of the served agents that decided first, by behavior and then by index.
+        levels: the Unity package's level of each agent that has it. None without the package.
+        returned: the ids that were taken to have left, and then decided again.
+    """
+
+    agents: dict[str, list[int]]
+    levels: dict[int, int] | None
+    seed: int
+    ml_agents: tuple[int, ...] | None
+    returned: list[int]
+
+
+class Pool:
+    """Launches its players at once. Callers hold `guard` around each of their own calls.
+
+    The arrays that it hands out are still needed for a later ABORT, so users get copies.
+    """
+
+    def __init__(
+        self, sources: Source | list[Source], options: Options, behaviors: Behaviors | None = None
+    ) -> None:
+        players = as_players(sources, options)
+        self._context = context = Context(options, behaviors or Behaviors(), len(players))
+        self.options, self.behaviors, self.stats = options, context.behaviors, context.stats
+        self.guard, self.warn = Guard(), context.warn
+        self._players: list[Supervisor] = []
+        self._owner = os.getpid()
+        # It runs when the pool is collected, and at exit.
+        self._finalizer = weakref.finalize(self, _close, self._players, self._owner, borrowed=False)
+        peers: list[SideChannels] = []
+        try:
+            with self.guard:
+                for index, (source, seed) in enumerate(players):
+                    channels = SideChannels(source.side_channels, peers, context)
+                    self._players.append(Supervisor(index, source, seed, channels, context))
+        except BaseException:
+            self.close()
+            raise
+
+    def connect(self) -> list[Scene]:
+        """Wait until each player has shown a served agent that decides."""
+        self._wait(lambda: [each for each in self._players if not each.connection.first_agents])
+        for tracker in (each for p in self._players for each in p.connection.trackers.values()):
+            if tracker.unanswered and not tracker.served:
+                self.behaviors.policy(tracker.spec.name)  # a missing one is named at once
+        return list(map(_scene, self._players))
+
+    def peek(
+        self, players: Collection[int] | None = None, *, aborts_suffice: bool = True
+    ) -> dict[str, Steps]:
+        """Wait for the next rows. They stay the next until `drop`, so a caller may refuse them.
+
+        Only `players` are moved on, but any player's rows are delivered. With no players, this
+        gives what has arrived already, which may be nothing.
+        """
+        backlog, chosen = self._context.backlog, self._chosen(players)
+
+        def pending() -> list[Supervisor]:
+            if backlog and (aborts_suffice or backlog.has_news() or any(p.failed for p in chosen)):
+                return []
+            return chosen
+
+        try:
+            self._wait(pending)
+        except BaseException:
+            for player in self._players:
+                player.history.retry = not player.history.sends
+            raise
+        if backlog or not chosen:
+            return backlog.peek() if backlog else {}
+        waiting = [each for tracker in self._asking() for each in tracker.waiting]
+        raise UsageError(
+            f"No rows can come, because the episodes {sorted(waiting)[:20]} still wait for "
+            "actions, and Unity needs all of a player's at once. Call send() for them before "
+            "recv()."
+        )
+
+    def drop(self) -> None:
+        del self._context.backlog[0]  # no call, after which Python would raise a pending Ctrl-C
+
+    def waiting(self) -> dict[str, Steps]:
+        """Drop rows until an episode of the one player needs an action. Returns all that do."""
+        while self._context.backlog or not (trackers := self._asking()):
+            self.peek()
+            self.drop()
+        return dict(sorted((each.spec.name, each.waiting_rows()) for each in trackers))
+
+    def send(self, episodes: Array | Sequence[int], actions: Any) -> None:
+        """Answer waiting episodes of one behavior. A player that has all its answers is let go."""
+        self._check_open()
+        found = _find(np.asarray(episodes, np.int64), self._asking())
+        if len(names := {tracker.spec.name for tracker, _, _ in found}) > 1:
+            raise UsageError(
+                f"These episodes belong to {sorted(names)}. Call send() once for each "
+                "behavior. Nothing was sent."
+            )
+        if found and type(actions) is not Actions:
+            actions = check_actions(found[0][0].spec.actions, actions, len(episodes))
+        for tracker, own, rows in found:
+            tracker.act(own, actions if own is None and len(found) == 1 else actions.take(rows))
+        for tracker, _, _ in found:
+            player = self._players[tracker.player]
+            player.connection.touched = True
+            player.history.sends += 1
+            player.let_go()
+
+    def reset(
+        self,
+        seed: int | Sequence[int | None] | None = None,
+        options: Mapping[str, Any] | None = None,
+        *,
+        players: Collection[int] | None = None,
+        unplayed: Unplayed = Unplayed.RESAMPLE,
+        reissue: bool = False,
+    ) -> Seeds:
+        """A list gives each slot a seed of its own.
+
+        An adopted episode's FIRST row is not delivered a second time, unless with `reissue`.
+        """
+        self._check_open()
+        known = range(len(self._players))
+        if players is not None and not (isinstance(players, Collection) and {*players} <= {*known}):
+            raise UsageError(f"players={players!r} cannot be used. Pass a list of {list(known)}.")
+        parsed = ResetOptions(options)
+        chosen = self._chosen(None if players is None else sorted({*players}))
+        seeds = resets.share_seeds(seed, [max(each.population, 1) for each in self._players])
+        self._wait(lambda: [each for each in chosen if not each.connection.holding])
+        for player in chosen:
+            player.raise_new_error()  # a reset recovers from one, but must not hide it
+            if options and resets.has_package(player.connection):
+                parsed.for_package()  # bad options are refused before any player is touched
+        plans = {
+            p: resets.reset(p, seeds[p.index], parsed, unplayed, self._context) for p in chosen
+        }
+        for player, plan in plans.items():
+            self.guard.if_cut_off.append(player.history.will_retry)
+            if reissue and plan.command is Command.ADOPT:
+                player.connection.reissue()
+        for cause in (cause for plan in plans.values() for cause in plan.warnings):
+            self.warn(WARNINGS[cause].format(options=parsed.left_out), once=cause)
+        return Seeds({} if seed is None else {p.index: plan.seeded for p, plan in plans.items()})
+
+    def restart(self, episodes: Array, seed: int | None, options: Mapping[str, Any] | None) -> None:
+        """Abort these episodes, and begin their agents anew. It needs the Unity package."""
+        self._check_open()
+        resets.restart(self._players, list(_positions(episodes)), seed, options)
+
+    def pace(self, player: int, **pace: bool) -> None:
+        """Set how the player's agents begin their next episodes. See `Pace`."""
+        self._players[player].connection.set_pace(Pace(**pace))
+
+    def release(self) -> None:
+        """Let the agents that the pace holds back begin."""
+        for player in self._players:
+            player.release()
+
+    def close(self) -> None:
+        if self._finalizer.detach():
+            with self.guard:
+                _close(self._players, self._owner, borrowed=True)
+
+    def _check_open(self) -> None:
+        if not self._finalizer.alive:
+            raise UsageError("This env or pool is closed. Create a new one.")
+
+    def _chosen(self, players: Collection[int] | None) -> list[Supervisor]:
+        return self._players if players is None else [self._players[each] for each in players]
+
+    def _asking(self) -> list[Tracker]:
+        return [each for p in self._players for each in p.connection.served if each.unanswered]
+
+    def _wait(self, pending: Callable[[], list[Supervisor]]) -> None:
+        """Move the pending players on until none is left, or all need the caller."""
+        self._check_open()
+        started = None
+        while players := pending():
+            self.guard.checkpoint()
+            started = started or time.perf_counter()
+            for player in players:
+                player.wanted_since = max(player.wanted_since, started)
+                if player.failed:
+                    player.raise_failure()
+            if len(self.behaviors.served) < len(self.behaviors.specs):
+                self._serve_others()
+            stuck = True
+            for player in players:
+                if player.connection.can_reply():
+                    player.reply()
+                stuck &= player.connection.holding
+            if stuck:
+                return
+            self._listen()
+
+    def _listen(self) -> None:
+        bell = self._context.bell
+        bell.clear()
+        expecting, pumped, pause = [], [], _PAUSE_SECONDS
+        for player in self._players:
+            if player.expecting:
+                expecting.append(player)
+                if player.connection.link.message is not None:
+                    pause = 0.0
+                elif not player.connection.link.rings:
+                    pumped.append(player.connection.link)
+        for link in pumped:
+            if len(expecting) == 1:
+                link.pump(pause)
+            else:
+                link.take_turn(min(pause, _SHARED_PAUSE_SECONDS))
+        if pause and not pumped:
+            bell.wait(pause)
+        now = time.perf_counter()
+        for player in expecting:
+            player.attend(now)
+
+    def _serve_others(self) -> None:
+        for connection in (player.connection for player in self._players):
+            for name, tracker in sorted(connection.trackers.items()):
+                if tracker.unanswered and not tracker.served:
+                    actions = self.behaviors.policy(name)(tracker.waiting_rows())
+                    try:
+                        checked = check_actions(tracker.spec.actions, actions, tracker.unanswered)
+                    except UsageError as error:
+                        raise UsageError(f"The function in others for {name!r}: {error}") from None
+                    connection.touched = True
+                    tracker.act(None if tracker.asking else list(tracker.waiting), checked)
+
+
+def _find(ids: Array, trackers: list[Tracker]) -> list[tuple[Tracker, list[int] | None, Any]]:
+    """For each tracker that the ids answer: its episodes as `act` takes them, and their rows."""
+    found: list[tuple[Tracker, list[int] | None, Any]] = []
+    given, left, rest = ids.tobytes(), len(ids), []
+    for tracker in trackers:  # usually whole messages' decisions are answered in their order
+        start, misaligned = divmod(given.find(tracker.asking), ids.itemsize)
+        if misaligned or not tracker.asking:
+            rest.append(tracker)
+        else:
+            found.append((tracker, None, slice(start, start + tracker.unanswered)))
+            left -= tracker.unanswered
+    positions = _positions(ids) if left else {}
+    for tracker in rest if left else ():
+        if own := list(tracker.waiting.keys() & positions.keys()):
+            found.append((tracker, own, [positions[each] for each in own]))
+            left -= len(own)
+    if left:
+        stale = sorted(positions.keys() - {each for t in trackers for each in t.waiting})
+        raise UsageError(
+            f"The episodes {stale[:20]} do not wait for an action: they have ended, have one "
+            "already, or never existed. Send to steps.episode[steps.waiting], once for each "
+            "recv(). Nothing was sent."
+        )
+    return found
+
+
+def _positions(ids: Array) -> dict[int, int]:
+    positions = dict(zip(ids.tolist(), range(len(ids)), strict=True))
+    if len(positions) < len(ids):
+        raise UsageError(f"An episode is named twice in {ids[:20].tolist()}. Name each once.")
+    return positions
+
+
+def _scene(player: Supervisor) -> Scene:
+    connection, package = player.connection, player.connection.package
+    levels = {agent: each.level for agent, each in package.members.items()}
+    version = connection.decoder.package
+    agents = connection.first_agents
+    returned = [agent for tracker in connection.served for agent in tracker.who.returned]
+    return Scene(agents, levels if package.present else None, connection.seed, version, returned)
+
+
+def _close(players: list[Supervisor], owner: int, *, borrowed: bool) -> None:
+    """A forked worker leaves its parent's players alone, and a dropped pool the user's own."""
+    players = [each for each in players if borrowed or not each.connection.link.borrowed]
+    if os.getpid() == owner:
+        with contextlib.ExitStack() as stack:
+            for player in players:
+                stack.callback(player.close)
+            for player in players:  # all at once, so that their grace periods overlap
+                player.connection.link.dismiss()

@@ -1,0 +1,139 @@
+"""Carries out a reset's plan in one player, and restarts single agents."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from unitybridge._engine import table
+from unitybridge._engine.connection import Connection
+from unitybridge._engine.context import Context
+from unitybridge._engine.package import Order
+from unitybridge._engine.plan import Command, Facts, Plan, Unplayed, decide
+from unitybridge._engine.reset_options import ResetOptions
+from unitybridge._engine.supervisor import Supervisor
+from unitybridge._values.errors import UsageError
+from unitybridge._values.seeds import check_seed, nth_seed
+from unitybridge._values.steps import StepKind, Steps
+
+
+class Seeds(NamedTuple):
+    """Whether a reset's seed took effect in each player. It is empty if there was none."""
+
+    took: dict[int, bool]
+
+    def mark(self, steps: Steps) -> None:
+        """Put `seeded` in the info of those FIRST rows that the reset gave."""
+        for row, info in steps._notes.items() if self.took else ():
+            if steps.kind[row] == StepKind.FIRST and steps.player.item(row) in self.took:
+                info["seeded"] = self.took[steps.player.item(row)]
+
+
+def share_seeds(seed: Any, counts: Sequence[int]) -> list[Sequence[int | None]]:
+    """For each player, a seed for each of its slots. One seed counts up over all of them."""
+    seeds: Sequence[int | None]
+    if seed is None:
+        return [(None,)] * len(counts)
+    if isinstance(seed, list | tuple):
+        seeds = [None if each is None else check_seed(each) for each in seed]
+        if len(seeds) != sum(counts):
+            raise UsageError(f"Got {len(seeds)} seeds. Pass one, or {sum(counts)} in a list.")
+    else:
+        seeds = range(check_seed(seed), check_seed(seed) + sum(counts))
+    return [seeds[sum(counts[:at]) :][:count] for at, count in enumerate(counts)]
+
+
+def has_package(connection: Connection) -> bool:
+    return connection.package.present and all(tracker.hooked for tracker in connection.served)
+
+
+def reset(
+    player: Supervisor,
+    seeds: Sequence[int | None],
+    options: ResetOptions,
+    unplayed: Unplayed,
+    context: Context,
+) -> Plan:
+    """The player must be waiting for our reply."""
+    connection, history = player.connection, player.history
+    states = b"".join([tracker.states for tracker in connection.served])
+    acted = table.DECIDING in states or table.RUNNING in states or table.REPEATING in states
+    history.resets_after_one_action += acted and history.sends == 1
+    facts = Facts(
+        seed=nth_seed(seeds, 0),
+        later_seeds=any(seed is not None for seed in seeds[1:]),
+        parameters=bool(options.parameters),
+        other_options=bool(options.left_out),
+        unplayed=unplayed,
+        scene_reset=context.options.scene_reset,
+        single_step=context.options.single_step,
+        acted=acted,
+        fresh=table.FRESH in states,
+        failed=connection.error is not None,
+        messages=player.channels.collect(),
+        touched=connection.touched,
+        package=has_package(connection),
+        launchable=player.source._launches,
+        launch_seed=None if connection.decoder.package is None else connection.seed,
+        **vars(history),
+    )
+    plan = decide(facts)
+    history.resets, history.sends, history.retry = history.resets + 1, 0, False
+    player.channels.queued += options.parameters
+    if plan.command is Command.RELAUNCH:
+        assert facts.seed is not None
+        history.seed_relaunches += 1
+        player.relaunch(facts.seed)
+    elif plan.command is Command.RESET:
+        player.send_reset()
+    elif plan.command is Command.BEGIN:
+        connection.abandon(connection.package.members)
+    player.release()
+    if plan.order:
+        served = [agent for tracker in connection.served for agent in tracker.who.agents]
+        others = {a for t in connection.trackers.values() if not t.served for a in t.who.index}
+        owed = dict(enumerate(sorted(served, key=lambda agent: agent.first_id)))
+        together = connection.pace.together
+        connection.package.order = Order(seeds, options.for_package(), owed, others, together)
+        if plan.command is Command.BEGIN:  # after a RESET, the next message shows who is left
+            connection.package.serve_order()
+    return plan
+
+
+def restart(
+    players: Sequence[Supervisor],
+    episodes: Sequence[int],
+    seed: int | None,
+    options: Mapping[str, Any] | None,
+) -> None:
+    """The agent of the i-th episode gets `seed + i`. Only the Unity package can do this."""
+    seeds = [None if seed is None else check_seed(seed)]
+    checked = ResetOptions(options).for_package()
+    by_player: dict[Supervisor, dict[int, int | None]] = {}
+    for place, episode in enumerate(episodes):
+        player, agent = _owner(players, episode)
+        if agent not in player.connection.package.members:
+            raise UsageError(
+                f"Episode {episode} cannot be restarted by itself: ML-Agents can only reset all of "
+                f"a player's agents, and agent {agent} has no EpisodeHooks. Add that component "
+                "from the unitybridge Unity package, or call reset(). Nothing was sent."
+            )
+        by_player.setdefault(player, {})[agent] = nth_seed(seeds, place)
+    for player, agents in by_player.items():
+        player.connection.touched = True
+        player.connection.abandon(agents)
+        player.connection.package.begin(agents, checked)
+        player.let_go()
+
+
+def _owner(players: Sequence[Supervisor], episode: int) -> tuple[Supervisor, int]:
+    # While a player runs, what it says next may already have overtaken the request.
+    for player in (each for each in players if each.connection.holding):
+        for tracker in player.connection.served:
+            if (agent := tracker.agent_of(episode)) is not None:
+                return player, agent
+    raise UsageError(
+        f"Episode {episode} cannot be restarted now. Call restart() right after recv(), in "
+        "place of send(), for an agent's current episode, or for its last if the next has not "
+        "begun. Nothing was sent."
+    )

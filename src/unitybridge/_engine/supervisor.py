@@ -1,0 +1,212 @@
+"""One source over all its launches: watches the player's health, and replaces it."""
+
+from __future__ import annotations
+
+import logging
+import time
+from dataclasses import dataclass
+from typing import Final
+
+from unitybridge._engine import faults
+from unitybridge._engine.connection import Connection, Lasting, Phase
+from unitybridge._engine.context import Context
+from unitybridge._engine.side_channels import SideChannels
+from unitybridge._links.link import Explained, Gone, Oversized
+from unitybridge._links.player import Player
+from unitybridge._values.errors import BridgeError, PlayerError
+from unitybridge._values.seeds import fold_seed
+
+_CHECK_SECONDS: Final = 0.1
+_FAREWELL_SECONDS: Final = 0.6  # for the exit code of a player that said that it is leaving
+_LAST_CALL_SECONDS: Final = 0.2
+_RELAUNCH_SEED_STEP: Final = 1_000_003
+
+
+@dataclass
+class History:
+    """What the reset decision needs to know of earlier calls. `Facts` explains each."""
+
+    resets: int = 0
+    sends: int = 0
+    retry: bool = False
+    seed_relaunches: int = 0
+    resets_after_one_action: int = 0
+
+    def will_retry(self) -> None:
+        self.retry = True
+
+
+class Supervisor:
+    """Keeps one source's player running.
+
+    Attributes:
+        connection: that of the current launch.
+        population: how many agents it showed at first, which is its share of a reset's seeds.
+        wanted_since: since when the caller has waited for a step from it.
+    """
+
+    def __init__(
+        self, index: int, source: Player, seed: int, channels: SideChannels, context: Context
+    ) -> None:
+        self.index, self.source, self.channels = index, source, channels
+        self.history = History()
+        self._lasting = Lasting(index, source, channels, {})
+        self._raised: BridgeError | None = None
+        self.population = 0
+        self._context = context
+        self._relaunches = 0
+        self._fatal: BridgeError | None = None
+        self._timed_out: BridgeError | None = None
+        self._hung = False
+        self._heard_at = self._checked_at = self._late_at = self.wanted_since = 0.0
+        self.connection = self._launch(seed)
+        if self.connection.link.patient and self.connection.link.message is None:
+            logging.getLogger("unitybridge").warning(
+                "%s is awaited. Press Play in Unity.", self.connection.link.name
+            )
+
+    @property
+    def expecting(self) -> bool:
+        return not self.connection.holding and self._fatal is None
+
+    @property
+    def failed(self) -> bool:
+        return bool(self._fatal or self._timed_out or self.connection.error)
+
+    def raise_failure(self) -> None:
+        """A timeout is raised once, so that the call can be tried again. The others stay."""
+        timed_out, self._timed_out, self._raised = self._timed_out, None, self.connection.error
+        if error := self._fatal or timed_out or self.connection.error:
+            raise self._located(error).with_traceback(None)
+
+    def raise_new_error(self) -> None:
+        if self.connection.error not in (None, self._raised):
+            self.raise_failure()
+
+    def let_go(self) -> None:
+        """A parked agent's begin waits for the next rows to be asked for, so it can get a seed."""
+        connection = self.connection
+        if connection.can_reply() and not (
+            connection.package.present and connection.due_to_begin()
+        ):
+            self.reply()
+
+    def reply(self) -> None:
+        self._heard_at = self._checked_at = time.perf_counter()
+        self.connection.reply()
+
+    def send_reset(self) -> None:
+        self._heard_at = self._checked_at = time.perf_counter()
+        self.connection.send_reset()
+
+    def attend(self, now: float) -> None:
+        """Read the message that has come, or else see whether one still can."""
+        data = self.connection.link.message
+        if data is not None:
+            self._read(data, now)
+        elif now >= self._checked_at + _CHECK_SECONDS or not self.connection.link.rings:
+            self._check(now)
+
+    def relaunch(self, seed: int) -> None:
+        old = self.connection
+        old.abandon()
+        self.close()
+        try:
+            self.connection = self._launch(seed)
+        except BridgeError as error:
+            self._fatal = error
+        else:
+            self.connection.set_pace(old.pace)
+            for identities in self._lasting.identities.values():
+                identities.relaunch()
+
+    def release(self) -> None:
+        for identities in self._lasting.identities.values():
+            identities.ended.clear()
+
+    def close(self) -> None:
+        if self._hung:
+            self.connection.link.kill()
+        else:
+            self.connection.link.close()
+
+    def _launch(self, seed: int) -> Connection:
+        link = self.source._open(self._context.bell, int(self._context.options.max_message_bytes))
+        self._hung, self._timed_out = False, None
+        self._heard_at = self._checked_at = self.wanted_since = time.perf_counter()
+        try:
+            return Connection(link, seed, self._lasting, self._context)
+        except BaseException:
+            link.kill()
+            raise
+
+    def _read(self, data: bytes, now: float) -> None:
+        connection = self.connection
+        self._heard_at = self._checked_at = now
+        self._hung, self._timed_out = False, None
+        try:
+            messages = connection.read(data, now)
+        except BridgeError as error:
+            self._fatal = faults.with_log(error, connection.link)
+            self.close()
+            return
+        self.population = self.population or len(next(iter(connection.first_agents.values()), ()))
+        if connection.progressed or not connection.trackers:
+            self.wanted_since = now
+        elif now > self.wanted_since + self.source.timeout:
+            wanted = self._context.behaviors.label
+            self._timed_out = faults.talks_past_us(connection, wanted, self.source.timeout)
+        if messages:
+            self.channels.deliver(messages)
+
+    def _check(self, now: float) -> None:
+        connection, timeout = self.connection, self.source.timeout
+        since_check, self._checked_at = now - self._checked_at, now
+        trouble = connection.link.trouble()
+        if connection.link.message is not None:
+            return
+        silence = now - self._heard_at
+        if trouble is None and connection.phase is Phase.LEAVING:
+            trouble = Gone() if silence > _FAREWELL_SECONDS else None
+        elif trouble is None and connection.link.patient and connection.phase is not Phase.GREETING:
+            self.wanted_since = min(now, self.wanted_since + since_check)  # a pause is no fault
+            if silence > timeout:
+                self._context.warn(faults.pause_warning(connection, timeout), once="pause")
+        elif trouble is None and silence > timeout and self._is_overdue(now):
+            self._fail(faults.from_silence(connection, timeout))
+        if trouble is not None:
+            error = faults.from_trouble(connection, trouble, timeout, self._context.options)
+            self._fail(error, final=isinstance(trouble, Explained | Oversized))
+
+    def _is_overdue(self, now: float) -> bool:
+        """If Python itself was stopped, the message has come, and needs a moment to reach us."""
+        if self._late_at <= self._heard_at:
+            self._late_at = now
+        return now >= self._late_at + _LAST_CALL_SECONDS
+
+    def _fail(self, error: PlayerError, *, final: bool = False) -> None:
+        self._hung = error.fault != "exited" or self.connection.phase is not Phase.LEAVING
+        # A player that has never played would fail in the same way again.
+        if self._relaunches < self._context.options.relaunch and self.population and not final:
+            self._relaunches += 1
+            self._context.stats.relaunches += 1
+            # With the old seed it would replay the episodes that were just trained on.
+            self.relaunch(fold_seed(self.connection.seed + _RELAUNCH_SEED_STEP))
+            count = f"{self._relaunches} of {self._context.options.relaunch:d}"
+            self._context.warn(f"Relaunch {count}: {self._located(error)}", once=None)
+            return
+        if not final:
+            faults.add_cure(error, self.source._launches, self._relaunches, bool(self.population))
+        if final or error.fault == "exited":
+            self._fatal = error
+            self.close()
+        else:
+            self._timed_out = error
+            self._heard_at = time.perf_counter()
+
+    def _located(self, error: BridgeError) -> BridgeError:
+        """Say which of several players it is about."""
+        prefix = f"sources[{self.index}]: "
+        if self._context.players > 1 and not str(error).startswith(prefix):
+            error.args = (f"{prefix}{error}",)
+        return error

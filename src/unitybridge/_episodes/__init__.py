@@ -1,1 +1,0 @@
-"""The one state machine. No I/O, clock or thread."""

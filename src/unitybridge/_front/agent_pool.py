@@ -1,0 +1,156 @@
+"""`AgentPool`: the API that fits any scene."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import Any, Literal
+
+import numpy as np
+from gymnasium import Space
+
+from unitybridge._engine import Seeds, Source
+from unitybridge._front import spaces
+from unitybridge._front.base import FrontEnd
+from unitybridge._values.errors import UsageError
+from unitybridge._values.options import Options
+from unitybridge._values.specs import BehaviorSpec, without_team
+from unitybridge._values.steps import Array, StepKind, Steps, copy
+
+
+class AgentPool(FrontEnd):
+    """Every agent of one or more players, as rows addressed by episode.
+
+    Each episode's rows read FIRST, MID..., then one LAST or ABORT, and each action lands once, in
+    the episode that it was chosen for. Agents may decide at any time, and come and go.
+
+    Args:
+        sources: a build's path, a `Player`, a `testing.FakePlayer` or a live `UnityEnvironment`,
+            or a list of those.
+        single_step: one action is one episode. Later decisions get the same action again, and
+            their rewards are added to the terminal's.
+        scene_reset: every `reset` sends RESET. For scenes that rebuild in `OnEnvironmentReset`.
+        relaunch: how often each player is replaced after a crash or a hang.
+        max_repeats: with `single_step`, the most decisions that may precede a terminal.
+        image_layout: how images are handed out, whichever way the player declares them.
+        raw_order: the order of an uncompressed image's floats on the wire. "auto" goes by the
+            version of ML-Agents, which is right unless a sensor writes by flat index.
+        max_message_bytes: the largest message that a player may send.
+        max_image_bytes: the most that one behavior's PNGs in one message may decode to.
+    """
+
+    def __init__(
+        self,
+        sources: Source | list[Source],
+        *,
+        single_step: bool = Options.single_step,
+        scene_reset: bool = Options.scene_reset,
+        relaunch: int = Options.relaunch,
+        max_repeats: int = Options.max_repeats,
+        image_layout: Literal["chw", "hwc"] = Options.image_layout,
+        raw_order: Literal["auto", "chw", "hwc"] = Options.raw_order,
+        max_message_bytes: int = Options.max_message_bytes,
+        max_image_bytes: int = Options.max_image_bytes,
+    ) -> None:
+        options = Options(
+            single_step=single_step,
+            scene_reset=scene_reset,
+            relaunch=relaunch,
+            max_repeats=max_repeats,
+            image_layout=image_layout,
+            raw_order=raw_order,
+            max_message_bytes=max_message_bytes,
+            max_image_bytes=max_image_bytes,
+        )
+        self._seeds: Seeds | None = None  # None until the first reset
+        with self._opening(sources, options) as pool:
+            pool.connect()
+
+    @property
+    def behaviors(self) -> list[str]:
+        """The full names of the behaviors that have spoken so far. More can appear."""
+        return list(self._pool.behaviors.served)
+
+    @property
+    def scene_reset(self) -> bool:
+        """The option's value. If it is on, reset each player whose episodes have all ended."""
+        return self._pool.options.scene_reset
+
+    def observation_space(self, behavior: str) -> Space[Any]:
+        """Of one agent. `?team=` may be left out where that is unambiguous."""
+        return spaces.observation_space(self._spec(behavior))
+
+    def action_space(self, behavior: str) -> Space[Any]:
+        """Of one agent. `?team=` may be left out where that is unambiguous."""
+        return spaces.action_space(self._spec(behavior).actions)
+
+    def reset(
+        self,
+        seed: int | None = None,
+        options: Mapping[str, Any] | None = None,
+        *,
+        players: Collection[int] | None = None,
+    ) -> None:
+        """Start over. `recv` then gives an ABORT for each open episode, and the FIRST rows.
+
+        `players` are the indices of the sources to reset, if not all.
+        """
+        with self._pool.guard:
+            reissue = self._seeds is not None
+            self._seeds = self._pool.reset(seed, options, players=players, reissue=reissue)
+
+    def recv(self) -> dict[str, Steps]:
+        """Wait for rows from any player, by behavior. After a timeout or Ctrl-C, call it again."""
+        seeds = self._require_reset("recv")
+        with self._pool.guard:
+            batch = self._pool.peek(aborts_suffice=False)
+            for steps in batch.values():
+                steps.obs, steps.group, steps.action_mask = copy(
+                    (steps.obs, steps.group, steps.action_mask)
+                )
+                steps._notes = {row: dict(info) for row, info in steps._notes.items()}
+                seeds.mark(steps)
+            for steps in batch.values() if seeds.took else ():
+                for player in steps.player[steps.kind == StepKind.FIRST].tolist():
+                    seeds.took.pop(player, None)
+        self._pool.drop()
+        return batch
+
+    def send(self, episodes: Any, actions: Any) -> None:
+        """Answer any waiting episodes of one behavior. `actions` is batched, in the same order."""
+        self._require_reset("send")
+        with self._pool.guard:
+            self._pool.send(_episode_ids(episodes), actions)
+
+    def restart(
+        self, episodes: Any, seed: int | None = None, options: Mapping[str, Any] | None = None
+    ) -> None:
+        """In place of `send`: abort these episodes and begin their agents anew.
+
+        Needs the Unity package. The i-th gets `seed + i`. An episode that has just ended can be
+        named too, to give an `EpisodeAgent`'s next one a seed and options.
+        """
+        self._require_reset("restart")
+        with self._pool.guard:
+            self._pool.restart(_episode_ids(episodes), seed, options)
+
+    def _require_reset(self, call: str) -> Seeds:
+        if self._seeds is None:
+            raise UsageError(f"{call}() was called before any episode began. Call reset() first.")
+        return self._seeds
+
+    def _spec(self, behavior: str) -> BehaviorSpec:
+        specs = self._pool.behaviors.specs
+        names = [name for name in specs if behavior in (name, without_team(name))]
+        if len(names) != 1:
+            raise UsageError(f"{behavior!r} does not name one behavior. Pass one of {list(specs)}.")
+        return specs[names[0]]
+
+
+def _episode_ids(episodes: Any) -> Array:
+    array = np.atleast_1d(episodes.cpu() if hasattr(episodes, "cpu") else episodes)
+    if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
+        raise UsageError(
+            f"Episodes are named by their ids, but got {episodes!r}. "
+            "Pass steps.episode[steps.waiting], or a part of it."
+        )
+    return array

@@ -1,0 +1,30 @@
+"""What the envs that reshape `UnityVectorEnv` for another library share."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gymnasium.vector import AutoresetMode
+
+from unitybridge._engine import Source
+from unitybridge._front.base import FrontEnd
+from unitybridge._front.gymnasium.vector_env import UnityVectorEnv
+from unitybridge._values.errors import UsageError
+
+
+class VectorAdapter(FrontEnd):
+    """Goes before the library's base class. It uses SAME_STEP, which fits every vector scene."""
+
+    def _launch(self, sources: Source | list[Source], **options: Any) -> UnityVectorEnv:
+        if "autoreset_mode" in options:
+            raise UsageError(
+                f"{type(self).__name__} resets as its library expects. Leave autoreset_mode out."
+            )
+        self._unity = UnityVectorEnv(sources, autoreset_mode=AutoresetMode.SAME_STEP, **options)
+        self._pool = self._unity._pool
+        return self._unity
+
+    @property
+    def behavior(self) -> str:
+        """The full name of the behavior that this env serves."""
+        return self._unity.behavior

@@ -1,0 +1,135 @@
+"""`UnityEnv`: one agent as a Gymnasium env."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import Any, TypeAlias
+
+import gymnasium
+
+from unitybridge._engine import Behaviors, Policy, Source
+from unitybridge._front import spaces
+from unitybridge._front.base import FrontEnd
+from unitybridge._values.actions import check_actions
+from unitybridge._values.errors import SceneError, UsageError
+from unitybridge._values.infos import row_info
+from unitybridge._values.options import Options
+from unitybridge._values.seeds import check_seed
+from unitybridge._values.steps import Info, StepKind, Steps, take
+
+Outcome: TypeAlias = tuple[Any, float, bool, bool, Info]
+
+
+class UnityEnv(FrontEnd, gymnasium.Env[Any, Any]):
+    """A scene with one agent. `reset()` after an end takes the episode that Unity has begun.
+
+    Args:
+        source: a build's path, a `Player`, a `testing.FakePlayer` or a live `UnityEnvironment`.
+        behavior: which behavior to serve, if there are several. `?team=` may be left out.
+        others: for each other behavior, a function from its waiting `Steps` to their actions.
+        flatten_branches: offer the discrete branches as one `Discrete` of all combinations.
+        render_mode: None. Unity draws its own window.
+        **options: those of `AgentPool`, such as `single_step`.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        *,
+        behavior: str | None = None,
+        others: Mapping[str, Policy] | None = None,
+        flatten_branches: bool = False,
+        render_mode: None = None,
+        **options: Any,
+    ) -> None:
+        if isinstance(source, list | tuple):
+            raise UsageError("UnityEnv takes one source. For several, use UnityVectorEnv.")
+        if render_mode is not None:
+            raise UsageError(
+                f"render_mode={render_mode!r} is not offered. Leave it out: a build draws its own "
+                "window, unless its Player has no_graphics=True."
+            )
+        behaviors = Behaviors(others, behavior, single=True)
+        self.flatten_branches = flatten_branches
+        self._episode: int | None = None
+        self._started = False
+        with self._opening(source, Options.from_keywords(options), behaviors) as pool:
+            [(name, agents)] = pool.connect()[0].agents.items()
+            self._spec = behaviors.specs[name]
+            self.observation_space = spaces.observation_space(self._spec)
+            self.action_space = spaces.action_space(self._spec.actions, flattened=flatten_branches)
+            self._refuse_several(agents)
+            self._agent = agents[0]
+
+    @property
+    def behavior(self) -> str:
+        """The full name of the behavior that this env serves."""
+        return self._spec.name
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, Info]:
+        """Return an episode that has not been acted in. Unity begins one only if it has none."""
+        super().reset(seed=None if seed is None else check_seed(seed))
+        with self._pool.guard:
+            seeds = self._pool.reset(seed, options)
+            self._retry.forget()
+            self._episode = None
+            [steps] = self._pool.waiting().values()
+            self._check_alone(steps, 0)
+            self._refuse_several(steps.agent.tolist())
+            seeds.mark(steps)
+            self._episode, self._started = steps.episode.item(0), True
+            return take(steps.obs, 0), self._info(steps, 0)
+
+    def step(self, action: Any) -> Outcome:
+        """Send the action and return its outcome. After a timeout or Ctrl-C, call it again."""
+        if self._episode is None and self._retry.sent is None:
+            when = "after the episode ended" if self._started else "before any episode began"
+            raise UsageError(f"step() was called {when}. Call reset() first.")
+        actions = check_actions(self._spec.actions, action, None, flattened=self.flatten_branches)
+        episodes: Any = [self._episode]
+        outcome: Outcome = self._retry.step(
+            [actions], lambda: self._pool.send(episodes, actions), self._outcome
+        )
+        return outcome
+
+    def _outcome(self) -> Outcome:
+        episodes: list[int] = []
+        while self._episode not in episodes:
+            steps = self._pool.peek()[self._spec.name]
+            episodes = steps.episode.tolist()
+            for row in steps._notes:
+                if steps.waiting.item(row):
+                    self._check_alone(steps, row)
+            self._pool.drop()
+        row = episodes.index(self._episode)
+        kind, truncated = steps.kind.item(row), steps.truncated.item(row)
+        if kind != StepKind.MID:
+            self._episode = None
+        return (
+            take(steps.obs, row),
+            steps.reward.item(row),
+            kind == StepKind.LAST and not truncated,
+            truncated or kind == StepKind.ABORT,
+            self._info(steps, row),
+        )
+
+    def _info(self, steps: Steps, row: int) -> Info:
+        return row_info(steps, row, self._spec.actions, flattened=self.flatten_branches)
+
+    def _check_alone(self, steps: Steps, row: int) -> None:
+        """An agent may come back under a new id. An old id that comes back is a second agent."""
+        agent = steps.agent.item(row)
+        if agent != self._agent:
+            if steps._index.item(row) or agent in self._pool.connect()[0].returned:
+                self._refuse_several([agent, self._agent])
+            self._agent = agent
+
+    def _refuse_several(self, agents: Collection[int]) -> None:
+        if len(agents) > 1:
+            raise SceneError(
+                f"The behavior {self.behavior!r} has {len(agents)} agents (ids "
+                f"{sorted(agents)[:20]}), and UnityEnv serves one. Use UnityVectorEnv if they "
+                "decide together, or AgentPool, which fits any scene."
+            )

@@ -1,0 +1,230 @@
+"""`UnityVectorEnv`: each agent of each player is a slot of a Gymnasium vector env."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+
+from unitybridge._engine import Behaviors, Level, Policy, Source, Unplayed
+from unitybridge._front import spaces
+from unitybridge._front.base import FrontEnd
+from unitybridge._front.gymnasium.slots import Slots
+from unitybridge._values.actions import Actions, check_actions
+from unitybridge._values.errors import SceneError, UsageError
+from unitybridge._values.options import Options
+from unitybridge._values.steps import Array, Info
+
+Outcome: TypeAlias = tuple[Any, Array, Array, Array, Info]
+
+
+class UnityVectorEnv(VectorEnv[Any, Any, Any], FrontEnd):
+    """For agents that decide on the same steps, and for one agent in each of several players.
+
+    Any other scene is refused, never padded. All players run at the same time.
+
+    Args:
+        sources: a build's path, a `Player`, a `testing.FakePlayer` or a live `UnityEnvironment`,
+            or a list of those, such as `[path] * 4`.
+        behavior, others, flatten_branches: as in `UnityEnv`.
+        autoreset_mode: SAME_STEP fits every such scene. NEXT_STEP and DISABLED need slots that can
+            wait: one agent in each player, or agents that derive from `EpisodeAgent`.
+        **options: those of `AgentPool`, such as `single_step`.
+    """
+
+    def __init__(
+        self,
+        sources: Source | list[Source],
+        *,
+        behavior: str | None = None,
+        others: Mapping[str, Policy] | None = None,
+        flatten_branches: bool = False,
+        autoreset_mode: AutoresetMode | str = AutoresetMode.SAME_STEP,
+        **options: Any,
+    ) -> None:
+        behaviors = Behaviors(others, behavior, single=True)
+        self.autoreset_mode = _as_mode(autoreset_mode)
+        self.metadata = {"autoreset_mode": self.autoreset_mode}
+        self.flatten_branches = flatten_branches
+        self._started = False
+        with self._opening(sources, Options.from_keywords(options), behaviors) as pool:
+            scenes = pool.connect()
+            self._spec = behaviors.specs[behaviors.served[0]]
+            agents = [scene.agents[self._spec.name] for scene in scenes]
+            for player, scene in enumerate(scenes):
+                self._set_pace(player, agents[player], scene.levels or {})
+            self._slots = Slots(pool, self._spec, agents, flatten_branches)
+            self.num_envs = self._slots.count
+            self.single_observation_space = spaces.observation_space(self._spec)
+            self.single_action_space = spaces.action_space(
+                self._spec.actions, flattened=flatten_branches
+            )
+            self.observation_space = batch_space(self.single_observation_space, self.num_envs)
+            self.action_space = batch_space(self.single_action_space, self.num_envs)
+        # Slots whose end was returned, and whose next start was not. Never any in SAME_STEP.
+        self._resting = np.zeros(self.num_envs, bool)
+        self._unready = np.ones(self.num_envs, bool)  # until `_started`: what a reset must cover
+        self._restarted: set[int] = set()
+
+    @property
+    def behavior(self) -> str:
+        """The full name of the behavior that this env serves."""
+        return self._spec.name
+
+    def reset(
+        self,
+        *,
+        seed: int | Sequence[int | None] | None = None,
+        options: dict[str, Any] | None = None,
+    ) -> tuple[Any, Info]:
+        """Slot i gets `seed + i`. `options["reset_mask"]` names the slots to reset, if not all."""
+        given = options if isinstance(options, dict) else {}
+        mask = self._as_mask(given.get("reset_mask"))
+        rest = {key: given[key] for key in given if key != "reset_mask"} if given else options
+        slots = self._slots
+        players = self._players_to_reset(mask, specific=seed is not None or bool(rest))
+        with self._pool.guard:
+            seeded = self._reset_players(players, seed, rest)
+            if isinstance(seed, int):
+                super().reset(seed=seed)
+            self._retry.forget()
+            self._started, self._unready = False, mask
+            slots.drain()
+            slots.clear_outcomes()
+            slots.fill(mask)
+            self._resting &= ~mask
+            self._started = True
+            obs, info = slots.observe(mask)
+        # Gymnasium's own vector envs take it out too. Last, so that a retry still has it.
+        given.pop("reset_mask", None)
+        if seed is not None:
+            info["seeded"] = np.array([seeded.get(int(each), False) for each in slots.player])
+            info["_seeded"] = mask.copy()
+        return obs, info
+
+    def step(self, actions: Any) -> Outcome:
+        """Send one action for each slot. After a timeout or Ctrl-C, call it again."""
+        if not self._started:
+            raise UsageError("step() was called before any episode began. Call reset() first.")
+        disabled = self.autoreset_mode is AutoresetMode.DISABLED
+        if disabled and self._resting.any() and self._retry.sent is None:
+            raise UsageError(
+                f"The slots {np.flatnonzero(self._resting).tolist()} have ended. Call "
+                "reset(options={'reset_mask': terminated | truncated}) before the next step()."
+            )
+        checked = check_actions(
+            self._spec.actions, actions, self.num_envs, flattened=self.flatten_branches
+        )
+        outcome: Outcome = self._retry.step([checked], lambda: self._send(checked), self._outcome)
+        return outcome
+
+    def close_extras(self, **kwargs: Any) -> None:
+        if hasattr(self, "_pool"):  # Gymnasium also closes an env whose constructor failed
+            self._pool.close()
+
+    def _send(self, actions: Actions) -> None:
+        if self.autoreset_mode is AutoresetMode.NEXT_STEP:
+            self._pool.release()  # first, so that their begins go with this reply
+            self._slots.send(actions, ~self._resting)
+        else:
+            self._slots.send(actions, None)
+        self._slots.clear_outcomes()  # while the players work
+        self._restarted = set()
+
+    def _outcome(self) -> Outcome:
+        slots = self._slots
+        if self.autoreset_mode is AutoresetMode.SAME_STEP:
+            if self._pool.options.scene_reset:
+                slots.fill(None, ends_suffice=True)
+                self._reset_scenes(slots.ended)
+            slots.fill(None)
+            obs, info = slots.observe(None)
+            slots.add_final(info)
+        else:
+            self._reset_scenes(self._resting)
+            slots.fill(None, ends_suffice=True)
+            obs, info = slots.observe(None, show_ends=True)
+            self._resting = slots.ended.copy()
+        return obs, slots.reward, slots.ended & ~slots.truncated, slots.truncated, info
+
+    def _reset_players(self, players: list[int], seed: Any, options: Any) -> dict[int, bool]:
+        """An unplayed episode cannot wait for its player's parked agents, so it begins anew too."""
+        begun, slots = self._slots.begun, self._slots.of_player
+        uneven = [each for each in players if begun[slots[each]].any() != begun[slots[each]].all()]
+        seeded = self._pool.reset(seed, options, players=sorted({*players} - {*uneven})).took
+        if uneven:
+            seeded |= self._pool.reset(
+                seed, options, players=uneven, unplayed=Unplayed.RESTART
+            ).took
+        return seeded
+
+    def _reset_scenes(self, ended: Array) -> None:
+        """Under `scene_reset`, a player whose agents have all ended needs its RESET."""
+        if self._pool.options.scene_reset:
+            slots = enumerate(self._slots.of_player)
+            due = {player for player, own in slots if ended[own].all()} - self._restarted
+            self._pool.reset(players=due)
+            self._restarted |= due
+            self._slots.drain()
+
+    def _set_pace(self, player: int, agents: list[int], levels: Mapping[int, int]) -> None:
+        parking = [levels.get(agent) == Level.EPISODE_AGENT for agent in agents]
+        shared, hold = len(agents) > 1, self.autoreset_mode is AutoresetMode.NEXT_STEP
+        if shared and self.autoreset_mode is not AutoresetMode.SAME_STEP and not all(parking):
+            raise SceneError(
+                f"{self.autoreset_mode.name} needs a slot to wait while the others move, but "
+                f"the agents {agents[:20]} share a player, and Unity moves them together. "
+                "Use autoreset_mode=AutoresetMode.SAME_STEP, or one agent in each player, or "
+                "derive the agents from the Unity package's EpisodeAgent."
+            )
+        lockstep = shared and any(parking)
+        ahead = lockstep and not hold
+        self._pool.pace(player, ahead=ahead, lockstep=lockstep, hold=hold, together=True)
+
+    def _as_mask(self, given: Any) -> Array:
+        if given is None:
+            return np.ones(self.num_envs, bool)
+        try:
+            mask = np.array(given)
+        except ValueError:
+            mask = np.array(())
+        if mask.shape != (self.num_envs,) or mask.dtype != bool or not mask.any():
+            raise UsageError(
+                f"reset_mask={given!r} cannot be used. Pass {self.num_envs} booleans, at least one "
+                "of them true."
+            )
+        if not self._started and (self._unready & ~mask).any():
+            raise UsageError("The other slots have no episode yet. Reset them all first.")
+        if self._retry.sent is not None and not mask.all():
+            raise UsageError(
+                "The previous step() was cut short, and the other slots still wait for its "
+                "outcome. Call step() again with the same actions, or reset all slots."
+            )
+        return mask
+
+    def _players_to_reset(self, mask: Array, *, specific: bool) -> list[int]:
+        players, ended = [], self._slots.begun
+        if self.autoreset_mode is AutoresetMode.DISABLED:
+            ended |= self._resting  # if all of a player's ended between ticks, none has begun yet
+        for player, own in enumerate(self._slots.of_player):
+            if mask[own].all():
+                players.append(player)
+            elif mask[own].any() and (specific or not ended[own][mask[own]].all()):
+                raise UsageError(
+                    f"The slots {(np.flatnonzero(mask[own]) + own.start).tolist()} share a player "
+                    "with others, which would have to move while these restart. Only slots that "
+                    "have ended can be reset alone, and without a seed or options. Reset all of "
+                    "the player's slots, or use AgentPool.restart with the Unity package."
+                )
+        return players
+
+
+def _as_mode(mode: AutoresetMode | str) -> AutoresetMode:
+    for each in AutoresetMode:
+        if mode in (each, each.value, each.name):
+            return each
+    choices = ", ".join(each.name for each in AutoresetMode)
+    raise UsageError(f"autoreset_mode={mode!r} is none of Gymnasium's AutoresetMode: {choices}.")

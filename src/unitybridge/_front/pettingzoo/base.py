@@ -1,0 +1,187 @@
+"""What the two PettingZoo envs share: the player, each agent's spaces, infos and actions."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+import zlib
+from collections.abc import Mapping, Sequence
+from typing import Any, Final
+
+import numpy as np
+from gymnasium import Space
+
+from unitybridge._engine import Source
+from unitybridge._front import spaces
+from unitybridge._front.base import FrontEnd
+from unitybridge._front.pettingzoo.game import Game
+from unitybridge._front.rows import Row, agent_name
+from unitybridge._values.actions import Actions, check_actions
+from unitybridge._values.errors import SceneError, UsageError, needs_extra
+from unitybridge._values.infos import row_info
+from unitybridge._values.options import Options
+from unitybridge._values.seeds import check_seed
+from unitybridge._values.specs import ActionSpec, BehaviorSpec, without_team
+from unitybridge._values.steps import Array, Info
+
+_NAME: Final = re.compile(r"(.*)_team(-?\d+)_(?:0|[1-9]\d*)", re.DOTALL)
+_OLDEST: Final = (1, 24)
+
+with needs_extra("pettingzoo", "A PettingZoo env"):
+    from importlib.metadata import version
+
+    # Asked before the import, which the 1.15 that mlagents-envs 1.1.0 pins may not survive.
+    if tuple(map(int, re.findall(r"\d+", version("pettingzoo"))[:2])) < _OLDEST:
+        raise ImportError(f"pettingzoo {version('pettingzoo')} is too old: it predates Gymnasium")
+    from pettingzoo import AECEnv as AECEnv
+    from pettingzoo import ParallelEnv as ParallelEnv
+
+
+class PettingZooEnv(FrontEnd):
+    """The base of both envs. `UnityParallelEnv` documents the arguments."""
+
+    render_mode = None
+    _together = False  # whether the agents must decide on the same steps
+
+    def __init__(
+        self,
+        source: Source,
+        *,
+        possible_agents: Sequence[str] | None = None,
+        flatten_branches: bool = False,
+        **options: Any,
+    ) -> None:
+        if isinstance(source, list | tuple):
+            raise UsageError(
+                f"{type(self).__name__} takes one source. For several, use AgentPool, or an env "
+                "for each."
+            )
+        possible = None if possible_agents is None else _checked_names(possible_agents)
+        self.metadata = {"name": type(self).__name__, "render_modes": []}
+        self.flatten_branches = flatten_branches
+        self.agents: list[str] = []
+        self._spaces: dict[str, tuple[BehaviorSpec, Space[Any], Space[Any]]] = {}
+        self._seed: int | None = None
+        with self._opening(source, Options.from_keywords(options)) as pool:
+            [scene] = pool.connect()
+            lockstep = self._together and scene.levels is not None
+            pool.pace(0, lockstep=lockstep, hold=True, together=self._together)
+        if possible is None and self._together:
+            names = {
+                a: agent_name(b, n) for b, ids in scene.agents.items() for n, a in enumerate(ids)
+            }
+            possible = [names[agent] for agent in sorted(names)]
+        self._game = Game(pool, possible)
+        if possible is not None:  # PettingZoo wants it complete, or absent
+            self.possible_agents = list(possible)
+
+    @property
+    def observation_spaces(self) -> dict[str, Space[Any]]:
+        return {name: self.observation_space(name) for name in self.possible_agents}
+
+    @property
+    def action_spaces(self) -> dict[str, Space[Any]]:
+        return {name: self.action_space(name) for name in self.possible_agents}
+
+    def observation_space(self, agent: str) -> Space[Any]:
+        return self._described(agent)[1]
+
+    def action_space(self, agent: str) -> Space[Any]:
+        return self._described(agent)[2]
+
+    def _new_game(self, seed: int | None, options: Mapping[str, Any] | None) -> dict[str, Info]:
+        """Returns the info of each agent that starts it."""
+        seed = None if seed is None else check_seed(seed)
+        seeds = self._pool.reset(seed, options)
+        self._game.clear()
+        self._retry.forget()
+        self.agents = []
+        self._seed = self._seed if seed is None else seed
+        self._game.begin(seeds)
+        rows = self._game.waiting
+        return {name: self._info(name, rows[name]) for name in self._in_order(rows)}
+
+    def _in_order(self, names: Mapping[str, Any]) -> list[str]:
+        if self._game.possible is None:
+            return list(names)
+        return [name for name in self._game.possible if name in names]
+
+    def _require_game(self) -> None:
+        if not self.agents:
+            when = "after the game ended" if self._game.latest else "before any game began"
+            raise UsageError(f"step() was called {when}. Call reset() first.")
+
+    def _checked(self, name: str, action: Any) -> Actions:
+        spec = self._described(name)[0].actions
+        try:
+            return check_actions(spec, action, None, flattened=self.flatten_branches)
+        except UsageError as error:
+            raise UsageError(f"{name}: {error}") from None
+
+    def _info(self, name: str, row: Row) -> Info:
+        spec, assumed = self._pool.behaviors.specs[row.behavior], self._described(name)[0]
+        if spec is not assumed and dataclasses.replace(assumed, name=spec.name) != spec:
+            del self._spaces[name]
+            raise SceneError(
+                f"The spaces of {name!r} were asked for before it spoke, and taken from "
+                f"{assumed.name!r}, but its own differ. Give its behavior another name in Unity, "
+                "or ask for its spaces once it is in `agents`."
+            )
+        info = row_info(row.steps, row.at, spec.actions, flattened=self.flatten_branches)
+        if "action_mask" in info:
+            info["action_mask"] = _for_sample(
+                info["action_mask"], spec.actions, self.flatten_branches
+            )
+        return info
+
+    def _described(self, name: str) -> tuple[BehaviorSpec, Space[Any], Space[Any]]:
+        if name not in self._spaces:
+            spec = self._spec(name)
+            actions = spaces.action_space(spec.actions, flattened=self.flatten_branches)
+            if self._seed is not None:  # nobody can have seeded the space of an agent that is new
+                actions.seed(self._seed + zlib.crc32(name.encode()))
+            self._spaces[name] = spec, spaces.observation_space(spec), actions
+        return self._spaces[name]
+
+    def _spec(self, name: str) -> BehaviorSpec:
+        """A team that has not spoken yet is taken to be like another team of its behavior."""
+        behavior, specs = _behavior_of(name), self._pool.behaviors.specs
+        for wanted in (behavior, without_team(behavior)):
+            for each, spec in specs.items():
+                if wanted in (each, without_team(each)):
+                    return spec
+        raise UsageError(
+            f"The spaces of {name!r} are not known, since Unity describes a behavior only with "
+            f"its first decision, and only {list(specs)} have decided. Ask once it is in `agents`."
+        )
+
+
+def _behavior_of(name: object) -> str:
+    """The full name of the behavior that an agent's name stands for."""
+    found = _NAME.fullmatch(name) if isinstance(name, str) else None
+    if found is None:
+        raise UsageError(
+            f"{name!r} is no agent's name. A name is the behavior, the team and a number that "
+            "counts from 0, as in 'Striker_team1_0'."
+        )
+    return f"{found[1]}?team={found[2]}"
+
+
+def _checked_names(names: Sequence[str]) -> list[str]:
+    listed = list(names) if isinstance(names, list | tuple) else []
+    for name in listed:
+        _behavior_of(name)
+    if not listed or len(set(listed)) < len(listed):
+        raise UsageError(
+            f"possible_agents={names!r} cannot be used. Pass a list with each name once, such as "
+            "['Striker_team0_0', 'Striker_team1_0']."
+        )
+    return listed
+
+
+def _for_sample(allowed: Array, spec: ActionSpec, flattened: bool) -> Any:
+    """PettingZoo's users, and its tests, pass the mask straight to `action_space.sample`."""
+    mask: Any = allowed.astype(np.int8)
+    if len(spec.branches) > 1 and not flattened:
+        mask = tuple(np.split(mask, np.cumsum(spec.branches)[:-1]))
+    return {"continuous": None, "discrete": mask} if spec.continuous else mask

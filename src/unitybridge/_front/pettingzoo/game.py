@@ -1,0 +1,109 @@
+"""One player's episodes as PettingZoo's games: a game lasts until all of its agents have ended.
+
+Unity begins an agent again as soon as it ends. A FIRST that comes with or after a game's last
+terminal therefore waits for the next game, and one that comes earlier is a revival.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Mapping
+
+from unitybridge._engine import Pool, Seeds
+from unitybridge._front.rows import Row, agent_name, answer, rows_of
+from unitybridge._values.actions import Actions
+from unitybridge._values.errors import SceneError
+from unitybridge._values.steps import StepKind
+
+
+class Game:
+    """Callers hold the pool's guard. Each method can be called again after an error.
+
+    Attributes:
+        possible: the only names that may appear, or None for any.
+        latest: the newest row of each agent that has been in this game, by name.
+        live: the names of those that have not ended, by episode.
+        waiting: the rows that need an action, by name.
+    """
+
+    def __init__(self, pool: Pool, possible: list[str] | None) -> None:
+        self.possible = possible
+        self._pool = pool
+        self._ids: dict[str, tuple[str, int]] = {}  # each name's latest behavior and id
+        self.clear()
+
+    def clear(self) -> None:
+        self.latest: dict[str, Row] = {}
+        self.live: dict[int, str] = {}
+        self.waiting: dict[str, Row] = {}
+
+    def begin(self, seeds: Seeds) -> None:
+        """Wait for the next game's first agents, which are then `waiting`."""
+        batch = self._pool.waiting()
+        for steps in batch.values():
+            seeds.mark(steps)
+        self._enter(self._admit(rows_of(batch)))
+
+    def send(self, actions: Mapping[str, Actions]) -> None:
+        answer(self._pool, list(map(self.waiting.pop, actions)), actions.values())
+
+    def advance(self) -> dict[str, Row]:
+        """Wait for the next rows, and return those of this game."""
+        rows = rows_of(self._pool.peek())
+        news = {self.live[row.episode]: row for row in rows if row.episode in self.live}
+        if sum(row.ended for row in news.values()) < len(self.live):
+            news |= self._admit([row for row in rows if row.kind == StepKind.FIRST])
+        self._pool.drop()
+        self._enter(news)
+        return news
+
+    def describe(self, names: Iterable[str]) -> str:
+        return ", ".join(f"{name} (id {self.latest[name].agent})" for name in list(names)[:20])
+
+    def _enter(self, news: dict[str, Row]) -> None:
+        self.latest |= news
+        for name, row in news.items():
+            if row.ended:
+                del self.live[row.episode]
+            else:
+                self.live[row.episode], self.waiting[name] = name, row
+
+    def _admit(self, firsts: list[Row]) -> dict[str, Row]:
+        joining = dict(zip(self._names(firsts), firsts, strict=True)) if firsts else {}
+        for name, row in joining.items():
+            if name in self.latest:
+                raise self._revival(f"{name} (id {row.agent})")
+            if self.possible is not None and name not in self.possible:
+                raise self._stranger(name, row)
+        return joining
+
+    def _names(self, rows: list[Row]) -> list[str]:
+        """A name's number is the agent's index, unless this game has used that name already."""
+        known = {owner: name for name, owner in self._ids.items()}
+        names = [known.get((row.behavior, row.agent), "") for row in rows]
+        busy = {*self.latest, *names}
+        for at, row in enumerate(rows):
+            if not names[at]:
+                numbers = itertools.chain([row.steps._index.item(row.at)], itertools.count())
+                choices = (agent_name(row.behavior, number) for number in numbers)
+                names[at] = next(each for each in choices if each not in busy)
+                self._ids[names[at]] = row.behavior, row.agent
+                busy.add(names[at])
+        return names
+
+    def _revival(self, who: str) -> SceneError:
+        return SceneError(
+            f"{who} began a new episode before the game of {self.describe(self.latest)} was over. "
+            "PettingZoo does not let an agent come back. End the agents' episodes together, keep "
+            "one that drops out disabled until the rest end, or derive them from the Unity "
+            "package's EpisodeAgent. For independent arenas, use UnityVectorEnv or AgentPool."
+        )
+
+    def _stranger(self, name: str, row: Row) -> SceneError:
+        return SceneError(
+            f"Agent {row.agent} of {row.behavior!r} wants an action, and would be {name!r}, "
+            f"which is not among the possible_agents {(self.possible or [])[:20]}. If it joins "
+            "late, pass possible_agents= with every name. If it is an agent that ended and came "
+            "back under a new id, PettingZoo forbids that: use UnityVectorEnv or AgentPool. For "
+            "agents that take turns, use UnityAECEnv."
+        )

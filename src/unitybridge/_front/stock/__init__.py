@@ -1,0 +1,1 @@
+"""The stock `UnityEnvironment` interface."""

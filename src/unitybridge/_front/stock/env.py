@@ -1,0 +1,200 @@
+"""The stock `UnityEnvironment` interface over the pool."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, cast
+
+import numpy as np
+from mlagents_envs import base_env
+
+from unitybridge._engine import Source, Unplayed
+from unitybridge._front.base import FrontEnd
+from unitybridge._front.stock import classes as stock
+from unitybridge._values.actions import Actions, check_actions
+from unitybridge._values.errors import BridgeError, PlayerError, UsageError
+from unitybridge._values.options import Options
+from unitybridge._values.specs import ActionSpec
+from unitybridge._values.steps import Array, StepKind, Steps, join
+
+
+class WrappedEnv(FrontEnd, base_env.BaseEnv):  # type: ignore[misc]
+    """What `wrap` returns. Attributes that it lacks are those of the wrapped env."""
+
+    def __init__(self, source: Source, options: Options) -> None:
+        self._source = stock_env = cast(Any, source)
+        self._connected = False
+        self._arrived: dict[str, list[Steps]] = {}
+        self._waiting: dict[str, Array] = {}  # the episodes of the decisions that are shown
+        self._actions: dict[str, Actions] = {}
+        self._unset: dict[str, set[int]] = {}
+        self._late_error: BridgeError | None = None
+        with self._opening(source, options):
+            # An env that was already reset is shown as it stands.
+            self._specs = dict(getattr(source, "behavior_specs", {}))
+            self._shown: dict[str, tuple[Any, Any]] = {
+                n: stock_env.get_steps(n) for n in self._specs
+            }
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._source, name)
+
+    @property
+    def behavior_specs(self) -> Mapping[str, Any]:
+        specs: Mapping[str, Any] = base_env.BehaviorMapping(self._specs)
+        return specs
+
+    def reset(self, *, force: bool = False) -> None:
+        """Show episodes that have not been acted in. `force` restarts them even so."""
+        self._raise_late_error()
+        try:
+            with self._pool.guard:
+                self._pool.connect()
+                # The RESET that connects has just begun the episodes, so `force` needs no other.
+                restart = force and (self._connected or bool(self._shown))
+                self._pool.reset(unplayed=Unplayed.RESTART if restart else Unplayed.KEEP)
+                self._retry.forget()
+                self._begin()
+        except PlayerError as error:
+            raise stock.stock_error(error) from None
+
+    def step(self) -> None:
+        """Send the actions, and go on until some agent needs another."""
+        self._raise_late_error()
+        if not self._connected and not any(len(each[0]) for each in self._shown.values()):
+            self.reset()  # as the stock class does
+            return
+        self._take_over()
+        unset = (
+            [] if self._retry.sent is not None else [n for n, rows in self._unset.items() if rows]
+        )
+        if unset:
+            self._pool.warn(
+                f"Some agents of {unset} were given no action, and get zeros as in the stock "
+                "library. Call set_actions for each behavior that has decision steps.",
+                once="unset actions",
+            )
+        try:
+            self._retry.step(self._actions_given(), self._send, self._read_on)
+        except PlayerError as error:
+            raise stock.stock_error(error) from None
+
+    def get_steps(self, behavior_name: str) -> tuple[Any, Any]:
+        self._require(behavior_name)
+        if self._waiting:  # an interrupted step whose outcome is being read needs no retry
+            self._retry.forget()
+        return self._shown[behavior_name]
+
+    def set_actions(self, behavior_name: str, action: Any) -> None:
+        self._require(behavior_name)
+        count = len(self._shown[behavior_name][0])
+        checked = self._checked(behavior_name, action, count)
+        if count:
+            self._take_over()
+            self._actions[behavior_name] = checked
+            self._unset[behavior_name] = set()
+
+    def set_action_for_agent(self, behavior_name: str, agent_id: int, action: Any) -> None:
+        self._require(behavior_name)
+        row = self._shown[behavior_name][0].agent_id_to_index.get(agent_id)
+        if row is None:
+            raise stock.StockAgentError(
+                f"Agent {agent_id} of {behavior_name!r} has not asked for a decision. Set actions "
+                f"for these only: {self._shown[behavior_name][0].agent_id.tolist()}."
+            )
+        checked = self._checked(behavior_name, action, 1)
+        self._take_over()
+        if self._retry.sent is not None:  # what was sent must stay as it was, to be compared
+            self._actions[behavior_name] = Actions(*map(np.copy, self._actions[behavior_name]))
+        self._actions[behavior_name].put([row], checked)
+        self._unset[behavior_name].discard(row)
+
+    def _actions_given(self) -> list[Actions] | None:
+        """None for a retry in which the caller has set no action since the outcome was shown."""
+        untouched = all(len(self._unset[n]) == len(rows) for n, rows in self._waiting.items())
+        if self._retry.sent is not None and (self._waiting or not self._actions) and untouched:
+            return None
+        return list(self._actions.values())
+
+    def _require(self, name: str) -> None:
+        if name not in self._specs:
+            cure = f"Use one of {list(self._specs)}." if self._specs else "Call reset() first."
+            raise stock.StockActionError(f"No behavior named {name!r} has spoken. {cure}")
+
+    def _checked(self, name: str, action: Any, count: int) -> Actions:
+        if isinstance(action, base_env.ActionTuple):
+            parts = {"continuous": action.continuous, "discrete": action.discrete}
+            action = {key: part for key, part in parts.items() if part is not None}
+        spec = self._specs[name].action_spec
+        try:
+            return check_actions(ActionSpec(*spec), action, count)
+        except UsageError as error:
+            raise stock.StockActionError(f"{name!r}: {error}") from None
+
+    def _raise_late_error(self) -> None:
+        error, self._late_error = self._late_error, None
+        if error is not None:
+            raise stock.stock_error(error)
+
+    def _take_over(self) -> None:
+        """Adopt the decisions that an env which was already reset is holding."""
+        if not self._connected:
+            standing = dict(self._shown)
+            with self._pool.guard:
+                self._pool.connect()
+                self._begin()
+            self._shown |= {
+                name: (self._shown[name][0], each[1]) for name, each in standing.items()
+            }
+
+    def _begin(self) -> None:
+        self._waiting, self._arrived = {}, {}
+        self._show(self._pool.waiting())
+        self._connected = True
+
+    def _send(self) -> None:
+        waiting, self._waiting = self._waiting, {}
+        for name, episodes in waiting.items():
+            self._pool.send(episodes, self._actions[name])
+
+    def _read_on(self) -> bool:
+        pool, stats = self._pool, self._pool.stats
+        try:
+            while True:
+                batch = pool.peek()
+                pool.drop()
+                for name, steps in batch.items():
+                    self._arrived.setdefault(name, []).append(steps)
+                # A scene that needs its RESET may fall silent if it is stepped on.
+                over = pool.options.scene_reset and stats.begun == stats.finished + stats.aborted
+                if over or any(1 in steps.waiting.tobytes() for steps in batch.values()):
+                    break
+        except BridgeError as error:
+            if not self._arrived:
+                raise
+            self._late_error = error
+        arrived, self._arrived = self._arrived, {}
+        self._show({name: join(parts) for name, parts in arrived.items()})
+        return True
+
+    def _show(self, batch: dict[str, Steps]) -> None:
+        self._actions, self._unset = {}, {}
+        for name, spec in self._pool.behaviors.specs.items():
+            if name not in self._specs:
+                self._specs[name] = stock.stock_spec(spec)
+            if (steps := batch.get(name)) is None:
+                empty = base_env.DecisionSteps.empty, base_env.TerminalSteps.empty
+                self._shown[name] = empty[0](self._specs[name]), empty[1](self._specs[name])
+                continue
+            rows = steps.waiting.nonzero()[0]
+            ended = (steps.kind == int(StepKind.LAST)).nonzero()[0]
+            self._shown[name] = (
+                stock.decision_steps(spec, steps, rows),
+                stock.terminal_steps(spec, steps, ended),
+            )
+            if len(rows):
+                self._waiting[name] = steps.episode[rows]
+                self._actions[name] = Actions.zeros(spec.actions, len(rows))
+                self._unset[name] = set(range(len(rows)))

@@ -1,1 +1,0 @@
-"""The only wait loop and the only reset decision."""

@@ -1,0 +1,183 @@
+"""Which of a player's episodes play in the current RLlib episode, and under which names.
+
+RLlib wants every name in advance, lets none come back, and keeps an episode's data until it ends.
+Unity's agents begin again for ever. So each of their episodes takes the next unused name, and
+RLlib's episode is cut before the names run out. The agents play on, under new names, in the next.
+
+RLlib cannot carry an action over from one episode to the next. A cut is therefore exact only at a
+rest: a moment when every action has had its outcome.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Final
+
+from unitybridge._engine import Pool
+from unitybridge._front.rows import Row, agent_name, answer, rows_of
+from unitybridge._values.actions import Actions
+from unitybridge._values.errors import SceneError
+from unitybridge._values.steps import StepKind
+
+_HORIZONS_TO_FIND_A_REST: Final = 10
+
+
+@dataclass
+class Progress:
+    """One of Unity's episodes: its newest row, and its totals from the start."""
+
+    row: Row
+    reward: float = 0.0
+    group_reward: float = 0.0
+    steps: int = 0
+
+
+@dataclass
+class News:
+    """One step's news, by name.
+
+    Attributes:
+        answered: those whose action has had its outcome.
+        joined: those that RLlib has not seen before.
+        unanswered: those whose action was still out at a lossy cut.
+        last: whether RLlib's episode ends here.
+    """
+
+    answered: dict[str, Progress]
+    joined: dict[str, Progress]
+    unanswered: dict[str, Progress]
+    last: bool
+
+
+class RLlibEpisode:
+    """Callers hold the pool's guard. Each method can be called again after an error.
+
+    Attributes:
+        capacity: how many names each behavior has. Empty until the behaviors are known.
+        names: of the episodes that play in RLlib's, by id. Empty once that is over.
+        waiting: the episodes that need an action, by id, named or not.
+    """
+
+    def __init__(self, pool: Pool, horizon: int, lossy_cuts: bool) -> None:
+        self.capacity: dict[str, int] = {}
+        self.names: dict[int, str] = {}
+        self.waiting: dict[int, Progress] = {}
+        self._pool = pool
+        self._horizon = horizon
+        self._lossy_cuts = lossy_cuts
+        self._open: dict[int, Progress] = {}
+        self._ended: dict[int, Progress] = {}  # named, and not handed out yet
+        self._used: Counter[str] = Counter()
+        self._steps = 0
+
+    @property
+    def under_way(self) -> bool:
+        """Whether an open episode has been acted in."""
+        return any(
+            progress.steps or id_ not in self.waiting for id_, progress in self._open.items()
+        )
+
+    def end(self) -> None:
+        """End RLlib's episode. Unity's go on."""
+        self.names, self._ended, self._used, self._steps = {}, {}, Counter(), 0
+
+    def listen(self) -> None:
+        """Wait until an agent needs an action."""
+        while self._pool.peek(()) or not self.waiting:
+            self._absorb()
+
+    def begin(self) -> dict[str, Progress]:
+        self.listen()
+        if crowded := self._out_of_names(share=1):
+            raise SceneError(
+                f"More agents of {crowded!r} want an action than its {self.capacity[crowded]} "
+                "names allow. Raise max_agents to several times the most that play at once."
+            )
+        return self._name_newcomers()
+
+    def send(self, rows: list[Row], actions: list[Actions]) -> None:
+        for row in rows:
+            del self.waiting[row.episode]
+        answer(self._pool, rows, actions)
+
+    def advance(self) -> News:
+        """Wait until an agent needs an action, or all that have a name have ended."""
+        while not self.waiting and len(self._ended) < len(self.names):
+            self._absorb()
+        heard = self._ended | self.waiting
+        answered = {name: heard[id_] for id_, name in self.names.items() if id_ in heard}
+        silent = {name: self._open[id_] for id_, name in self.names.items() if id_ not in heard}
+        if len(self._ended) == len(self.names) or self._cut_is_due(silent):
+            self.end()
+            return News(answered, {}, silent, last=True)
+        for episode in self._ended:
+            del self.names[episode]
+        self._ended = {}
+        self._steps += 1
+        return News(answered, self._name_newcomers(), {}, last=False)
+
+    def _cut_is_due(self, silent: dict[str, Progress]) -> bool:
+        crowded = self._out_of_names(share=1 if silent else 0.5)
+        horizon = self._horizon * (_HORIZONS_TO_FIND_A_REST if silent else 1)
+        due = crowded is not None or self._steps + 1 >= horizon
+        if due and silent and not self._lossy_cuts:
+            limit = f"horizon={self._horizon}"
+            if crowded is not None:
+                limit = f"max_agents={self.capacity[crowded]}"
+            agents = sorted(progress.row.agent for progress in silent.values())
+            raise SceneError(
+                f"RLlib's episode has reached the bound that {limit} sets, but the agents "
+                f"{agents[:20]} still wait for their actions' outcomes, and the scene has had no "
+                "recent step on which none did. RLlib cannot carry an action into its next "
+                "episode. Raise that option if such steps are only rare. Otherwise let the agents "
+                "decide together or end together, or pass lossy_cuts=True to give up one "
+                "transition for each such agent at each cut."
+            )
+        return due
+
+    def _out_of_names(self, *, share: float) -> str | None:
+        """A behavior whose newcomers would take it past this share of its names."""
+        new = Counter(progress.row.behavior for progress in self._newcomers().values())
+        for behavior, count in new.items():
+            if behavior not in self.capacity:
+                raise SceneError(
+                    f"The behavior {behavior!r} spoke for the first time after RLlib had asked "
+                    f"for the spaces, when only {list(self.capacity)} had. "
+                    f"Put 'late_behaviors': [{behavior!r}] in env_config."
+                )
+            if self._used[behavior] + count > share * self.capacity[behavior]:
+                return behavior
+        return None
+
+    def _newcomers(self) -> dict[int, Progress]:
+        return {id_: progress for id_, progress in self.waiting.items() if id_ not in self.names}
+
+    def _name_newcomers(self) -> dict[str, Progress]:
+        joined = {}
+        for episode, progress in self._newcomers().items():
+            behavior = progress.row.behavior
+            self.names[episode] = name = agent_name(behavior, self._used[behavior])
+            self._used[behavior] += 1
+            joined[name] = progress
+        return joined
+
+    def _absorb(self) -> None:
+        rows = rows_of(self._pool.peek())
+        self._pool.drop()
+        for row in rows:
+            self._take(row)
+
+    def _take(self, row: Row) -> None:
+        progress = self._open.setdefault(row.episode, Progress(row))
+        progress.row = row
+        progress.steps += row.kind != StepKind.FIRST
+        progress.reward += row.reward
+        progress.group_reward += float(row.steps.group_reward[row.at])
+        if not row.ended:
+            self.waiting[row.episode] = progress
+            return
+        del self._open[row.episode]
+        self.waiting.pop(row.episode, None)
+        if row.episode in self.names:
+            self._ended[row.episode] = progress
