@@ -13,6 +13,7 @@ import unitybridge
 from support.agents import Countdown, Vanishing
 from support.levels import FakeGame, scene_of, traced_scene
 from support.probe import probe_scene
+from support.programs import WINDOWS
 from support.stock import free_port
 from unitybridge._cli import _parser, check_report, check_text, main
 from unitybridge._cli.play import play
@@ -202,7 +203,8 @@ def test_a_build_is_checked_with_an_exit_code_and_json(fake_build, capsys):
     assert (code, report["version"], report["ok"], report["messages"]) == (1, 1, False, 20)
     player = f"unitybridge.Player({str(build)!r}, args=['-x'], no_graphics=True)"
     assert report["advice"]["python"] == f"env = unitybridge.UnityEnv({player}, single_step=True)"
-    assert all(seconds > 0 for seconds in report["time"].values())
+    # Windows counts processor time in ticks of 16 ms, so a part of so short a run can read as 0.
+    assert all(seconds > 0 or (WINDOWS and seconds == 0) for seconds in report["time"].values())
 
 
 def test_the_end_of_the_output_runs_as_it_stands(capsys):

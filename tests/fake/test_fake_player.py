@@ -20,7 +20,6 @@ from unitybridge._links.link import Gone, Oversized, Stalled
 from unitybridge.testing import Agent, FakePlayer, Scene, scenes
 
 both_ways = pytest.mark.parametrize("process", [False, True], ids=["in_process", "child"])
-stock_can_launch = pytest.mark.skipif(sys.platform == "win32", reason="it launches only .exe files")
 
 
 def doubled(value):
@@ -294,7 +293,6 @@ def test_a_build_replaces_only_a_fake_build(fake_player, tmp_path):
     assert script.read_text() == "a real build"
 
 
-@stock_can_launch
 def test_the_stock_library_launches_a_build(fake_player, tmp_path):
     player = fake_player(Scene(Diary(), timeline={1: lambda scene: scene.print("Allô")}))
     path = player.build(tmp_path / "é b" / "game")
