@@ -15,6 +15,8 @@ namespace Unity.MLAgents.Actuators
         public int NumContinuousActions { get; }
 
         public static ActionSpec MakeContinuous(int numActions) => new ActionSpec(numActions, new int[0]);
+
+        public static ActionSpec MakeDiscrete(params int[] branchSizes) => new ActionSpec(0, branchSizes);
     }
 
     public readonly struct ActionSegment<T> : IEnumerable<T>

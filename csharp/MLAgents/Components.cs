@@ -29,6 +29,10 @@ namespace Unity.MLAgents
         readonly int m_Number = ++Academy.Instance.GroupIds;
         readonly HashSet<Agent> m_Members = new HashSet<Agent>();
 
+        public int GetId() => m_Number;
+
+        public IReadOnlyCollection<Agent> GetRegisteredAgents() => m_Members;
+
         public void RegisterAgent(Agent agent)
         {
             if (m_Members.Add(agent))

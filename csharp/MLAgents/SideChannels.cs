@@ -1,6 +1,7 @@
 using System;
 using System.Collections.Generic;
 using System.IO;
+using UnityEngine;
 
 namespace Unity.MLAgents.SideChannels
 {
@@ -42,6 +43,8 @@ namespace Unity.MLAgents.SideChannels
 
         public static void UnregisterSideChannel(SideChannel sideChannel) => s_Channels.Remove(sideChannel.ChannelId);
 
+        // From 4.0.3, ML-Agents also does this as the Editor enters Play mode.
+        [RuntimeInitializeOnLoadMethod(RuntimeInitializeLoadType.SubsystemRegistration)]
         internal static void Clear() => s_Channels.Clear();
 
         internal static void Deliver(byte[] data)

@@ -15,6 +15,7 @@ namespace Probes
         readonly Dictionary<int, Agent> m_Agents = new Dictionary<int, Agent>();
         readonly Dictionary<int, SimpleMultiAgentGroup> m_Groups = new Dictionary<int, SimpleMultiAgentGroup>();
         readonly HashSet<(Operation, int)> m_Done = new HashSet<(Operation, int)>();
+        readonly List<EpisodeArena> m_Arenas = new List<EpisodeArena>();
         SceneSpec m_Scene;
 
         public void Load(SceneSpec scene)
@@ -22,6 +23,10 @@ namespace Probes
             m_Scene = scene;
             Academy.Instance.AutomaticSteppingEnabled = scene.Stepping != "update";
             Academy.Instance.OnEnvironmentReset += () => Events.Add("environment_reset");
+            foreach (var spec in scene.Arenas)
+            {
+                m_Arenas.Add(ArenaProbe.Build(spec, m_Arenas.Count, this));
+            }
             var present = Array.FindAll(scene.Agents, spec => !spec.SpawnLater);
             Array.ForEach(present, Build);
             Array.ForEach(present, Activate);
@@ -30,6 +35,11 @@ namespace Probes
                 var arm = new GameObject("Arm").AddComponent<ArmAgent>();
                 var hooks = arm.GetComponent<EpisodeHooks>();
                 hooks.Ended.AddListener(episode => Events.Add("arm_end", ("reason", (int)episode.EndReason)));
+            }
+            for (var i = 0; i < scene.Dungeons; i++)
+            {
+                var arena = new GameObject("Dungeon").AddComponent<Dungeon>().GetComponent<EpisodeArena>();
+                arena.Ended.AddListener(game => Events.Add("dungeon_end", ("label", game.EndLabel)));
             }
         }
 
@@ -62,6 +72,11 @@ namespace Probes
         void Build(AgentSpec spec)
         {
             var agent = m_Agents[spec.Index] = Probe.Build(spec, this);
+            if (spec.Arena != null)
+            {
+                agent.transform.SetParent(m_Arenas[spec.Arena.Value].transform, false);
+                m_Arenas[spec.Arena.Value].GetComponent<ArenaProbe>().Members.Add(agent);
+            }
             if (spec.Parent != null)
             {
                 agent.transform.SetParent(m_Agents[spec.Parent.Value].transform, false);
@@ -106,6 +121,12 @@ namespace Probes
                 case "group_reward": Group(entry.Group).AddGroupReward(entry.Value); break;
                 case "end_group": Group(entry.Group).EndGroupEpisode(); break;
                 case "interrupt_group": Group(entry.Group).GroupEpisodeInterrupted(); break;
+                case "end_arena": m_Arenas[entry.Arena].End("won"); break;
+                case "interrupt_arena": m_Arenas[entry.Arena].Interrupt("stuck"); break;
+                case "arena_reward": m_Arenas[entry.Arena].AddGroupReward(Group(entry.Group), entry.Value); break;
+                case "disable_arena": m_Arenas[entry.Arena].gameObject.SetActive(false); break;
+                case "enable_arena": m_Arenas[entry.Arena].gameObject.SetActive(true); break;
+                case "destroy_arena": Destroy(m_Arenas[entry.Arena].gameObject); break;
                 case "quit": Application.Quit(); break;
                 default: throw new NotSupportedException(entry.Op);
             }

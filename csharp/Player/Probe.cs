@@ -71,6 +71,18 @@ namespace Probes
             {
                 m_Director.Group(Spec.Group).EndGroupEpisode();
             }
+            if (Spec.Reports)
+            {
+                episode.Report("reason", (int)episode.EndReason);
+            }
+            if (Spec.AtEnd == "end_arena" && episode.EndReason == EndReason.Ended)
+            {
+                GetComponentInParent<EpisodeArena>().End("by a member");
+            }
+            if (Spec.AtEnd == "drop_out" && episode.EndReason == EndReason.Ended)
+            {
+                gameObject.SetActive(false);
+            }
             Misbehave("end_hook");
         }
 
@@ -117,6 +129,10 @@ namespace Probes
         public void Act(ActionBuffers actions)
         {
             Note("action", ("continuous", actions.ContinuousActions.ToArray()), ("discrete", actions.DiscreteActions.ToArray()));
+            if (Spec.Reports)
+            {
+                Hooks.Episode.Report("actions", m_Steps + 1);
+            }
             m_Steps++;
             m_Last = actions.ContinuousActions.Sum() + actions.DiscreteActions.Sum();
             Agent.AddReward(100f + m_Last);

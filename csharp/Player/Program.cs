@@ -66,8 +66,9 @@ namespace Probes
             Play(recording.Scene, recording.Frames);
         }
 
+        // Unity promises no order within one load type. This is the one that would lose a channel registered too early.
         static void Play(SceneSpec scene, int frames) => World.Play(
-            new[] { typeof(Agent).Assembly, typeof(EpisodeHooks).Assembly },
+            new[] { typeof(EpisodeHooks).Assembly, typeof(Agent).Assembly },
             () => new GameObject("Director").AddComponent<Director>().Load(scene),
             frames);
     }

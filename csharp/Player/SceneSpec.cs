@@ -8,6 +8,19 @@ namespace Probes
         public Operation[] Timeline { get; set; } = { };
         /// <summary>How many of the sample's arms to add.</summary>
         public int Arms { get; set; }
+        /// <summary>How many of the sample's dungeons to add.</summary>
+        public int Dungeons { get; set; }
+        public ArenaSpec[] Arenas { get; set; } = { };
+    }
+
+    sealed class ArenaSpec
+    {
+        public int MaxStep { get; set; }
+        /// <summary>"revive": each begin enables every member. "replace": it disables them first. "clear": each end does.</summary>
+        public string Members { get; set; }
+        /// <summary>What goes wrong in the game whose index is <see cref="FaultAt"/>.</summary>
+        public string Fault { get; set; }
+        public int FaultAt { get; set; }
     }
 
     sealed class Operation
@@ -17,6 +30,7 @@ namespace Probes
         public int Every { get; set; }
         public int Agent { get; set; }
         public int Group { get; set; }
+        public int Arena { get; set; }
         public float Value { get; set; }
         public int? DuringObserveOf { get; set; }
     }
@@ -58,6 +72,12 @@ namespace Probes
         /// <summary>Its end hook ends its whole group.</summary>
         public bool EndsGroup { get; set; }
         public bool WaitsForTurn { get; set; }
+        /// <summary>The index of the arena that it is under.</summary>
+        public int? Arena { get; set; }
+        /// <summary>It reports its count of actions as it acts, and its reason from its end hook.</summary>
+        public bool Reports { get; set; }
+        /// <summary>What its end hook does after a plain end: "end_arena" or "drop_out".</summary>
+        public string AtEnd { get; set; }
 
         // The rest has no counterpart in the Python fake.
         public bool StockRequester { get; set; }

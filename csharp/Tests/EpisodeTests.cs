@@ -56,6 +56,14 @@ namespace UnityBridge.Tests
             Check.Equal(EpisodeState.Ended, episode.State);
         }
 
+        public static void AResultBetweenEpisodesIsRefused()
+        {
+            var series = new EpisodeSeries(0, 0);
+            Check.Contains("between episodes", Check.Throws<InvalidOperationException>(() => series.Current.Report("early", 1)));
+            series.Next(BeginCause.First, null).IsClosed = true;
+            Check.Contains("\"late\"", Check.Throws<InvalidOperationException>(() => series.Current.Report("late", 1)));
+        }
+
         public static void WholeDrawsCoverTheirRangeAndNoMore()
         {
             Random random = new EpisodeRandom(1);

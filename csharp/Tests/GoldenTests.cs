@@ -48,6 +48,16 @@ namespace UnityBridge.Tests
             }
         }
 
+        public static void MembersMakeTheGoldenDraws()
+        {
+            foreach (var entry in Section("members"))
+            {
+                var game = new Episode(0, entry.GetProperty("seed").GetInt32(), BeginCause.First, EpisodeOptions.None);
+                var episode = new EpisodeSeries(0, 0).NextIn(game, BeginCause.First, entry.GetProperty("place").GetInt32());
+                Check.Equal(entry.GetProperty("double").GetDouble(), episode.Random.NextDouble());
+            }
+        }
+
         public static void GeneratorsMakeTheGoldenDraws()
         {
             foreach (var entry in Section("draws"))
@@ -87,13 +97,18 @@ namespace UnityBridge.Tests
                 EndReason = (EndReason)Int("reason"),
                 EndLabel = Text("label"),
             };
+            if (fields.TryGetProperty("report", out var report))
+            {
+                report.EnumerateObject().ToList().ForEach(result => episode.Report(result.Name, result.Value.GetDouble()));
+            }
             return kind switch
             {
                 "Welcome" => Codec.Welcome((uint)Int("features")),
                 "Began" => Codec.Began(Int("agent"), Text("name"), episode),
-                "Ended" => Codec.Ended(Int("agent"), episode, fields.GetProperty("reported").GetBoolean()),
+                "Ended" => Codec.Ended(Int("agent"), episode, fields.GetProperty("reported").GetBoolean(), Text("arena")),
+                "GameEnded" => Codec.GameEnded(Text("arena"), episode),
                 "Refused" => Codec.Refused(Int("agent"), Text("text")),
-                "Joined" => Codec.Joined(Int("agent"), Text("name"), (Level)Int("level")),
+                "Joined" => Codec.Joined(Int("agent"), Text("name"), (Level)Int("level"), Text("arena")),
                 "Left" => Codec.Left(Int("agent")),
                 _ => throw new NotSupportedException(kind),
             };

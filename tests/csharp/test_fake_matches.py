@@ -1,4 +1,4 @@
-"""The fake's two levels against the compiled package, in random scenes with a random client.
+"""The fake's package against the compiled one, in random scenes with a random client.
 
 The client talks to the fake. The C# then gets the same replies, and must say and do the same.
 """
@@ -9,17 +9,19 @@ import random
 import pytest
 
 from support import dotnet
+from support.arena_probe import arenas_of
 from support.levels import SHARED_EVENTS, FakeGame, scene_of
 from support.talker import Heard, Talker
 from unitybridge._protocol import channel
-from unitybridge._protocol.channel import Began, Ended, EndReason, Joined, Left, Refused
+from unitybridge._protocol.channel import Began, Ended, EndReason, GameEnded, Joined, Left, Refused
 
-SEEDS = range(120)
+SEEDS = range(180)
+WITH_ARENAS = SEEDS[120:]
 EXCHANGES = 40
 
 
-def random_agent(draw, index):
-    level = draw.choice([0, 1, 2, 2])
+def random_agent(draw, index, levels=(0, 1, 2, 2)):
+    level = draw.choice(levels)
     period = draw.choice([0, 1, 1, 3])
     faults = [None] * 6 + ["begin_hook", "end_hook"] + ["begin", "end_in_begin"] * (level == 2)
     agent = {
@@ -41,6 +43,7 @@ def random_agent(draw, index):
     if level:
         agent.update(shows_episode=True, behavior="Hooked", label=draw.choice([None, "word"]))
         agent.update(fault=draw.choice(faults), fault_at=draw.randrange(4))
+        agent.update(reports=draw.random() < 0.5)
         agent.update(ends_group=agent["group"] == 0 and draw.random() < 0.3)
     return agent
 
@@ -64,14 +67,49 @@ def random_scene(draw):
     return scene_of(*agents, timeline=timeline, stack=draw.choice([1, 2]))
 
 
-def random_notes(draw, known):
+def random_arenas(draw):
+    """An agent of no arena, which keeps the player talking, and arenas of three and of two."""
+    agents = [random_agent(draw, 0), *(random_agent(draw, 0, levels=[2]) for _ in range(5))]
+    agents[0].update(period=draw.choice([1, 3]), fault=None, group=-1, ends_group=False)
+    for member, arena in zip(agents[1:], (0, 0, 0, 1, 1), strict=True):
+        member.update(arena=arena, group=arena, fault=draw.choice([None, member["fault"]]))
+        member.update(at_end=draw.choice([None, None, "end_arena", "drop_out"]))
+        member.update(end_after_actions=draw.choice([0, 0, 2, 5]))
+    agents[3]["spawn_later"] = True
+    gone, closed = draw.randrange(2, 15), draw.randrange(2, 60)
+    timeline = [
+        {"frame": gone, "every": 17, "op": "disable", "agent": 2},
+        {"frame": gone + draw.randrange(9), "every": 17, "op": "enable", "agent": 2},
+        {"frame": draw.randrange(1, 12), "op": "spawn", "agent": 3},
+        {"frame": draw.randrange(1, 30), "every": 13, "op": "end_group", "group": 0},
+        {"frame": draw.randrange(1, 12), "every": 9, "op": "end_arena", "arena": 0},
+        {"frame": draw.randrange(1, 20), "every": 7, "op": "interrupt_arena", "arena": 1},
+        {"frame": closed, "op": draw.choice(["disable_arena", "destroy_arena"]), "arena": 1},
+        {"frame": 1, "every": 1, "op": "arena_reward", "arena": 0, "group": 0, "value": 0.25},
+    ]
+    if timeline[-2]["op"] == "disable_arena":
+        timeline.append({"frame": closed + draw.randrange(5), "op": "enable_arena", "arena": 1})
+    arenas = [
+        {
+            "max_step": draw.choice([0, 3, 6]),
+            "members": draw.choice(["revive", "revive", "replace", "clear"]),
+            "fault": draw.choice([None] * 4 + ["begin_hook", "end_hook", "end_in_begin"]),
+            "fault_at": draw.randrange(4),
+        }
+        for _ in range(2)
+    ]
+    return arenas_of(arenas, *agents, timeline=timeline, stack=draw.choice([1, 2]))
+
+
+def random_notes(draw, known, odds):
     notes = []
     if draw.random() < 0.08:
         notes.append(channel.Pace(ahead=draw.random() < 0.5, lockstep=draw.random() < 0.5))
     if draw.random() < 0.03:
         notes.append(b"\x03\x01")
-    chosen = [agent for agent in (*known, 99) if draw.random() < (0.02 if agent == 99 else 0.2)]
+    chosen = [agent for agent in (*known, 99) if draw.random() < (0.02 if agent == 99 else odds)]
     if chosen:
+        draw.shuffle(chosen)
         seeds = {agent: draw.choice([channel.NO_SEED, draw.randrange(2**31)]) for agent in chosen}
         notes.append(channel.Begin(seeds, draw.choice([{}, {"x": 3, "word": "упал"}])))
     return notes
@@ -87,12 +125,20 @@ class Conversation:
 
 def converse(seed):
     draw = random.Random(seed)
-    game = FakeGame(scene := random_scene(draw))
-    known = []
+    game = FakeGame(scene := (random_arenas if seed in WITH_ARENAS else random_scene)(draw))
+    known, parked = [], set()
     with Talker(game.source) as talker:
         for step in range(EXCHANGES):
             known += [note.agent for note in talker.heard.of(Joined)]
-            talker.say(*random_notes(draw, known[-4:]), action=step + 1, reset=draw.random() < 0.05)
+            notes = random_notes(draw, known[-6:], odds=0.04 if seed in WITH_ARENAS else 0.2)
+            for note in talker.heard.notes if seed in WITH_ARENAS else ():
+                if isinstance(note, Joined | Ended):
+                    parked.add(note.agent)
+                elif isinstance(note, Began | Left):
+                    parked.discard(note.agent)
+            if parked and draw.random() < 0.7:  # as the pool does
+                notes.insert(0, channel.Begin(dict.fromkeys(sorted(parked), channel.NO_SEED)))
+            talker.say(*notes, action=step + 1, reset=draw.random() < 0.05)
         return Conversation(scene, talker.replies, talker.messages, game.all_events())
 
 
@@ -166,4 +212,9 @@ def test_the_random_scenes_reach_every_kind_of_begin_and_end(pairs):
 
     assert {n.cause for n in notes if isinstance(n, Began)} == set(channel.BeginCause)
     assert {n.reason for n in notes if isinstance(n, Ended)} == set(EndReason)
-    assert any("broke" in n.text for n in notes if isinstance(n, Refused))
+    for text in ("broke", "while beginning a game", "while ending a game", "A game was ended"):
+        assert any(text in n.text for n in notes if isinstance(n, Refused))
+    games = [n for n in notes if isinstance(n, GameEnded)]
+    assert {game.report.get("game_reason") for game in games} - {None} == set(EndReason)
+    assert any("unclaimed_group_reward/1" in game.report for game in games)
+    assert any(n.index == -1 for n in notes if isinstance(n, Began))

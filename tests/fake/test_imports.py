@@ -1,4 +1,4 @@
-"""The testing package has no import circle."""
+"""The testing package has no import circle, not even among the imports for type checkers."""
 
 import ast
 import graphlib
@@ -17,12 +17,6 @@ def imported_names(node, package):
     elif isinstance(node, ast.ImportFrom):
         base = package[: len(package) + 1 - node.level] if node.level else ()
         yield from (".".join(filter(None, (*base, node.module, a.name))) for a in node.names)
-    elif isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING":
-        for child in node.orelse:
-            yield from imported_names(child, package)
-    else:
-        for child in ast.iter_child_nodes(node):
-            yield from imported_names(child, package)
 
 
 def circle(folder):
@@ -31,7 +25,8 @@ def circle(folder):
     for path in folder.rglob("*.py"):
         *package, stem = "unitybridge", "testing", *path.relative_to(folder).with_suffix("").parts
         module = ".".join(package if stem == "__init__" else [*package, stem])
-        imports[module] = list(imported_names(ast.parse(path.read_bytes()), package))
+        nodes = ast.walk(ast.parse(path.read_bytes()))
+        imports[module] = [name for node in nodes for name in imported_names(node, package)]
     graph = {
         module: {name if name in imports else name.rpartition(".")[0] for name in names}
         for module, names in imports.items()
@@ -55,6 +50,7 @@ def test_no_module_imports_itself_through_others():
         "from unitybridge.testing import Agent",
         "from .agent import Agent",
         "from .._package import agents",
+        "if TYPE_CHECKING:\n    from . import agent",
         "def later():\n    from . import agent",
     ],
 )

@@ -39,9 +39,9 @@ def test_bytes_decode_to_their_message(entry):
 
 
 @cases("messages")
-def test_every_truncation_is_an_error(entry):
+def test_every_truncation_is_an_error_unless_it_leaves_a_whole_message_of_1_0(entry):
     whole = bytes.fromhex(entry["hex"])
-    for length in range(len(whole)):
+    for length in {*range(len(whole))} - {entry.get("length_in_1.0")}:
         with pytest.raises(PlayerError, match="truncated"):
             channel.decode(whole[:length])
 
@@ -58,6 +58,31 @@ def test_seeds_follow_the_golden_series(entry):
     episodes = [series.next(channel.BeginCause.REQUESTED, Order(s, {})) for s in entry["given"]]
 
     assert [episode.seed for episode in episodes] == entry["seeds"]
+
+
+@cases("members")
+def test_a_members_generator_makes_the_golden_draw(entry):
+    episode = Series(0, 0).next_in(Episode(seed=entry["seed"]), "first", entry["place"])
+
+    assert episode.random.random() == entry["double"]
+
+
+def test_a_games_label_and_report_go_to_the_ends_of_that_game_alone():
+    ends = [
+        channel.Ended(0, 4, 0, "", True, "Pit", {"own": 1, "both": 1}),
+        channel.Ended(1, 4, 0, "fell", True, "Pit"),
+        channel.Ended(2, 3, 0, "", True, "Pit"),
+        channel.Ended(3, 4, 0, "", True, "Pit (1)"),
+    ]
+    game = channel.GameEnded("Pit", 4, "won", {"both": 2})
+    bodies = [*map(channel.encode, [ends[0], game, *ends[1:]]), b"\xc8"]
+
+    assert [(end.label, end.report) for end in channel.read(bodies)] == [
+        ("won", {"own": 1, "both": 1}),
+        ("fell", {"both": 2}),
+        ("", {}),
+        ("", {}),
+    ]
 
 
 @cases("draws")

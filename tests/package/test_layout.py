@@ -66,7 +66,8 @@ def test_each_component_is_in_a_file_of_its_own_name():
     component = r"class (\w+) : (?:MonoBehaviour|ActuatorComponent|Agent|EpisodeAgent)\b"
     found = {p.stem: re.findall(component, p.read_text("utf-8")) for p in PACKAGE.rglob("*.cs")}
 
+    package = ("EpisodeAgent", "EpisodeArena", "EpisodeDecisionRequester", "EpisodeHooks")
+
     assert {stem: names for stem, names in found.items() if names} == {
-        name: [name]
-        for name in ("ArmAgent", "EpisodeAgent", "EpisodeDecisionRequester", "EpisodeHooks")
+        name: [name] for name in (*package, "ArmAgent", "Dungeon", "Explorer")
     }

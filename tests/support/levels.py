@@ -20,8 +20,11 @@ EXTRAS = {
     "fault_at": 0,
     "ends_group": False,
     "waits_for_turn": False,
+    "arena": None,
+    "reports": False,
+    "at_end": None,
 }
-SHARED_EVENTS = ("begin", "action", "hook_begin", "hook_end")
+SHARED_EVENTS = ("begin", "action", "hook_begin", "hook_end", "game_begin", "game_end")
 
 
 def scene_of(*agents, timeline=(), **shared):
@@ -57,7 +60,18 @@ class _Hooked(Probe):
         self.record("hook_end", index=episode.index, reason=reason, label=episode.end_label)
         if self.extras["ends_group"] and episode.end_reason == "ended":
             self.scene.group(self.p["group"]).end_group_episode()
+        if self.extras["reports"]:
+            episode.report("reason", reason)
+        if self.extras["at_end"] == "end_arena" and episode.end_reason == "ended":
+            self.scene.arenas[self.extras["arena"]].end("by a member")
+        if self.extras["at_end"] == "drop_out" and episode.end_reason == "ended":
+            self.set_active(False)
         self.misbehave("end_hook")
+
+    def on_action_received(self, actions):
+        if self.extras["reports"]:
+            self.episode.report("actions", self.steps + 1)
+        super().on_action_received(actions)
 
     def on_episode_begin(self):
         super().on_episode_begin()
@@ -142,7 +156,10 @@ class Game:
 
 class FakeGame(Game):
     def __init__(self, scene, folder=None, **options):
-        self.source = FakePlayer(LevelScene(scene), **options)
+        kind = LevelScene
+        if "arenas" in scene:  # here, so that the first release can import this module
+            from support.arena_probe import ArenaScene as kind
+        self.source = FakePlayer(kind(scene), **options)
         self._index = {a.get("name") or f"Probe {a['index']}": a["index"] for a in scene["agents"]}
 
     def all_events(self):

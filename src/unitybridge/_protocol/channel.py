@@ -9,15 +9,15 @@ from __future__ import annotations
 import enum
 import struct
 import uuid
-from collections.abc import Mapping
-from dataclasses import astuple, dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, Final, TypeAlias
 
 from unitybridge._values.errors import PlayerError
 
 CHANNEL_ID: Final = uuid.UUID("7f3c1b52-9d64-4e0a-b8a7-5c2e6d41f903")
 MAJOR: Final = 1
-MINOR: Final = 0
+MINOR: Final = 1
 NO_AGENT: Final = -1
 NO_SEED: Final = -1
 
@@ -86,13 +86,25 @@ class Began:
 
 @dataclass(frozen=True)
 class Ended:
-    """`reported` says whether ML-Agents sent a terminal for it."""
+    """`reported` says whether ML-Agents sent a terminal for it. `report` is the game's results."""
 
     agent: int
     index: int
     reason: int
     label: str
     reported: bool
+    arena: str = ""
+    report: Mapping[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class GameEnded:
+    """To Python: an arena's label and results, for its members' episodes of the same index."""
+
+    arena: str
+    index: int
+    label: str
+    report: Mapping[str, float]
 
 
 @dataclass(frozen=True)
@@ -108,6 +120,7 @@ class Joined:
     agent: int
     name: str
     level: int
+    arena: str = ""
 
 
 @dataclass(frozen=True)
@@ -129,18 +142,23 @@ class Pace:
     lockstep: bool
 
 
-Message: TypeAlias = Hello | Welcome | Begin | Began | Ended | Refused | Joined | Left | Pace
+Message: TypeAlias = (
+    Hello | Welcome | Begin | Began | Ended | Refused | Joined | Left | Pace | GameEnded
+)
 
-# type byte: (class, fields as `struct` codes, where "s" is an int32 length and UTF-8)
+# By type byte, the class and its fields as `struct` codes. "s" is an int32 length and UTF-8, and
+# "m" is an int32 count of names and doubles. Version 1.1 appended the fields after the space. They
+# are left off while they are all empty.
 _LAYOUTS: Final[dict[int, tuple[type, str]]] = {
     1: (Hello, "HHi"),
     2: (Welcome, "HHI"),
     4: (Began, "isiiB"),
-    5: (Ended, "iiBs?"),
+    5: (Ended, "iiBs? sm"),
     6: (Refused, "is"),
-    7: (Joined, "isB"),
+    7: (Joined, "isB s"),
     8: (Left, "i"),
     9: (Pace, "??"),
+    10: (GameEnded, "sism"),
 }
 _TYPES: Final = {cls: (byte, codes) for byte, (cls, codes) in _LAYOUTS.items()}
 _BEGIN: Final = 3
@@ -153,7 +171,11 @@ _FLOAT_LIST: Final = 4
 def encode(message: Message) -> bytes:
     if not isinstance(message, Begin):
         byte, codes = _TYPES[type(message)]
-        return _pack("B" + codes, byte, *astuple(message))
+        always, _, appended = codes.partition(" ")
+        values = list(vars(message).values())
+        if any(values[len(always) :]):
+            return _pack("B" + always + appended, byte, *values)
+        return _pack("B" + always, byte, *values[: len(always)])
     parts = [_pack("Bi", _BEGIN, len(message.seeds))]
     parts += [_pack("ii", agent, seed) for agent, seed in message.seeds.items()]
     parts.append(_pack("i", len(message.options)))
@@ -173,7 +195,8 @@ def decode(data: bytes) -> Message | None:
         if byte not in _LAYOUTS:
             return None
         cls, codes = _LAYOUTS[byte]
-        message: Message = cls(*reader.read(codes))
+        always, _, appended = codes.partition(" ")
+        message: Message = cls(*reader.read(always), *reader.read(appended if reader.left else ""))
     except (struct.error, ValueError) as error:
         raise PlayerError(
             f"A message of {len(data)} bytes on the episode channel is truncated or garbled "
@@ -182,12 +205,25 @@ def decode(data: bytes) -> Message | None:
     return message
 
 
+def read(bodies: Iterable[bytes]) -> list[Message]:
+    """What one of Unity's messages says, with each `GameEnded` merged into its members' `Ended`."""
+    messages = [message for message in map(decode, bodies) if message is not None]
+    games = {(each.arena, each.index): each for each in messages if isinstance(each, GameEnded)}
+    for at, end in enumerate(messages if games else ()):
+        if isinstance(end, Ended) and (game := games.get((end.arena, end.index))):
+            report = {**game.report, **end.report}
+            messages[at] = replace(end, label=end.label or game.label, report=report)
+    return [message for message in messages if not isinstance(message, GameEnded)]
+
+
 def _pack(codes: str, *values: Any) -> bytes:
     parts = []
     for code, value in zip(codes, values, strict=True):
         if code == "s":
             text = value.encode()
             parts.append(struct.pack("<i", len(text)) + text)
+        elif code == "m":
+            parts += [_pack("i", len(value)), *(_pack("sd", *item) for item in value.items())]
         else:
             parts.append(struct.pack("<" + code, value))
     return b"".join(parts)
@@ -222,10 +258,15 @@ class _Reader:
         self._data = data
         self._at = 0
 
+    @property
+    def left(self) -> int:
+        return len(self._data) - self._at
+
     def take(self, size: int) -> bytes:
-        left = len(self._data) - self._at
-        if size > left:
-            raise ValueError(f"{size} bytes are needed at byte {self._at}, and {left} are left")
+        if size > self.left:
+            raise ValueError(
+                f"{size} bytes are needed at byte {self._at}, and {self.left} are left"
+            )
         self._at += size
         return self._data[self._at - size : self._at]
 
@@ -236,9 +277,11 @@ class _Reader:
         return size
 
     def read(self, codes: str) -> list[Any]:
-        return [
-            self.take(self.size()).decode()
-            if code == "s"
-            else struct.unpack("<" + code, self.take(struct.calcsize("<" + code)))[0]
-            for code in codes
-        ]
+        return [self._field(code) for code in codes]
+
+    def _field(self, code: str) -> Any:
+        if code == "s":
+            return self.take(self.size()).decode()
+        if code == "m":
+            return dict(self.read("sd") for _ in range(self.size()))
+        return struct.unpack("<" + code, self.take(struct.calcsize("<" + code)))[0]

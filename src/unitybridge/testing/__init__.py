@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 
 from unitybridge.testing import _released
 from unitybridge.testing._package.agents import EpisodeAgent, EpisodeHooks, EpisodePackage
+from unitybridge.testing._package.arena import EpisodeArena
 from unitybridge.testing._package.episode import Episode
 from unitybridge.testing._unity.academy import Academy
 from unitybridge.testing._unity.agent import Agent
-from unitybridge.testing._unity.agent_state import ActionMask
+from unitybridge.testing._unity.agent_script import ActionMask
 from unitybridge.testing._unity.behaviour import MonoBehaviour
 from unitybridge.testing._unity.communicator import Actions
 from unitybridge.testing._unity.group import AgentGroup
@@ -52,6 +53,7 @@ __all__ = [
     "BufferSensor",
     "Episode",
     "EpisodeAgent",
+    "EpisodeArena",
     "EpisodeHooks",
     "EpisodePackage",
     "Event",

@@ -10,11 +10,11 @@ namespace UnityBridge
     {
         public const string ChannelId = "7f3c1b52-9d64-4e0a-b8a7-5c2e6d41f903";
         public const ushort Major = 1;
-        public const ushort Minor = 0;
+        public const ushort Minor = 1;
         public const uint AgentIdsFeature = 1;
         public const int NoAgent = -1;
 
-        enum Kind : byte { Hello = 1, Welcome, Begin, Began, Ended, Refused, Joined, Left, Pace }
+        enum Kind : byte { Hello = 1, Welcome, Begin, Began, Ended, Refused, Joined, Left, Pace, GameEnded }
 
         enum Tag : byte { Bool, Integer, Float, Text, FloatList }
 
@@ -23,12 +23,23 @@ namespace UnityBridge
         public static byte[] Began(int agent, string name, Episode episode) =>
             Pack(Kind.Began, agent, name, episode.Index, episode.Seed, (byte)episode.Cause);
 
-        public static byte[] Ended(int agent, Episode episode, bool reported) =>
-            Pack(Kind.Ended, agent, episode.Index, (byte)episode.EndReason.Value, episode.EndLabel, reported);
+        // Here and in JOINED, the fields that version 1.1 appended are left off while they are all empty.
+        public static byte[] Ended(int agent, Episode episode, bool reported, string arena)
+        {
+            var reason = (byte)episode.EndReason.Value;
+            return arena == "" && episode.Results.Count == 0
+                ? Pack(Kind.Ended, agent, episode.Index, reason, episode.EndLabel, reported)
+                : Pack(Kind.Ended, agent, episode.Index, reason, episode.EndLabel, reported, arena, episode.Results);
+        }
+
+        public static byte[] GameEnded(string arena, Episode game) =>
+            Pack(Kind.GameEnded, arena, game.Index, game.EndLabel, game.Results);
 
         public static byte[] Refused(int agent, string text) => Pack(Kind.Refused, agent, text);
 
-        public static byte[] Joined(int agent, string name, Level level) => Pack(Kind.Joined, agent, name, (byte)level);
+        public static byte[] Joined(int agent, string name, Level level, string arena) => arena == ""
+            ? Pack(Kind.Joined, agent, name, (byte)level)
+            : Pack(Kind.Joined, agent, name, (byte)level, arena);
 
         public static byte[] Left(int agent) => Pack(Kind.Left, agent);
 
@@ -91,15 +102,26 @@ namespace UnityBridge
                     case ushort value: writer.Write(value); break;
                     case uint value: writer.Write(value); break;
                     case int value: writer.Write(value); break;
-                    default:
-                        // OutgoingMessage.WriteString is ASCII only.
-                        var text = Encoding.UTF8.GetBytes((string)field);
-                        writer.Write(text.Length);
-                        writer.Write(text);
+                    case Dictionary<string, double> results:
+                        writer.Write(results.Count);
+                        foreach (var result in results)
+                        {
+                            WriteText(writer, result.Key);
+                            writer.Write(result.Value);
+                        }
                         break;
+                    default: WriteText(writer, (string)field); break;
                 }
             }
             return stream.ToArray();
+        }
+
+        // OutgoingMessage.WriteString is ASCII only.
+        static void WriteText(BinaryWriter writer, string text)
+        {
+            var bytes = Encoding.UTF8.GetBytes(text);
+            writer.Write(bytes.Length);
+            writer.Write(bytes);
         }
     }
 }

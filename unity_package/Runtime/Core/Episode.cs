@@ -1,3 +1,6 @@
+using System;
+using System.Collections.Generic;
+
 namespace UnityBridge
 {
     /// <summary>Where an episode stands.</summary>
@@ -31,29 +34,29 @@ namespace UnityBridge
         Ended = 0,
         /// <summary>EpisodeInterrupted or Interrupt was called.</summary>
         Interrupted = 1,
-        /// <summary>The agent reached its Max Step.</summary>
+        /// <summary>The agent or its arena reached its Max Step.</summary>
         MaxStep = 2,
         /// <summary>The agent was disabled or destroyed.</summary>
         Disabled = 3,
-        /// <summary>Python restarted this agent.</summary>
+        /// <summary>Python restarted this agent or its arena.</summary>
         Restarted = 4,
         /// <summary>Python reset the whole scene.</summary>
         Reset = 5,
     }
 
-    /// <summary>One episode of one agent. Each begin makes a new one, so it is safe to keep.</summary>
+    /// <summary>One episode of an agent, or one game of an arena. Each begin makes a new one, so it is safe to keep.</summary>
     public sealed class Episode
     {
-        internal Episode(int index, int seed, BeginCause cause, EpisodeOptions options)
+        internal Episode(int index, int seed, BeginCause cause, EpisodeOptions options, int? randomSeed = null)
         {
             Index = index;
             Seed = seed;
             Cause = cause;
             Options = options;
-            Random = new EpisodeRandom(seed);
+            Random = new EpisodeRandom(randomSeed ?? seed);
         }
 
-        /// <summary>Counts this agent's episodes from 0, across disables. -1 before the first.</summary>
+        /// <summary>Counts episodes from 0, across disables. -1 before the first. An arena's member has its game's.</summary>
         public int Index { get; }
 
         /// <summary>The seed that Python gave, or one derived from the last that it gave. Never negative.</summary>
@@ -78,5 +81,25 @@ namespace UnityBridge
 
         /// <summary>The word given to End or Interrupt, such as "fell". Otherwise empty.</summary>
         public string EndLabel { get; internal set; } = "";
+
+        internal Dictionary<string, double> Results { get; } = new Dictionary<string, double>();
+
+        /// <summary>Whether its end hooks have run, after which its results are on their way.</summary>
+        internal bool IsClosed { get; set; }
+
+        /// <summary>
+        /// Sets a result for Python's <c>info["report"]</c> on the episode's last step. Call it while
+        /// the episode runs, or from an end hook. A later value replaces an earlier one of the same name.
+        /// </summary>
+        public void Report(string name, double value)
+        {
+            if (State == EpisodeState.Waiting || IsClosed)
+            {
+                throw new InvalidOperationException(
+                    $"The result \"{name}\" was reported between episodes, so it would reach nobody. " +
+                    "Report it before the episode ends, or from an end hook.");
+            }
+            Results[name] = value;
+        }
     }
 }

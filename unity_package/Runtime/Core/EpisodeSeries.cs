@@ -1,6 +1,6 @@
 namespace UnityBridge
 {
-    /// <summary>Numbers and seeds one agent's episodes. It outlives a disable, as the agent does.</summary>
+    /// <summary>Numbers and seeds the episodes of one agent or arena. It outlives a disable, as they do.</summary>
     sealed class EpisodeSeries
     {
         int m_Root;
@@ -28,5 +28,12 @@ namespace UnityBridge
             Current = new Episode(Current.Index + 1, seed, cause, order?.Options ?? EpisodeOptions.None);
             return Current;
         }
+
+        /// <summary>A member's part in a game. Its generator is its own, so the order of actions cannot shift its draws.</summary>
+        public Episode NextIn(Episode game, BeginCause cause, int place) =>
+            Current = new Episode(game.Index, game.Seed, cause, game.Options, MemberSeed(game.Seed, place));
+
+        // Half of SplitMix64's period away from both the game's own draws and the seeds derived from it.
+        static int MemberSeed(int seed, int place) => (int)(EpisodeRandom.Bits(seed, long.MinValue + place) >> 33);
     }
 }

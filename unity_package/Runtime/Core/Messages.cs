@@ -21,6 +21,8 @@ namespace UnityBridge
         public int Agent;
         public int Seed;
         public EpisodeOptions Options;
+
+        public bool HasSeedOrOptions => Seed >= 0 || Options.Names.Count > 0;
     }
 
     sealed class Begin

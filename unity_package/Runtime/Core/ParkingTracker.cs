@@ -4,7 +4,7 @@ namespace UnityBridge
     /// The second level: whatever makes ML-Agents reset the agent only parks it, and an episode
     /// begins at the start of an Academy step, when Python asks or there is no Python to wait for.
     /// </summary>
-    sealed class ParkingTracker : Tracker
+    class ParkingTracker : Tracker
     {
         bool m_HasStepped;
         bool m_BeginFailed;
@@ -14,6 +14,13 @@ namespace UnityBridge
 
         /// <summary>The reply that orders a restart also carries a filler action.</summary>
         public bool TakesActions => IsRunning && Order == null;
+
+        /// <summary>Whether it cannot begin until Python has asked.</summary>
+        public bool AwaitsOrder => Order == null && WaitsForPython;
+
+        protected virtual bool MayBegin => !AwaitsOrder;
+
+        protected virtual bool BeginFailed => m_BeginFailed;
 
         bool WaitsForPython => IsJoined && !Session.Pace.Ahead;
 
@@ -27,7 +34,7 @@ namespace UnityBridge
 
         public override void BeginPhase(int academyStep)
         {
-            if (IsRunning || (Order == null && WaitsForPython) || !IsOnTick(academyStep))
+            if (IsRunning || !MayBegin || !IsOnTick(academyStep))
             {
                 return;
             }
@@ -54,7 +61,7 @@ namespace UnityBridge
             {
                 Port.RequestWhatIsDue();
             }
-            else if ((WaitsForPython || m_BeginFailed) && IsOnTick(academyStep))
+            else if ((WaitsForPython || BeginFailed) && IsOnTick(academyStep))
             {
                 // Unity sends nothing, and so hears nothing, in a step without a row.
                 Port.RequestDecision();

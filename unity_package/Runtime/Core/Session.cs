@@ -1,16 +1,18 @@
 using System;
 using System.Collections.Generic;
+using System.Linq;
 
 namespace UnityBridge
 {
     /// <summary>
-    /// The enabled agents of one Academy, and what Python has said to them. Receive only stores:
+    /// The enabled agents and the arenas of one Academy, and what Python has said to them. Receive only stores:
     /// it runs in the middle of an Academy step, or inside the Academy's constructor.
     /// </summary>
     sealed class Session
     {
         readonly List<Tracker> m_Trackers = new List<Tracker>();
         readonly List<Tracker> m_Stepping = new List<Tracker>();
+        readonly List<ArenaTracker> m_Arenas = new List<ArenaTracker>();
         readonly Action<string> m_LogError;
         readonly bool m_HasAgentIds;
         int? m_Seed;
@@ -43,6 +45,30 @@ namespace UnityBridge
         }
 
         public void Remove(Tracker tracker) => m_Trackers.Remove(tracker);
+
+        /// <summary>Copies of a prefab share a name, and Python tells arenas apart by it, so a repeat gets a number.</summary>
+        public ArenaTracker AddArena(IArenaPort port, EpisodeSeries series)
+        {
+            var wanted = port.Name == "" ? "Arena" : port.Name;
+            var taken = new HashSet<string>(m_Arenas.Where(each => !each.IsDestroyed).Select(each => each.Name));
+            var name = wanted;
+            for (var number = 1; taken.Contains(name); number++)
+            {
+                name = $"{wanted} ({number})";
+            }
+            var arena = new ArenaTracker(this, port, series, name);
+            m_Arenas.Add(arena);
+            return arena;
+        }
+
+        /// <summary>Lets an agent that an arena's hook has just enabled take part in this step.</summary>
+        public void StepToo(Tracker tracker)
+        {
+            if (!m_Stepping.Contains(tracker))
+            {
+                m_Stepping.Add(tracker);
+            }
+        }
 
         public void Receive(byte[] bytes)
         {
@@ -80,7 +106,17 @@ namespace UnityBridge
             {
                 tracker.Refresh();
             }
+            // By index, since hooks may add arenas too.
+            for (var i = 0; i < m_Arenas.Count; i++)
+            {
+                m_Arenas[i].EndPhase();
+            }
+            m_Arenas.RemoveAll(arena => arena.IsDestroyed && !arena.IsRunning);
             RunPhase((tracker, step) => tracker.EndPhase(), academyStep);
+            for (var i = 0; i < m_Arenas.Count; i++)
+            {
+                m_Arenas[i].BeginPhase(academyStep);
+            }
             RunPhase((tracker, step) => tracker.BeginPhase(step), academyStep);
             RunPhase((tracker, step) => tracker.RequestPhase(step), academyStep);
         }
@@ -117,6 +153,7 @@ namespace UnityBridge
             {
                 tracker.ForgetClient();
             }
+            m_Arenas.ForEach(arena => arena.Order = null);
         }
 
         void Store(Begin begin)
@@ -128,6 +165,13 @@ namespace UnityBridge
                 {
                     joined[tracker.WireId] = tracker;
                 }
+            }
+            // This goes first, since an arena looks at which of its members had an order already.
+            var ofMembers = begin.Orders.Where(order => joined.GetValueOrDefault(order.Agent) is MemberTracker)
+                .Select(order => (Member: (MemberTracker)joined[order.Agent], Order: order));
+            foreach (var share in ofMembers.GroupBy(each => each.Member.Arena))
+            {
+                share.Key.Store(share.ToArray());
             }
             foreach (var order in begin.Orders)
             {

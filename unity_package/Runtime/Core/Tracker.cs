@@ -10,15 +10,15 @@ namespace UnityBridge
     abstract class Tracker
     {
         readonly Level m_Level;
-        readonly EpisodeSeries m_Series;
         (EndReason Reason, string Label)? m_Stated;
+        (Episode Episode, bool Reported)? m_Ending;
         bool m_Beginning;
         bool m_PythonSawBegin;
 
         protected Tracker(Level level, Session session, IAgentPort port, EpisodeSeries series)
         {
             m_Level = level;
-            m_Series = series;
+            Series = series;
             Session = session;
             Port = port;
         }
@@ -26,13 +26,15 @@ namespace UnityBridge
         public int WireId => Port.WireId;
         public bool IsJoined { get; private set; }
         public bool IsGone { get; private set; }
-        public bool IsRunning => !IsGone && m_Series.Current.State == EpisodeState.Running;
+        public bool IsRunning => !IsGone && Series.Current.State == EpisodeState.Running;
 
         /// <summary>The BEGIN that waits for the next AgentPreStep, if there is one.</summary>
         public BeginOrder Order { get; set; }
 
         protected Session Session { get; }
         protected IAgentPort Port { get; }
+        protected EpisodeSeries Series { get; }
+        protected virtual string ArenaName => "";
         protected BeginCause NextCause { get; set; } = BeginCause.First;
 
         /// <summary>ML-Agents is about to run the first OnEpisodeBegin of an agent enabled in mid-run.</summary>
@@ -119,7 +121,7 @@ namespace UnityBridge
             else if (!IsJoined)
             {
                 IsJoined = true;
-                Session.Send(Codec.Joined(WireId, Port.Name, m_Level));
+                Session.Send(Codec.Joined(WireId, Port.Name, m_Level, ArenaName));
             }
         }
 
@@ -131,7 +133,7 @@ namespace UnityBridge
 
         protected abstract void AfterAgentReset(EndReason reason, bool reported);
 
-        protected bool IsOnTick(int academyStep) =>
+        public bool IsOnTick(int academyStep) =>
             !IsJoined || !Session.Pace.Lockstep || academyStep % Port.DecisionPeriod == 0;
 
         protected BeginOrder TakeOrder()
@@ -141,10 +143,13 @@ namespace UnityBridge
             return order;
         }
 
+        protected virtual Episode NextEpisode(BeginOrder order) =>
+            Series.Next(order == null ? NextCause : BeginCause.Requested, order);
+
         /// <summary>Makes the next episode and runs its begin hooks. False if one of them threw.</summary>
         protected bool Open(BeginOrder order)
         {
-            var episode = m_Series.Next(order == null ? NextCause : BeginCause.Requested, order);
+            var episode = NextEpisode(order);
             m_Beginning = true;
             var succeeded = RunHooks(Port.BeginHooks, episode, "beginning");
             m_Beginning = false;
@@ -156,27 +161,27 @@ namespace UnityBridge
             if (IsJoined && IsRunning)
             {
                 m_PythonSawBegin = true;
-                Session.Send(Codec.Began(WireId, Port.Name, m_Series.Current));
+                Session.Send(Codec.Began(WireId, Port.Name, Series.Current));
             }
         }
 
-        protected void Close(EndReason reason, bool reported)
+        protected virtual void Close(EndReason reason, bool reported)
         {
-            var episode = m_Series.Current;
+            var episode = Series.Current;
             (episode.EndReason, episode.EndLabel) = m_Stated ?? (reason, "");
             m_Stated = null;
             NextCause = reason == EndReason.Reset ? BeginCause.Reset : BeginCause.AfterEnd;
-            if (m_PythonSawBegin)
-            {
-                m_PythonSawBegin = false;
-                Session.Send(Codec.Ended(WireId, episode, reported));
-            }
+            m_Ending = (episode, reported);
             RunHooks(Port.EndHooks, episode, "ending");
+            ReportEnd();
         }
 
+        protected virtual void AnswerOrderOnLeaving() => Refuse(WireId, "left before it could begin.");
+
         /// <summary>Runs the scene's code, whose exception would otherwise cut the step short for every agent.</summary>
-        protected bool Guard(Action action, string doing)
+        public bool Guard(Action action, string doing)
         {
+            var wasJoined = IsJoined;
             try
             {
                 action();
@@ -185,7 +190,11 @@ namespace UnityBridge
             catch (Exception error)
             {
                 Port.LogException(error);
-                Refuse($"threw while {doing} an episode. {error}");
+                if (wasJoined)
+                {
+                    // The action may have disabled the agent, and Python ignores a refusal from one that left.
+                    Refuse(IsJoined ? WireId : Codec.NoAgent, $"threw while {doing} an episode. {error}");
+                }
                 return false;
             }
         }
@@ -200,26 +209,38 @@ namespace UnityBridge
             return succeeded;
         }
 
+        // After the end hooks, which may report results, but before a LEFT that one of them causes.
+        void ReportEnd()
+        {
+            if (m_Ending == null)
+            {
+                return;
+            }
+            var (episode, reported) = m_Ending.Value;
+            m_Ending = null;
+            episode.IsClosed = true;
+            if (m_PythonSawBegin)
+            {
+                m_PythonSawBegin = false;
+                Session.Send(Codec.Ended(WireId, episode, reported, ArenaName));
+            }
+        }
+
         void Withdraw()
         {
+            ReportEnd();
             if (!IsJoined)
             {
                 return;
             }
             if (Order != null)
             {
-                Refuse("left before it could begin.");
+                AnswerOrderOnLeaving();
             }
             Session.Send(Codec.Left(WireId));
             ForgetClient();
         }
 
-        void Refuse(string what)
-        {
-            if (IsJoined)
-            {
-                Session.Send(Codec.Refused(WireId, $"Agent \"{Port.Name}\" {what}"));
-            }
-        }
+        void Refuse(int agent, string what) => Session.Send(Codec.Refused(agent, $"Agent \"{Port.Name}\" {what}"));
     }
 }

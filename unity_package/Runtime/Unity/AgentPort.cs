@@ -43,7 +43,7 @@ namespace UnityBridge
                 {
                     yield return episode => UnityEngine.Random.InitState(episode.Seed);
                 }
-                foreach (var handler in Handlers<IEpisodeBeginHandler>())
+                foreach (var handler in Handlers.On<IEpisodeBeginHandler>(m_Agent))
                 {
                     yield return handler.OnEpisodeBeginning;
                 }
@@ -64,7 +64,7 @@ namespace UnityBridge
                 {
                     yield break;
                 }
-                foreach (var handler in Handlers<IEpisodeEndHandler>())
+                foreach (var handler in Handlers.On<IEpisodeEndHandler>(m_Agent))
                 {
                     yield return handler.OnEpisodeEnded;
                 }
@@ -90,7 +90,12 @@ namespace UnityBridge
         public void RequestWhatIsDue() => ((EpisodeAgent)m_Agent).RequestWhatIsDue();
 
         public void LogException(Exception exception) => Debug.LogException(exception, m_Agent);
+    }
 
-        T[] Handlers<T>() => Array.FindAll(m_Agent.GetComponents<T>(), handler => ((Behaviour)(object)handler).enabled);
+    static class Handlers
+    {
+        /// <summary>The enabled handlers on a component's GameObject.</summary>
+        public static T[] On<T>(Component owner) =>
+            Array.FindAll(owner.GetComponents<T>(), handler => ((Behaviour)(object)handler).enabled);
     }
 }

@@ -30,7 +30,9 @@ namespace UnityBridge
             ? m_Hooks
             : m_Hooks = gameObject.AddComponent<EpisodeHooks>();
 
-        bool IsRunning => Hooks.Tracker?.IsRunning == true;
+        internal Tracker Tracker => Hooks.Tracker;
+
+        internal bool IsRunning => Tracker?.IsRunning == true;
 
         /// <summary>EndEpisode, with a word for Python's <c>info["end_label"]</c>. Does nothing between episodes.</summary>
         public void End(string label = "") => Hooks.End(label);

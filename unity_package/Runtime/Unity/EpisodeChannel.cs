@@ -19,7 +19,7 @@ namespace UnityBridge
             m_Session = new Session(Send, text => Debug.LogError("unitybridge: " + text), AgentInternals.HasWireIds);
         }
 
-        /// <summary>The Academy's session. Call it only from an Agent that is initializing, which has made the Academy.</summary>
+        /// <summary>The Academy's session. Call it only from a scene's scripts, once they have made the Academy.</summary>
         public static Session SessionOf(Academy academy)
         {
             // Academy.Dispose drops every channel, so a second Academy needs a new one.
@@ -35,14 +35,24 @@ namespace UnityBridge
             return s_Current.m_Session;
         }
 
+        /// <summary>A seed for a run without our Python. It leaves the scene's own draws as they would have been.</summary>
+        public static int PeekUnityRandom()
+        {
+            var state = UnityEngine.Random.state;
+            var seed = UnityEngine.Random.Range(0, int.MaxValue);
+            UnityEngine.Random.state = state;
+            return seed;
+        }
+
         protected override void OnMessageReceived(IncomingMessage message) => m_Session.Receive(message.GetRawBytes());
 
         // Statics survive leaving Play mode when domain reload is off.
         [RuntimeInitializeOnLoadMethod(RuntimeInitializeLoadType.SubsystemRegistration)]
         static void Forget() => s_Current = null;
 
-        // This early, since HELLO comes with the handshake and agents may come much later. It must
-        // not touch Academy.Instance, which blocks on that handshake.
+        // HELLO comes with the handshake and agents may come much later, so the channel is registered
+        // now. Any earlier, ML-Agents 4.0.3 could drop it, as it clears its channels at
+        // SubsystemRegistration. This must not touch Academy.Instance, which blocks on the handshake.
         [RuntimeInitializeOnLoadMethod(RuntimeInitializeLoadType.BeforeSceneLoad)]
         static void Bootstrap()
         {

@@ -81,27 +81,20 @@ namespace UnityBridge
             {
                 AgentInternals.OnDisabled(agent, _ => m_Watcher.OnDisabled());
             }
+            var arena = agent is EpisodeAgent ? GetComponentInParent<EpisodeArena>() : null;
+            var arenaTracker = arena == null ? null : arena.Attach();
             if (m_Session != session)
             {
                 m_Session = session;
-                m_Series = session.NewSeries(PeekUnityRandom);
+                m_Series = session.NewSeries(EpisodeChannel.PeekUnityRandom);
             }
             var port = new AgentPort(agent, this);
-            Tracker = agent is EpisodeAgent
-                ? new ParkingTracker(session, port, m_Series)
+            Tracker = arenaTracker != null ? arenaTracker.NewMember(port, m_Series)
+                : agent is EpisodeAgent ? new ParkingTracker(session, port, m_Series)
                 : (Tracker)new FollowingTracker(session, port, m_Series);
             m_Watcher = new ResetWatcher(agent, Academy.Instance, Tracker);
             session.Add(Tracker);
             return new IActuator[] { m_Watcher };
-        }
-
-        // ML-Agents seeds this generator in the handshake. The scene's own draws must not shift.
-        static int PeekUnityRandom()
-        {
-            var state = UnityEngine.Random.state;
-            var seed = UnityEngine.Random.Range(0, int.MaxValue);
-            UnityEngine.Random.state = state;
-            return seed;
         }
     }
 }

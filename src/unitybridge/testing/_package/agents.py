@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import inspect
-from typing import ClassVar, Final
+from collections.abc import Callable
+from typing import Final
 
 from unitybridge._protocol.channel import MAJOR, EndReason
 from unitybridge._values.errors import SceneError
+from unitybridge.testing._package.arena_trackers import ArenaTracker, MemberTracker
 from unitybridge.testing._package.episode import Episode
 from unitybridge.testing._package.session import Session
-from unitybridge.testing._package.trackers import FollowingLife, ParkingLife, TrackedLife
+from unitybridge.testing._package.trackers import FollowingTracker, ParkingTracker, Tracker
 from unitybridge.testing._unity.agent import Agent
 from unitybridge.testing._unity.behaviour import MonoBehaviour
 
@@ -22,8 +24,7 @@ class EpisodeHooks(Agent):
     An exception in a hook reaches Python as a `SceneError`, as it does from Unity.
     """
 
-    _life_class: ClassVar[type[TrackedLife]] = FollowingLife
-    _agent_life: TrackedLife | None = None
+    _agent_state: Tracker | None = None
 
     def on_episode_beginning(self, episode: Episode) -> None:
         """Runs before the agent's own reset code."""
@@ -34,21 +35,24 @@ class EpisodeHooks(Agent):
     @property
     def episode(self) -> Episode:
         """The running episode, or the last one."""
-        return Episode() if self._agent_life is None else self._agent_life.series.current
+        return Episode() if self._agent_state is None else self._agent_state.series.current
 
     def end(self, label: str = "") -> None:
         """`end_episode`, with a word for `info["end_label"]`. Does nothing between episodes."""
-        self._life.stop(EndReason.ENDED, str(label))
+        self._internals.stop(EndReason.ENDED, str(label))
 
     def interrupt(self, label: str = "") -> None:
         """`episode_interrupted`, with a word for `info["end_label"]`."""
-        self._life.stop(EndReason.INTERRUPTED, str(label))
+        self._internals.stop(EndReason.INTERRUPTED, str(label))
 
     @property
-    def _life(self) -> TrackedLife:
-        if self._agent_life is None:
-            self._agent_life = self._life_class(self)
-        return self._agent_life
+    def _internals(self) -> Tracker:
+        if self._agent_state is None:
+            self._agent_state = self._new_tracker()
+        return self._agent_state
+
+    def _new_tracker(self) -> Tracker:
+        return FollowingTracker(self, self)
 
     def _check_fields(self) -> None:
         super()._check_fields()
@@ -57,9 +61,7 @@ class EpisodeHooks(Agent):
                 f"{self.name} uses the Unity package, which needs ML-Agents 2.0.1 or later. Those "
                 "keep an agent's id, so leave new_id_each_episode off."
             )
-        for hook in _HOOKS:
-            if inspect.isgeneratorfunction(getattr(self, hook, None)):
-                raise SceneError(f"{self.name}.{hook} cannot yield. Use start_coroutine.")
+        check_hooks(self)
 
 
 class EpisodeAgent(EpisodeHooks):
@@ -74,11 +76,16 @@ class EpisodeAgent(EpisodeHooks):
 
     decides_at_start: bool = True
 
-    _life_class = ParkingLife
+    _find_arena: Callable[[], ArenaTracker] | None = None  # set by the arena that it is a member of
 
     def on_episode_start(self, episode: Episode) -> None:
         """Set up an episode. By default this calls `on_episode_begin`, which nothing else does."""
         self.on_episode_begin()
+
+    def _new_tracker(self) -> Tracker:
+        if self._find_arena is None:
+            return ParkingTracker(self, self)
+        return MemberTracker(self, self, self._find_arena())
 
 
 class EpisodePackage(MonoBehaviour):
@@ -92,3 +99,9 @@ class EpisodePackage(MonoBehaviour):
 
     def before_scene_load(self) -> None:
         Session.of(self._engine, self.major_version)
+
+
+def check_hooks(script: MonoBehaviour) -> None:
+    for hook in _HOOKS:
+        if inspect.isgeneratorfunction(getattr(script, hook, None)):
+            raise SceneError(f"{script.name}.{hook} cannot yield. Use start_coroutine.")

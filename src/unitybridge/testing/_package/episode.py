@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import numbers
 import random
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Final, NamedTuple
 
 from unitybridge._protocol.channel import BeginCause, Option
+from unitybridge._values.errors import SceneError
 
 _64_BITS: Final = 2**64 - 1
 
@@ -40,10 +42,10 @@ class _EpisodeRandom(random.Random):
 
 @dataclass
 class Episode:
-    """One episode of an agent that has the Unity package.
+    """One episode of an agent that has the Unity package, or one game of an arena.
 
     Attributes:
-        index: counts the agent's episodes from 0. It is -1 before the first.
+        index: counts episodes from 0, and is -1 before the first. An arena's member has its game's.
         seed: the seed that Python gave, or one derived from the last that it gave.
         cause: first, after_end, reset or requested.
         options: what Python passed for this episode alone.
@@ -62,6 +64,19 @@ class Episode:
 
     def __post_init__(self) -> None:
         self.random = _EpisodeRandom(self.seed)
+        self._results: dict[str, float] = {}
+        self._closed = False  # its end hook has run, and its results are on their way
+
+    def report(self, name: str, value: float) -> None:
+        """Set a result for `info["report"]`, while the episode runs or from its end hook."""
+        if self.index < 0 or self._closed:
+            raise SceneError(
+                f"The result {name!r} was reported between episodes, so it would reach nobody. "
+                "Report it before the episode ends, or from on_episode_ended."
+            )
+        if not isinstance(name, str) or not isinstance(value, numbers.Real):
+            raise SceneError(f"report got {name!r} and {value!r}. Give a name and one number.")
+        self._results[name] = float(value)
 
     @property
     def state(self) -> str:
@@ -77,7 +92,7 @@ class Order(NamedTuple):
 
 
 class Series:
-    """Numbers and seeds one agent's episodes."""
+    """Numbers and seeds the episodes of one agent or arena."""
 
     def __init__(self, scene_seed: int, place: int) -> None:
         self.current = Episode()
@@ -93,4 +108,10 @@ class Series:
             self._derived += 1
         options = {} if order is None else dict(order.options)
         self.current = Episode(self.current.index + 1, seed, cause.name.lower(), options)
+        return self.current
+
+    def next_in(self, game: Episode, cause: str, place: int) -> Episode:
+        """A member's part in a game. It has its own generator, which no other member shifts."""
+        self.current = Episode(game.index, game.seed, cause, dict(game.options))
+        self.current.random = _EpisodeRandom(_bits(game.seed, 2**63 + place) >> 33)
         return self.current

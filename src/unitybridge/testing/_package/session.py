@@ -3,25 +3,44 @@
 from __future__ import annotations
 
 import itertools
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from mlagents_envs.side_channel import IncomingMessage, SideChannel
 
 from unitybridge._protocol import channel
 from unitybridge._values.errors import PlayerError
 from unitybridge.testing._package.episode import Order, Series
+from unitybridge.testing._unity.world import World
 
-if TYPE_CHECKING:
-    from unitybridge.testing._package.trackers import TrackedLife
-    from unitybridge.testing._unity.engine import Engine
+
+class TrackedAgent(Protocol):
+    id: int
+    present: bool
+    joined: bool
+    order: Order | None
+
+    def forget_client(self) -> None: ...
+
+
+class TrackedArena(Protocol):
+    order: Order | None
+
+    @property
+    def gone(self) -> bool: ...
+    def store(self, begin: channel.Begin) -> None: ...
+    def end_phase(self) -> None: ...
+    def begin_phase(self) -> None: ...
 
 
 class Session(SideChannel):  # type: ignore[misc]
-    """The enabled agents that have the package, and what Python has said to them."""
+    """The enabled agents that have the package, the arenas, and what Python has said to them."""
 
-    def __init__(self, engine: Engine, major: int) -> None:
+    def __init__(self, engine: World, major: int) -> None:
         super().__init__(channel.CHANNEL_ID)
-        self.lives: list[TrackedLife] = []
+        self.trackers: list[TrackedAgent] = []
+        self.arenas: list[TrackedArena] = []
+        # The agents in this step, each with the id it had, since a hook may re-enable one.
+        self.stepping: list[tuple[TrackedAgent, int]] = []
         self.has_client = False
         self.pace = channel.Pace(ahead=False, lockstep=False)
         self._engine = engine
@@ -30,7 +49,7 @@ class Session(SideChannel):  # type: ignore[misc]
         self._places = itertools.count()
 
     @classmethod
-    def of(cls, engine: Engine, major: int = channel.MAJOR) -> Session:
+    def of(cls, engine: World, major: int = channel.MAJOR) -> Session:
         """The run's session, which the first call registers."""
         academy = engine.academy
         session: Session | None = academy._channels._channels.get(channel.CHANNEL_ID)
@@ -74,11 +93,15 @@ class Session(SideChannel):  # type: ignore[misc]
                 f"channel, and the Unity package speaks {self._major}.{channel.MINOR}. Use both "
                 "from the same release."
             )
-        for life in self.lives:
-            life.forget_client()
+        for tracker in self.trackers:
+            tracker.forget_client()
+        for arena in self.arenas:
+            arena.order = None
 
     def _store(self, begin: channel.Begin) -> None:
-        joined = {life.id: life for life in self.lives if life.joined}
+        for arena in self.arenas:  # first, since it looks at which members had an order already
+            arena.store(begin)
+        joined = {tracker.id: tracker for tracker in self.trackers if tracker.joined}
         for agent, seed in begin.seeds.items():
             if agent in joined:
                 joined[agent].order = Order(seed, begin.options)
@@ -87,8 +110,18 @@ class Session(SideChannel):  # type: ignore[misc]
             self.send(channel.Refused(agent, text))
 
     def _pre_step(self, _academy_step: int) -> None:
-        present = [(life, life.id) for life in self.lives]
-        for phase in ("announce", "end_phase", "begin_phase", "request_phase"):
-            for life, agent_id in present:
-                if life.present and life.id == agent_id:  # a hook may have disabled it
-                    getattr(life, phase)()
+        self.stepping = [(tracker, tracker.id) for tracker in self.trackers]
+        self._run("announce")
+        for arena in self.arenas:
+            arena.end_phase()
+        self.arenas = [arena for arena in self.arenas if not arena.gone]
+        self._run("end_phase")
+        for arena in self.arenas:
+            arena.begin_phase()
+        self._run("begin_phase")
+        self._run("request_phase")
+
+    def _run(self, phase: str) -> None:
+        for tracker, agent_id in self.stepping:
+            if tracker.present and tracker.id == agent_id:
+                getattr(tracker, phase)()

@@ -1,39 +1,52 @@
-"""What the Unity package's two levels add to an agent's life, after its three trackers."""
+"""What the Unity package's two levels add to an agent, after `Tracker.cs` and its subclasses."""
 
 from __future__ import annotations
 
 import traceback
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Final
+from typing import Any, Final, Protocol
 
 from unitybridge._protocol import channel
 from unitybridge._protocol.channel import BeginCause, EndReason, Level
 from unitybridge._values.errors import SceneError
-from unitybridge.testing._package.episode import Order
+from unitybridge.testing._package.episode import Episode, Order
 from unitybridge.testing._package.session import Session
-from unitybridge.testing._unity.agent_state import AgentLife
+from unitybridge.testing._unity.agent import Agent
+from unitybridge.testing._unity.agent_state import AgentState
 from unitybridge.testing._unity.sensors import VectorSensor
-
-if TYPE_CHECKING:
-    from unitybridge.testing._package.agents import EpisodeAgent, EpisodeHooks
 
 _SCENE_RESETS: Final = ("first_step", "reset_command")
 _EPISODE_EVENTS: Final = ("decision", "terminal", "end")
 
 
-class TrackedLife(AgentLife):
+class Hooks(Protocol):
+    def on_episode_beginning(self, episode: Episode) -> None: ...
+    def on_episode_ended(self, episode: Episode) -> None: ...
+
+
+class ParkingHooks(Hooks, Protocol):
+    decides_at_start: bool
+
+    def on_episode_start(self, episode: Episode) -> None: ...
+
+
+class Tracker(AgentState):
     """What the levels share: it runs the hooks, and tells Python if Python has said HELLO."""
 
     level: Level
-    agent: EpisodeHooks
+    agent: Agent
+    arena_name = ""
 
-    def __init__(self, agent: EpisodeHooks) -> None:
+    def __init__(self, agent: Agent, hooks: Hooks) -> None:
+        """Both are the same object."""
         super().__init__(agent)
+        self.hooks = hooks
         self.session = Session.of(self.engine)
         self.series = self.session.new_series()
         self.present = self._opening = False
         self._stated: tuple[EndReason, str] | None = None
         self._why: tuple[EndReason, bool] | None = None
+        self._ending: tuple[Episode, bool] | None = None
         self._last_terminal_step = -1
         self.forget_client()
 
@@ -48,7 +61,7 @@ class TrackedLife(AgentLife):
     def announce(self) -> None:
         if self.session.has_client and not self.joined:
             self.joined = True
-            self.session.send(channel.Joined(self.id, self.agent.name, self.level))
+            self.session.send(channel.Joined(self.id, self.agent.name, self.level, self.arena_name))
 
     def end_phase(self) -> None:
         """Every end comes before any begin, since an end hook may end a whole group."""
@@ -101,7 +114,7 @@ class TrackedLife(AgentLife):
         self.present = True
         self._next_cause = BeginCause.FIRST
         self._last_terminal_step = -1
-        self.session.lives.append(self)
+        self.session.trackers.append(self)
         self.announce()
 
     def _after_reset(self, reason: EndReason, reported: bool) -> None:
@@ -110,17 +123,21 @@ class TrackedLife(AgentLife):
     def disable(self) -> None:
         super().disable()
         was_running, self.present, self._stated = self.running, False, None
-        self.session.lives.remove(self)
+        self.session.trackers.remove(self)
         if was_running:
             reported = self.academy.total_step_count != self._last_terminal_step
             self._close(EndReason.DISABLED, reported)
+        self._report_end()
         if self.order is not None:
-            self._refuse("left before it could begin.")
+            self._answer_order_on_leaving()
         if self.joined:
             self.session.send(channel.Left(self.id))
         self.forget_client()
 
-    def _on_tick(self) -> bool:
+    def _answer_order_on_leaving(self) -> None:
+        self._refuse(self.id, "left before it could begin.")
+
+    def on_tick(self) -> bool:
         in_lockstep = self.joined and self.session.pace.lockstep
         return not in_lockstep or self.academy.step_count % (self.agent.decision_period or 1) == 0
 
@@ -129,11 +146,14 @@ class TrackedLife(AgentLife):
         self.agent.set_reward(0.0)
         self.group_reward = 0.0
 
+    def _next_episode(self, order: Order | None) -> Episode:
+        return self.series.next(BeginCause.REQUESTED if order else self._next_cause, order)
+
     def _open(self, order: Order | None, *hooks: Callable[[], None]) -> bool:
-        episode = self.series.next(BeginCause.REQUESTED if order else self._next_cause, order)
+        episode = self._next_episode(order)
         self._opening = True
-        hooks = (lambda: self.agent.on_episode_beginning(episode), *hooks)
-        outcomes = [self._guard(hook, "beginning") for hook in hooks]
+        hooks = (lambda: self.hooks.on_episode_beginning(episode), *hooks)
+        outcomes = [self.guard(hook, "beginning") for hook in hooks]
         self._opening = False
         return all(outcomes)
 
@@ -149,31 +169,45 @@ class TrackedLife(AgentLife):
         self._next_cause = BeginCause.RESET if reason is EndReason.RESET else BeginCause.AFTER_END
         (reason, label), self._stated = self._stated or (reason, ""), None
         episode.end_reason, episode.end_label = reason.name.lower(), label
+        self._ending = episode, reported
+        if not self.academy._disposed:
+            self.guard(lambda: self.hooks.on_episode_ended(episode), "ending")
+        self._report_end()
+
+    def _report_end(self) -> None:
+        """After the end hook, which may report results, but before a LEFT that the hook causes."""
+        if self._ending is None:
+            return
+        (episode, reported), self._ending = self._ending, None
+        episode._closed = True
         if self._python_saw_begin:
             self._python_saw_begin = False
-            self.session.send(channel.Ended(self.id, episode.index, reason, label, reported))
-        if not self.academy._disposed:
-            self._guard(lambda: self.agent.on_episode_ended(episode), "ending")
+            end = EndReason[str(episode.end_reason).upper()], episode.end_label, reported
+            self.session.send(
+                channel.Ended(self.id, episode.index, *end, self.arena_name, episode._results)
+            )
 
-    def _guard(self, call: Callable[[], None], doing: str) -> bool:
+    def guard(self, call: Callable[[], None], doing: str) -> bool:
         """Hand an exception to Python. With no client it is raised, as any in a fake scene is."""
-        flags = self._observing, self._beginning
+        flags, joined, agent_id = (self._observing, self._beginning), self.joined, self.id
         try:
             call()
         except Exception:
-            if not self.joined:
+            if not joined:
                 raise
             self._observing, self._beginning = flags
             self.engine.say(traceback.format_exc())
-            self._refuse(f"threw while {doing} an episode. {traceback.format_exc()}")
+            # The call may have disabled the agent, and Python ignores a refusal from one that left.
+            who = agent_id if self.joined and self.id == agent_id else channel.NO_AGENT
+            self._refuse(who, f"threw while {doing} an episode. {traceback.format_exc()}")
             return False
         return True
 
-    def _refuse(self, what: str) -> None:
-        self.session.send(channel.Refused(self.id, f'Agent "{self.agent.name}" {what}'))
+    def _refuse(self, agent_id: int, what: str) -> None:
+        self.session.send(channel.Refused(agent_id, f'Agent "{self.agent.name}" {what}'))
 
 
-class FollowingLife(TrackedLife):
+class FollowingTracker(Tracker):
     """The first level: ML-Agents begins episodes as it always does, and this follows along."""
 
     level = Level.HOOKS
@@ -181,11 +215,11 @@ class FollowingLife(TrackedLife):
     _closing = False
 
     def begin_phase(self) -> None:
-        if self.order is None or not self._on_tick():
+        if self.order is None or not self.on_tick():
             return
         self._applying, self.order = self.order, None
         self._drop_leftovers()
-        self._guard(self.agent.episode_interrupted, "restarting")
+        self.guard(self.agent.episode_interrupted, "restarting")
         self._applying = None
         self.agent.request_decision()
 
@@ -210,11 +244,21 @@ class FollowingLife(TrackedLife):
         self._report_begin()
 
 
-class ParkingLife(TrackedLife):
+class ParkingTracker(Tracker):
     """The second level: a reset only parks the agent, and episodes begin as a step starts."""
 
     level = Level.EPISODE_AGENT
-    agent: EpisodeAgent
+    hooks: ParkingHooks
+
+    @property
+    def awaits_order(self) -> bool:
+        return self.order is None and self._waits_for_python
+
+    def _may_begin(self) -> bool:
+        return not self.awaits_order
+
+    def _has_failed(self) -> bool:
+        return self._begin_failed
 
     @property
     def _waits_for_python(self) -> bool:
@@ -229,10 +273,10 @@ class ParkingLife(TrackedLife):
 
     def end_phase(self) -> None:
         if self.order is not None:
-            self._guard(lambda: self.stop(EndReason.RESTARTED, ""), "restarting")
+            self.guard(lambda: self.stop(EndReason.RESTARTED, ""), "restarting")
 
     def begin_phase(self) -> None:
-        if self.running or (self.order is None and self._waits_for_python) or not self._on_tick():
+        if self.running or not self._may_begin() or not self.on_tick():
             return
         if self._has_stepped or self.step_count:
             self.agent.episode_interrupted()
@@ -248,11 +292,11 @@ class ParkingLife(TrackedLife):
         agent, self._has_stepped = self.agent, True
         period = agent.decision_period
         if not self.running:
-            if (self._waits_for_python or self._begin_failed) and self._on_tick():
+            if (self._waits_for_python or self._has_failed()) and self.on_tick():
                 agent.request_decision()
         elif period and self.step_count % period:
             self.wants_action |= agent.take_actions_between_decisions
-        elif period or (self.step_count == 0 and agent.decides_at_start):
+        elif period or (self.step_count == 0 and self.hooks.decides_at_start):
             agent.request_decision()
 
     def act(self) -> None:
@@ -261,7 +305,7 @@ class ParkingLife(TrackedLife):
 
     def _start(self) -> None:
         self.record("begin", {"cause": self.series.current.cause})
-        self.agent.on_episode_start(self.series.current)
+        self.hooks.on_episode_start(self.series.current)
 
     def _arrive(self) -> None:
         self._has_stepped = self._begin_failed = False

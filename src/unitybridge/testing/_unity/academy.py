@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Final
+from typing import Any, Final, Protocol
 
 from mlagents_envs.side_channel import SideChannel
 
 from unitybridge._values.errors import SceneError
-from unitybridge.testing._unity.communicator import Communicator, Talk
+from unitybridge.testing._unity.communicator import Communicator, Exchanges
 from unitybridge.testing._unity.side_channels import (
     EnvironmentParameters,
     SideChannels,
@@ -17,15 +17,33 @@ from unitybridge.testing._unity.side_channels import (
     register_engine_channels,
 )
 
-if TYPE_CHECKING:
-    from unitybridge.testing._unity.agent_state import AgentLife
-    from unitybridge.testing._unity.engine import Engine
-
 STEP: Final = object()
 _HOW_TO_STEP: Final = (
     "The step waits for Python, so write `yield self.academy.environment_step()`, "
     "in update, fixed_update or a coroutine."
 )
+
+
+class Host(Protocol):
+    """What the Academy needs of the game that it runs in."""
+
+    def record(self, kind: str, **data: Any) -> None: ...
+    def say(self, text: str) -> None: ...
+    def configure(self, key: str, value: Any) -> None: ...
+    def environment_reset(self) -> None: ...
+    def quit(self) -> None: ...
+
+
+class Stepped(Protocol):
+    """An enabled agent, as the Academy's events see it."""
+
+    step_count: int
+    wants_decision: bool
+
+    def reset(self, cause: str) -> None: ...
+    def send_info(self) -> None: ...
+    def fetch_actions(self) -> None: ...
+    def act(self) -> None: ...
 
 
 class Academy:
@@ -40,8 +58,8 @@ class Academy:
         num_areas: what Python asked for in the handshake.
     """
 
-    def __init__(self, engine: Engine) -> None:
-        self.automatic_stepping_enabled = engine.scene.automatic_stepping
+    def __init__(self, engine: Host) -> None:
+        self.automatic_stepping_enabled = True
         self.agent_pre_step: list[Callable[[int], None]] = []
         self.step_count = self.total_step_count = self.episode_count = 0
         self.num_areas = 1
@@ -52,7 +70,7 @@ class Academy:
         self.stats_recorder = StatsRecorder(self._channels)
         self._communicator = Communicator(self._channels, engine.record)
         # Replaced, never changed: a C# event calls whoever had subscribed when it was raised.
-        self._agents: tuple[AgentLife, ...] = ()
+        self._agents: tuple[Stepped, ...] = ()
         self._agent_ids = itertools.count()
         self._group_ids = itertools.count(1)
         self._had_first_reset = self._stepping = self._step_asked = self._disposed = False
@@ -83,9 +101,9 @@ class Academy:
         if self._step_asked:
             raise SceneError("environment_step was called but not yielded. " + _HOW_TO_STEP)
 
-    def _connect(self) -> Talk[int | None]:
+    def _connect(self, package_version: str) -> Exchanges[int | None]:
         """Shake hands, and return the seed."""
-        parameters = yield from self._communicator.initialize(self._engine.package.version)
+        parameters = yield from self._communicator.initialize(package_version)
         if parameters is None:
             return None
         self.num_areas = parameters.num_areas
@@ -101,7 +119,7 @@ class Academy:
             agent.reset(cause)
         self._had_first_reset = True
 
-    def _step(self) -> Talk[None]:
+    def _step(self) -> Exchanges[None]:
         self._stepping = True
         if not self._had_first_reset:
             self._force_reset("first_step")

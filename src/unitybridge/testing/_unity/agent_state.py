@@ -4,15 +4,12 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from unitybridge._values.errors import SceneError
+from unitybridge.testing._unity.agent_script import ActionMask, AgentScript
 from unitybridge.testing._unity.communicator import Actions
 from unitybridge.testing._unity.sensors import Sensor, VectorSensor, in_wire_order
-
-if TYPE_CHECKING:
-    from unitybridge.testing._unity.agent import Agent
-    from unitybridge.testing._unity.group import AgentGroup
 
 
 def float32(value: float, owner: str) -> float:
@@ -22,32 +19,10 @@ def float32(value: float, owner: str) -> float:
         raise SceneError(f"{owner} was given the reward {value!r}. Give one number.") from None
 
 
-class ActionMask:
-    """What `write_discrete_action_mask` gets. Every action starts out enabled."""
-
-    def __init__(self, branches: tuple[int, ...], owner: str) -> None:
-        self._branches = branches
-        self._owner = owner
-        self._forbidden: list[bool] = []  # C# sends no mask until one entry has been set
-
-    def set_action_enabled(self, branch: int, action: int, enabled: bool) -> None:
-        if not (0 <= branch < len(self._branches) and 0 <= action < self._branches[branch]):
-            raise SceneError(
-                f"{self._owner} masked action {action} of branch {branch}, but its "
-                f"discrete_branches are {self._branches}. Both count from 0."
-            )
-        self._forbidden = self._forbidden or [False] * sum(self._branches)
-        self._forbidden[sum(self._branches[:branch]) + action] = not enabled
-
-    def _clear(self) -> None:
-        if self._forbidden:
-            self._forbidden = [False] * len(self._forbidden)
-
-
-class AgentLife:
+class AgentState:
     """One agent's state. What `enable` does not set outlives a disable, as in C#."""
 
-    def __init__(self, agent: Agent) -> None:
+    def __init__(self, agent: AgentScript) -> None:
         self.agent = agent
         self.engine = agent._engine
         self.academy = self.engine.academy
@@ -55,8 +30,8 @@ class AgentLife:
         self.step_count = self.completed_episodes = 0
         self.wants_decision = self.wants_action = self.initialized = False
         self.id = -1
-        self.group: AgentGroup | None = None
-        self.reset_data_hooks: list[Callable[[], None]] = []
+        self.group_id = 0
+        self.leave_group: Callable[[], None] = lambda: None
         self._observing = self._beginning = False
 
     def record(self, kind: str, data: dict[str, Any]) -> None:
@@ -110,8 +85,7 @@ class AgentLife:
         if not self.academy._disposed:
             self.academy._agents = tuple(a for a in self.academy._agents if a is not self)
             self._notify_done("disabled")
-        if self.group is not None:
-            self.group.unregister_agent(self.agent)
+        self.leave_group()
         self.initialized = False
 
     def _attach_sensors(self) -> None:
@@ -153,8 +127,6 @@ class AgentLife:
 
     def _reset_data(self) -> None:
         self.actions = self._zeros
-        for hook in self.reset_data_hooks:
-            hook()
         self._mask._clear()
 
     def _begin(self, cause: str) -> None:
@@ -235,7 +207,7 @@ class AgentLife:
             max_step_reached=interrupted,
             id=self.id,
             action_mask=self._mask._forbidden,
-            group_id=0 if self.group is None else self.group.id,
+            group_id=self.group_id,
             group_reward=group_reward,
         )
         observation: list[float] = []

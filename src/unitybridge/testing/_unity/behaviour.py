@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import difflib
+import inspect
+import numbers
+import os
 import re
-from collections.abc import Generator
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+import reprlib
+from collections.abc import Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
 from unitybridge._values.errors import SceneError
+from unitybridge.testing._unity.academy import Academy
+from unitybridge.testing._unity.coroutines import Routine
 from unitybridge.testing._unity.log import KINDS
+from unitybridge.testing._unity.world import GameObject, World
 
-if TYPE_CHECKING:
-    from unitybridge.testing._unity.academy import Academy
-    from unitybridge.testing._unity.engine import Engine, GameObject
-    from unitybridge.testing._unity.scene import Scene
-
-Routine: TypeAlias = Generator[Any, None, None]
 _Script = TypeVar("_Script", bound="MonoBehaviour")
 
 
@@ -36,7 +37,7 @@ class MonoBehaviour:
     name: str = ""
     execution_order: int = 0
     _game_object: GameObject | None = None
-    _home: Scene | None = None
+    _home: MonoBehaviour | None = None  # the scene that was made for it, if it was passed alone
 
     def __init__(self, **fields: Any) -> None:
         kind = type(self)
@@ -89,11 +90,12 @@ class MonoBehaviour:
         return self._game_object
 
     @property
-    def _engine(self) -> Engine:
-        return self._object.engine
+    def _engine(self) -> World:
+        return self._object.world
 
     @property
-    def scene(self) -> Scene:
+    def scene(self) -> Any:
+        """The `Scene` that it is in, which is usually of your own class."""
         return self._engine.scene
 
     @property
@@ -112,7 +114,7 @@ class MonoBehaviour:
 
     @enabled.setter
     def enabled(self, value: bool) -> None:
-        self._object.switch(active=self._object.active, enabled=value)
+        self._object.switch(active=self._object.active_self, enabled=value)
 
     @property
     def active(self) -> bool:
@@ -125,7 +127,10 @@ class MonoBehaviour:
 
     def spawn(self, script: _Script) -> _Script:
         """Add an agent or another script to the running game, and return it."""
-        self._engine.add(script).wake()
+        check_is_script(script)
+        family: list[MonoBehaviour] = [script, *script._children()]
+        for game_object in [each._enter(self._engine) for each in family]:
+            game_object.wake()
         return script
 
     def destroy(self) -> None:
@@ -137,10 +142,10 @@ class MonoBehaviour:
 
         `yield` waits one frame, `yield 3` three, and yielding a generator runs it to its end.
         """
-        self._engine.coroutines.start(self._object, routine)
+        self._engine.coroutines.start(self, routine)
 
     def stop_all_coroutines(self) -> None:
-        self._engine.coroutines.stop(self._object)
+        self._engine.coroutines.stop(self)
 
     def print(self, text: str) -> None:
         """`Debug.Log`: write a line to the player's log."""
@@ -151,6 +156,23 @@ class MonoBehaviour:
         if kind in KINDS:
             raise SceneError(f"The fake logs events of the kind {kind!r} itself. Pick another.")
         self._engine.log._add(kind, self._engine.frame, self.name, data)
+
+    def _children(self) -> Sequence[MonoBehaviour]:
+        """The scripts that enter a scene along with it."""
+        return ()
+
+    def _enter(self, world: World) -> GameObject:
+        if self._game_object is not None:
+            raise SceneError(
+                f"{self.name} is in a scene already, or has played in one. "
+                f"Make a new {type(self).__name__} for each place that needs one."
+            )
+        _check_script(self)
+        self._game_object = world.add(self)
+        return self._game_object
+
+    def _overrides(self, hook: str) -> bool:
+        return getattr(getattr(self, hook), "__func__", None) is not getattr(MonoBehaviour, hook)
 
     def _attach(self) -> None:
         """ML-Agents' share of Awake."""
@@ -163,3 +185,33 @@ class MonoBehaviour:
 
     def _detach(self) -> None:
         """ML-Agents' share of OnDestroy."""
+
+
+def _check_script(script: MonoBehaviour) -> None:
+    if not isinstance(script.execution_order, numbers.Integral):
+        raise SceneError(
+            f"{type(script).__name__}.execution_order is {script.execution_order!r}. "
+            "Give a whole number."
+        )
+    for hook, value in vars(script).items():
+        if inspect.isfunction(getattr(type(script), hook, None)) and not callable(value):
+            raise SceneError(
+                f"{type(script).__name__} has set self.{hook} to {value!r}, which hides the "
+                f"method {hook}. Give that attribute another name."
+            )
+
+
+def check_is_script(script: object) -> None:
+    if isinstance(script, MonoBehaviour):
+        return
+    if isinstance(script, type) and issubclass(script, MonoBehaviour):
+        raise SceneError(f"{script.__name__} is a class. Pass an instance: {script.__name__}().")
+    cure = ""
+    if isinstance(script, list | tuple):
+        cure = " Unpack them: Scene(*agents)."
+    elif isinstance(script, str | os.PathLike):
+        cure = " For a built-in scene pass scenes.make(name), and for a build use Player(path)."
+    raise SceneError(
+        "A scene holds Agents and other MonoBehaviours, one to an argument, but got "
+        f"{reprlib.repr(script)}.{cure}"
+    )

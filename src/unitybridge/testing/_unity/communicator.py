@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Final, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Final, NamedTuple, TypeAlias, TypeVar
 
 from mlagents_envs.communicator_objects.brain_parameters_pb2 import BrainParametersProto
 from mlagents_envs.communicator_objects.capabilities_pb2 import UnityRLCapabilitiesProto
@@ -17,12 +17,10 @@ from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessagePro
 from mlagents_envs.communicator_objects.unity_rl_output_pb2 import UnityRLOutputProto
 
 from unitybridge._values.errors import PlayerError, SceneError
-
-if TYPE_CHECKING:
-    from unitybridge.testing._unity.side_channels import SideChannels
+from unitybridge.testing._unity.side_channels import SideChannels
 
 _T = TypeVar("_T")
-Talk: TypeAlias = Generator[bytes | None, bytes | None, _T]
+Exchanges: TypeAlias = Generator[bytes | None, bytes | None, _T]
 
 _OK: Final = 200
 _GOODBYE: Final = 400
@@ -132,7 +130,7 @@ class Communicator:
         self.has_rows = False
         self.is_open = False
 
-    def initialize(self, package_version: str) -> Talk[Any]:
+    def initialize(self, package_version: str) -> Exchanges[Any]:
         """Shake hands, and return Python's parameters, or None if it has gone."""
         hello = UnityMessageProto(header={"status": _OK})
         output = hello.unity_output.rl_initialization_output
@@ -158,7 +156,7 @@ class Communicator:
             )
         return behavior
 
-    def decide_batch(self) -> Talk[None]:
+    def decide_batch(self) -> Exchanges[None]:
         self.has_rows = False
         reply = yield from self._exchange(self._message())
         if reply is not None and reply.HasField("rl_input"):
@@ -169,7 +167,7 @@ class Communicator:
                 self.behaviors[name].store(actions.value)
         self._forget_requests()
 
-    def dispose(self) -> Talk[None]:
+    def dispose(self) -> Exchanges[None]:
         if self.is_open:
             self._disconnect()
             yield GOODBYE
@@ -183,7 +181,7 @@ class Communicator:
         output = nested(1, rows + nested(3, side) if side else rows)
         return _HEADER + nested(2, output + nested(2, specs) if specs else output)
 
-    def _exchange(self, message: bytes) -> Talk[Any]:
+    def _exchange(self, message: bytes) -> Exchanges[Any]:
         if not self.is_open:
             return None
         data = yield message

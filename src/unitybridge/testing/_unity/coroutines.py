@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Any, Protocol, TypeAlias
 
 from unitybridge._values.errors import SceneError
-from unitybridge.testing._unity.academy import STEP
-from unitybridge.testing._unity.behaviour import Routine
-from unitybridge.testing._unity.communicator import Talk
+from unitybridge.testing._unity.academy import STEP, Academy
+from unitybridge.testing._unity.communicator import Exchanges
 
-if TYPE_CHECKING:
-    from unitybridge.testing._unity.engine import Engine, GameObject
+Routine: TypeAlias = Generator[Any, None, None]
+
+
+class Owner(Protocol):
+    name: str
+
+    @property
+    def active(self) -> bool: ...
 
 
 @dataclass
 class _Coroutine:
-    owner: GameObject
+    owner: Owner
     stack: list[Routine]
     due: int = 0
     wants_step: bool = False
@@ -27,37 +32,38 @@ class _Coroutine:
 class Coroutines:
     """All that are running, in the order they were started."""
 
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, academy: Academy, frame: Callable[[], int]) -> None:
+        self._academy = academy
+        self._frame = frame
         self.running: list[_Coroutine] = []
 
-    def start(self, owner: GameObject, routine: Routine) -> None:
+    def start(self, owner: Owner, routine: Routine) -> None:
         if not isinstance(routine, Generator):
             raise SceneError(
-                f"{owner.script.name} passed {routine!r} to start_coroutine. Pass a call of a "
+                f"{owner.name} passed {routine!r} to start_coroutine. Pass a call of a "
                 "method that yields, as in start_coroutine(self.move())."
             )
         if not owner.active:
             raise SceneError(
-                f"{owner.script.name} is inactive, so Unity cannot start a coroutine on it. "
+                f"{owner.name} is inactive, so Unity cannot start a coroutine on it. "
                 "Start it on a manager, such as self.scene."
             )
         coroutine = _Coroutine(owner, [routine])
         self.running.append(coroutine)
         self._resume(coroutine)
 
-    def stop(self, owner: GameObject) -> None:
+    def stop(self, owner: Owner) -> None:
         for coroutine in self.running:
             if coroutine.owner is owner:
                 coroutine.stack.clear()
 
-    def run_due(self) -> Talk[None]:
+    def run_due(self) -> Exchanges[None]:
         for coroutine in self.running:  # also visits those that are started on the way
-            if not coroutine.wants_step and coroutine.due <= self._engine.frame:
+            if not coroutine.wants_step and coroutine.due <= self._frame():
                 self._resume(coroutine)
             while coroutine.wants_step:
                 coroutine.wants_step = False
-                yield from self._engine.academy._step()
+                yield from self._academy._step()
                 self._resume(coroutine)
         self.running = [coroutine for coroutine in self.running if coroutine.stack]
 
@@ -73,20 +79,20 @@ class Coroutines:
                 if stack:
                     stack.append(wait)
             elif wait is STEP:
-                self._engine.academy._step_asked = False
+                self._academy._step_asked = False
                 coroutine.wants_step = True
                 return
             else:
-                coroutine.due = self._engine.frame + _frames(wait, coroutine.owner)
+                coroutine.due = self._frame() + _frames(wait, coroutine.owner)
                 return
 
 
-def _frames(wait: object, owner: GameObject) -> int:
+def _frames(wait: object, owner: Owner) -> int:
     if wait is None:
         return 1
     if isinstance(wait, numbers.Integral):
         return max(int(wait), 1)
     raise SceneError(
-        f"A coroutine of {owner.script.name} yielded {wait!r}. The fake counts frames, not "
+        f"A coroutine of {owner.name} yielded {wait!r}. The fake counts frames, not "
         "seconds: yield nothing, a whole number of frames, or another generator."
     )

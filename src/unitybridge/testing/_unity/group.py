@@ -26,11 +26,12 @@ class AgentGroup:
         return [agent for agent in self._slots if agent is not None]
 
     def register_agent(self, agent: Agent) -> None:
-        if agent._life.group is self:
+        state = agent._internals
+        if state.group_id == self.id:
             return
-        if agent._life.group is not None:
+        if state.group_id:
             raise SceneError(f"{agent.name} is in another group. Unregister it there first.")
-        agent._life.group = self
+        state.group_id, state.leave_group = self.id, lambda: self.unregister_agent(agent)
         if self._free:
             self._slots[self._free.pop()] = agent
         else:
@@ -39,17 +40,19 @@ class AgentGroup:
     def unregister_agent(self, agent: Agent) -> None:
         for slot, member in enumerate(self._slots):
             if member is agent:
-                agent._life.group = self._slots[slot] = None
+                agent._internals.group_id, self._slots[slot] = 0, None
                 self._free.append(slot)
 
     def add_group_reward(self, reward: float) -> None:
         reward = float32(reward, "A group")
         for agent in self.agents:
-            agent._life.group_reward = float32(agent._life.group_reward + reward, agent.name)
+            agent._internals.group_reward = float32(
+                agent._internals.group_reward + reward, agent.name
+            )
 
     def set_group_reward(self, reward: float) -> None:
         for agent in self.agents:
-            agent._life.group_reward = float32(reward, "A group")
+            agent._internals.group_reward = float32(reward, "A group")
 
     def end_group_episode(self) -> None:
         for agent in self.agents:

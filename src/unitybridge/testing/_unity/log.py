@@ -4,12 +4,9 @@ from __future__ import annotations
 
 from collections import Counter, deque
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Final, NamedTuple
+from typing import Any, Final, NamedTuple, Protocol
 
 from unitybridge._values.errors import UsageError
-
-if TYPE_CHECKING:
-    from unitybridge.testing._unity.agent import Agent
 
 KINDS: Final = frozenset(
     {
@@ -20,6 +17,10 @@ KINDS: Final = frozenset(
 )
 # The last frame runs on after Python has gone, with zeros for actions.
 _FAREWELL: Final = "disconnect"
+
+
+class Named(Protocol):
+    name: str
 
 
 class Event(NamedTuple):
@@ -136,7 +137,7 @@ class GameLog:
         """The code that the game exited with. None if it still runs or was killed."""
         return self._fact("exit_code")  # type: ignore[no-any-return]
 
-    def episodes(self, agent: Agent | str | None = None) -> list[GameEpisode]:
+    def episodes(self, agent: Named | str | None = None) -> list[GameEpisode]:
         """One agent's episodes, or everyone's, in the order they began.
 
         An episode whose begin is no longer kept is left out.

@@ -12,9 +12,9 @@ from mlagents_envs.side_channel import SideChannel
 
 from unitybridge._values.errors import SceneError
 from unitybridge.testing._unity.agent import Agent
-from unitybridge.testing._unity.behaviour import MonoBehaviour
-from unitybridge.testing._unity.engine import Crashed, Hung, check_is_script, give_name
+from unitybridge.testing._unity.behaviour import MonoBehaviour, check_is_script
 from unitybridge.testing._unity.release import Package
+from unitybridge.testing._unity.world import Crashed, Hung, give_name
 
 _NUMBERS: Final = {
     "fixed_updates_per_frame": numbers.Real,
@@ -68,10 +68,16 @@ class Scene(MonoBehaviour):
 
     def _prepare(self) -> None:
         self._check_fields()
+        for script in self.scripts:
+            check_is_script(script)
+        listed = set(map(id, self.scripts))
+        if children := [
+            c for each in self.scripts for c in each._children() if id(c) not in listed
+        ]:
+            self.scripts = (*self.scripts, *children)
         taken: Counter[str] = Counter()
         seen: set[int] = set()
         for script in (self, *self.scripts):
-            check_is_script(script)
             if id(script) in seen:
                 raise SceneError(
                     f"{script.name} is in a scene already: it was given twice, as by [agent] * n. "
@@ -155,7 +161,7 @@ def as_scene(given: Scene | Agent) -> Scene:
         given._prepare()  # a subclass need not have called __init__
         return given
     check_is_script(given)
-    if given._home is None:
+    if not isinstance(given._home, Scene):
         given._home = Scene(given)
     return given._home
 

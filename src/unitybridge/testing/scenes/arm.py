@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from unitybridge.testing import Actions, Agent, MonoBehaviour, Scene, VectorSensor
-from unitybridge.testing._unity.behaviour import Routine
+from unitybridge.testing._unity.coroutines import Routine
 
 __all__ = ["Arm", "arm_scene", "joint_positions"]
 
