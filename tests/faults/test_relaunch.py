@@ -6,11 +6,12 @@ from mlagents_envs.side_channel.environment_parameters_channel import Environmen
 
 from support.agents import Countdown
 from support.levels import LevelScene, scene_of
-from support.stunts import BEHAVIOR, decisions, is_gone, kill, message, opening, row
+from support.stunts import BEHAVIOR, decisions, is_gone, kill, message, opening, row, vector
 from unitybridge import (
     AgentPool,
     BridgeWarning,
     PlayerError,
+    SceneError,
     StepKind,
     UnityEnv,
     UnityVectorEnv,
@@ -163,3 +164,13 @@ def test_a_crash_in_any_frame_costs_only_the_episodes_that_were_open(level, mode
 
         assert env.stats.relaunches == 1
         assert finished == env.stats.finished
+
+
+def test_a_build_that_was_rebuilt_with_other_sensors_is_named(stunt):
+    build = stunt([*opening(0), ("exit", 1)], [*opening(), message(row(vector(1, 2)))])
+
+    with UnityEnv(build, relaunch=1) as env:
+        env.reset()
+        env.step([0.5])
+        with pytest.raises(SceneError, match=r"'Eye' was \(1,\) float32 and is \(2,\) float32"):
+            env.reset()

@@ -17,7 +17,7 @@ from unitybridge._protocol import channel, describe, replies, side
 from unitybridge._protocol.rows import Rows
 from unitybridge._protocol.side import SideMessage
 from unitybridge._values.errors import SceneError
-from unitybridge._values.specs import BehaviorSpec
+from unitybridge._values.specs import BehaviorSpec, SensorSpec
 
 _MAX_PHANTOM_RUN: Final = 1000
 
@@ -218,6 +218,9 @@ class Connection:
             )
 
     def _meet(self, specs: list[BehaviorSpec]) -> None:
+        for spec in specs:
+            if spec.name in self._identities:  # an earlier launch of this source had it
+                _refuse_change(self._context.behaviors.specs[spec.name], spec)
         self._context.behaviors.meet(specs)
         for spec in specs:
             who = self._identities.setdefault(spec.name, Identities())
@@ -240,3 +243,26 @@ class Connection:
             "Pass raw_order='hwc' for those versions, or raw_order='chw' for later ones.",
             once="raw order",
         )
+
+
+def _refuse_change(old: BehaviorSpec, new: BehaviorSpec) -> None:
+    if old == new:
+        return
+    before, after = ({each.key: each for each in spec.sensors} for spec in (old, new))
+    changes = [
+        f"the sensor {key!r} was {_outline(before.get(key))} and is {_outline(after.get(key))}"
+        for key in before | after
+        if before.get(key) != after.get(key)
+    ]
+    if old.actions != new.actions:
+        changes.append(f"the actions were {old.actions} and are {new.actions}")
+    raise SceneError(
+        f"The behavior {new.name!r} has changed since the player last ran: "
+        f"{', and '.join(changes) or 'its sensors have another order'}. This env's spaces, and a "
+        "model made for them, no longer fit. Open a new env, after undoing the change if you want "
+        "to keep the model."
+    )
+
+
+def _outline(sensor: SensorSpec | None) -> str:
+    return "absent" if sensor is None else f"{sensor.shape} {sensor.dtype}"

@@ -60,10 +60,6 @@ class Supervisor:
         self._hung = False
         self._heard_at = self._checked_at = self._late_at = self.wanted_since = 0.0
         self.connection = self._launch(seed)
-        if self.connection.link.patient and self.connection.link.message is None:
-            logging.getLogger("unitybridge").warning(
-                "%s is awaited. Press Play in Unity.", self.connection.link.name
-            )
 
     @property
     def expecting(self) -> bool:
@@ -134,6 +130,10 @@ class Supervisor:
         link = self.source._open(self._context.bell, int(self._context.options.max_message_bytes))
         self._hung, self._timed_out = False, None
         self._heard_at = self._checked_at = self.wanted_since = time.perf_counter()
+        if link.patient and link.message is None:
+            logging.getLogger("unitybridge").warning(
+                "%s is awaited. Press Play in Unity.", link.name
+            )
         try:
             return Connection(link, seed, self._lasting, self._context)
         except BaseException:
@@ -168,15 +168,31 @@ class Supervisor:
         silence = now - self._heard_at
         if trouble is None and connection.phase is Phase.LEAVING:
             trouble = Gone() if silence > _FAREWELL_SECONDS else None
-        elif trouble is None and connection.link.patient and connection.phase is not Phase.GREETING:
+        elif trouble is None and self._may_take_any_time():
             self.wanted_since = min(now, self.wanted_since + since_check)  # a pause is no fault
             if silence > timeout:
-                self._context.warn(faults.pause_warning(connection, timeout), once="pause")
+                self._warn_of_wait()
         elif trouble is None and silence > timeout and self._is_overdue(now):
             self._fail(faults.from_silence(connection, timeout))
         if trouble is not None:
             error = faults.from_trouble(connection, trouble, timeout, self._context.options)
             self._fail(error, final=isinstance(trouble, Explained | Oversized))
+
+    def _may_take_any_time(self) -> bool:
+        """People pause the Editor, and edit the scene between Stop and Play."""
+        has_come = self._relaunches > 0 or self.connection.phase is not Phase.GREETING
+        return self.connection.link.patient and has_come
+
+    def _warn_of_wait(self) -> None:
+        connection, timeout = self.connection, self.source.timeout
+        if connection.phase is Phase.GREETING:
+            self._context.warn(
+                f"{connection.link.name} has not come back in {timeout:g} s. Still waiting for "
+                "Play; Ctrl-C stops that.",
+                once="absence",
+            )
+        else:
+            self._context.warn(faults.pause_warning(connection, timeout), once="pause")
 
     def _is_overdue(self, now: float) -> bool:
         """If Python itself was stopped, the message has come, and needs a moment to reach us."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import time
-import warnings
 import weakref
 from pathlib import Path
 from typing import Final
@@ -15,7 +14,8 @@ from unitybridge._links.connection import ConnectionWatch
 from unitybridge._links.link import Explained, Gone, Link, Oversized, Trouble
 from unitybridge._links.process import CommandLine, PlayerProcess
 from unitybridge._links.server import Server
-from unitybridge._values.errors import BridgeWarning, UsageError
+from unitybridge._values.errors import UsageError
+from unitybridge._values.warn import warn
 
 QUIT_SECONDS: Final = 2.0
 _EXIT_CODE_SECONDS: Final = 0.4  # a process closes its connection a little before it ends
@@ -130,11 +130,9 @@ class GrpcLink(Link):
         )
         self.close()
         self.message = None
-        warnings.warn(
+        warn(
             f"An older env still held port {self._server.port}, so it is closed now, which ends "
-            "Play mode. To avoid this warning, call its close() first.",
-            BridgeWarning,
-            stacklevel=1,
+            "Play mode. To avoid this warning, call its close() first."
         )
 
     def _deliver(self, message: bytes) -> None:

@@ -11,7 +11,6 @@ import atexit
 import contextlib
 import os
 import threading
-import warnings
 import weakref
 from typing import Any, Final
 
@@ -28,8 +27,9 @@ from unitybridge._links.player import Player, renders_with
 from unitybridge._links.stock_pipe import replace_pipe
 from unitybridge._links.watchdog import Watchdog
 from unitybridge._protocol import replies
-from unitybridge._values.errors import BridgeWarning, UsageError
+from unitybridge._values.errors import UsageError
 from unitybridge._values.options import Options
+from unitybridge._values.warn import warn
 
 _QUIT_SECONDS: Final = 2
 _OK: Final = {"status": 200}
@@ -60,18 +60,20 @@ class LiveSource(Player):
         super().__init__(time_scale=None, timeout=env._timeout_wait, side_channels=channels)
         self._env = env
         if skipped := _overridden_methods(env):
-            warnings.warn(
+            warn(
                 f"unitybridge talks to the player itself, so it never calls {', '.join(skipped)} "
                 f"as {type(env).__name__} defines them. Move that code into a wrapper around the "
-                "new env.",
-                BridgeWarning,
-                stacklevel=1,
+                "new env."
             )
         self._as_stock = options.stock_images and options.raw_order == "auto"
 
     @property
     def _renders(self) -> bool:
         return renders_with(getattr(self._env._process, "args", ()))
+
+    @property
+    def _can_reconnect(self) -> bool:
+        return False
 
     def _open(self, bell: Bell, max_message_bytes: int) -> Link:
         _in_use.add(self._env)

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Final
 
 from unitybridge._links.locks import lock_for
 from unitybridge._protocol.channel import CHANNEL_ID
-from unitybridge._values.errors import BridgeWarning
+from unitybridge._values.warn import warn
 
 _TAIL_BYTES: Final = 4096
 _TAIL_LINES: Final = 20
@@ -52,11 +51,9 @@ def reserve(wanted: Path) -> Iterator[Path]:
             break
     with held:
         if number == 2:
-            warnings.warn(
+            warn(
                 f"Several players were given the log file {wanted}, so the others write "
-                f"{path.name} and so on. Pass log_dir= instead, for a new file at each launch.",
-                BridgeWarning,
-                stacklevel=1,
+                f"{path.name} and so on. Pass log_dir= instead, for a new file at each launch."
             )
         yield path
 

@@ -7,7 +7,6 @@ import math
 import numbers
 import os
 import re
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
@@ -19,8 +18,9 @@ from unitybridge._links.build import find_executable, find_for_command
 from unitybridge._links.link import Link
 from unitybridge._links.process import CommandLine
 from unitybridge._protocol import side
-from unitybridge._values.errors import BridgeWarning, UsageError
+from unitybridge._values.errors import UsageError
 from unitybridge._values.seeds import check_seed
+from unitybridge._values.warn import warn
 
 EDITOR_PORT: Final = 5004
 ENGINE_SETTINGS: Final = (
@@ -181,6 +181,11 @@ class Player:
         """Whether the player is ours, so that it can be launched again."""
         return self.path is not None
 
+    @property
+    def _can_reconnect(self) -> bool:
+        """Whether another player can take a lost one's place, launched by us or by the user."""
+        return True
+
     def _open(self, bell: Bell, max_message_bytes: int) -> Link:
         if self.path is None and (self.command or self.env or self.log_dir):
             raise UsageError(
@@ -260,12 +265,10 @@ def _checked_host(host: str | None) -> str | None:
             "all of them, and the port as `port`."
         ) from None
     if not address.is_loopback:
-        warnings.warn(
+        warn(
             f"With host={host!r}, other machines may reach the port. ML-Agents' protocol has no "
             "authentication or encryption, so the first to connect is taken for the player. Keep "
-            "the port private, as `docker run -p 127.0.0.1:5004:5004` does.",
-            BridgeWarning,
-            stacklevel=3,
+            "the port private, as `docker run -p 127.0.0.1:5004:5004` does."
         )
     return str(address)
 
