@@ -118,6 +118,7 @@ def test_a_build_that_has_vanished_is_reported_after_the_abort(stunt):
         env.reset()
         build.path.rename(build.folder / "older")  # Windows lets no one write to a running program
         build.path.write_text("half a download")
+        build.path.chmod(0o755)
         assert env.step([0.5])[4]["aborted"]
         with pytest.raises(PlayerError, match="could not be started"):
             env.reset()

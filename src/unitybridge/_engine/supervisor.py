@@ -55,6 +55,7 @@ class Supervisor:
         self.population = 0
         self._context = context
         self._relaunches = 0
+        self._first_counts: dict[str, int] = {}
         self._fatal: BridgeError | None = None
         self._timed_out: BridgeError | None = None
         self._hung = False
@@ -144,6 +145,7 @@ class Supervisor:
         connection = self.connection
         self._heard_at = self._checked_at = now
         self._hung, self._timed_out = False, None
+        is_starting = not connection.trackers
         try:
             messages = connection.read(data, now)
         except BridgeError as error:
@@ -158,6 +160,20 @@ class Supervisor:
             self._timed_out = faults.talks_past_us(connection, wanted, self.source.timeout)
         if messages:
             self.channels.deliver(messages)
+        if is_starting and connection.trackers and connection.link.patient:
+            self._compare_with_last_play()
+
+    def _compare_with_last_play(self) -> None:
+        """In the Editor, people add, remove and rename agents between Stop and Play."""
+        counts = {name: len(each.present()) for name, each in self.connection.trackers.items()}
+        before, self._first_counts = self._first_counts, counts
+        if before and before != counts:
+            self._context.warn(
+                f"The scene began with {before} agents at the last Play, and now begins with "
+                f"{counts}. If you changed it, open a new env, since this one keeps its behaviors "
+                "and its number of slots.",
+                once="other agents",
+            )
 
     def _check(self, now: float) -> None:
         connection, timeout = self.connection, self.source.timeout
