@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import ipaddress
 import math
-import numbers
 import os
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Final
 
-from unitybridge._links import logs
+from unitybridge._links import player_checks as checks
 from unitybridge._links.bell import Bell
 from unitybridge._links.build import find_executable, find_for_command
 from unitybridge._links.link import Link
@@ -20,7 +17,6 @@ from unitybridge._links.process import CommandLine
 from unitybridge._protocol import side
 from unitybridge._values.errors import UsageError
 from unitybridge._values.seeds import check_seed
-from unitybridge._values.warn import warn
 
 EDITOR_PORT: Final = 5004
 ENGINE_SETTINGS: Final = (
@@ -31,7 +27,6 @@ ENGINE_SETTINGS: Final = (
     "width",
     "height",
 )
-_INT_MAX: Final = 2**31 - 1
 
 
 class Player:
@@ -99,44 +94,52 @@ class Player:
         log_dir: str | os.PathLike[str] | None = None,
         host: str | None = None,
     ) -> None:
-        _require(
-            path is None or _is_path(path),
+        checks.require(
+            path is None or checks.is_path(path),
             f"path={path!r}",
             "a build's path, or None for the Editor",
         )
-        _require(port is None or _whole(port, 1, 65535), f"port={port!r}", "1 to 65535, or None")
-        _require(_whole(num_areas, 1, _INT_MAX), f"num_areas={num_areas!r}", "1 or more")
-        _require(_positive(timeout), f"timeout={timeout!r}", "a positive number of seconds")
-        _require(
-            time_scale is None or (_positive(time_scale) and 1 <= time_scale < math.inf),
+        checks.require(
+            port is None or checks.is_whole(port, 1, 65535), f"port={port!r}", "1 to 65535, or None"
+        )
+        checks.require(
+            checks.is_whole(num_areas, 1, checks.INT_MAX), f"num_areas={num_areas!r}", "1 or more"
+        )
+        checks.require(
+            checks.is_positive(timeout), f"timeout={timeout!r}", "a positive number of seconds"
+        )
+        checks.require(
+            time_scale is None or (checks.is_positive(time_scale) and 1 <= time_scale < math.inf),
             f"time_scale={time_scale!r}",
             "1 or more, or None. ML-Agents runs anything less at 1, so slow down in the scene",
         )
-        _require(
+        checks.require(
             (width is None) == (height is None),
             f"width={width!r} and height={height!r}",
             "both or neither",
         )
         self.path = path
-        self.args = _checked_words("args", args)
+        self.args = checks.words("args", args)
         # Academy.ReadPortFromArgs takes the last one, so the build would dial where nobody listens.
-        _require("--mlagents-port" not in self.args, f"args={self.args!r}", "the port as `port`")
+        checks.require(
+            "--mlagents-port" not in self.args, f"args={self.args!r}", "the port as `port`"
+        )
         self.seed = seed
         self.port = port
         self.no_graphics = no_graphics
         self.time_scale = time_scale
         self.num_areas = num_areas
         self.timeout = timeout
-        self.side_channels = _checked_channels(side_channels)
-        self.capture_frame_rate = _checked_setting("capture_frame_rate", capture_frame_rate, 0)
-        self.target_frame_rate = _checked_setting("target_frame_rate", target_frame_rate, -1)
-        self.quality_level = _checked_setting("quality_level", quality_level, 0)
-        self.width = _checked_setting("width", width, 1)
-        self.height = _checked_setting("height", height, 1)
-        self.command = _checked_words("command", command)
-        self.env = _checked_variables(env)
-        self.log_dir = _checked_log_dir(log_dir, self.args)
-        self.host = _checked_host(host)
+        self.side_channels = checks.side_channels(side_channels)
+        self.capture_frame_rate = checks.engine_setting("capture_frame_rate", capture_frame_rate, 0)
+        self.target_frame_rate = checks.engine_setting("target_frame_rate", target_frame_rate, -1)
+        self.quality_level = checks.engine_setting("quality_level", quality_level, 0)
+        self.width = checks.engine_setting("width", width, 1)
+        self.height = checks.engine_setting("height", height, 1)
+        self.command = checks.words("command", command)
+        self.env = checks.variables(env)
+        self.log_dir = checks.log_dir(log_dir, self.args)
+        self.host = checks.host(host)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.path!r}, seed={self.seed})"
@@ -216,84 +219,3 @@ class Player:
 
 def renders_with(args: Iterable[str]) -> bool:
     return "-nographics" not in (str(arg).lower() for arg in args)
-
-
-def _checked_setting(name: str, value: int | None, low: int) -> int | None:
-    cure = f"a whole number, {low} or more, or None to leave it alone"
-    _require(value is None or _whole(value, low, _INT_MAX), f"{name}={value!r}", cure)
-    return None if value is None else int(value)
-
-
-def _checked_words(name: str, given: Iterable[object]) -> tuple[str, ...]:
-    cure = "a list with one string for each argument"
-    is_list = isinstance(given, Iterable) and not isinstance(given, str | bytes)
-    _require(is_list, f"{name}={given!r}", cure)
-    words = tuple(os.fspath(w) if isinstance(w, os.PathLike) else str(w) for w in given)
-    _require("\0" not in "".join(words), f"{name}={words!r}", f"{cure}, with no NUL character")
-    return words
-
-
-def _checked_variables(env: Mapping[str, str] | None) -> dict[str, str]:
-    # The values may be secrets, so no error shows them.
-    cure = "a dict of names and their values as text"
-    _require(env is None or isinstance(env, Mapping), f"env as a {type(env).__name__}", cure)
-    variables = {}
-    for name, value in (env or {}).items():
-        is_name = isinstance(name, str) and bool(re.fullmatch("[^=\0]+", name))
-        is_value = isinstance(value, str | int | os.PathLike) and "\0" not in str(value)
-        _require(is_name and is_value, f"env with a bad entry for {name!r}", cure)
-        variables[name] = str(value)
-    return variables
-
-
-def _checked_log_dir(folder: str | os.PathLike[str] | None, args: Sequence[str]) -> Path | None:
-    if folder is None:
-        return None
-    _require(_is_path(folder), f"log_dir={folder!r}", "a folder's path")
-    _require(logs.find_flag(args) is None, "log_dir, and -logFile in args", "one of them")
-    return Path(folder).expanduser().absolute()
-
-
-def _checked_host(host: str | None) -> str | None:
-    if host is None or host == "localhost":
-        return None
-    try:
-        address = ipaddress.ip_address(str(host))
-    except ValueError:
-        raise UsageError(
-            f"Player got host={host!r}. Pass an IP address of this machine, such as '0.0.0.0' for "
-            "all of them, and the port as `port`."
-        ) from None
-    if not address.is_loopback:
-        warn(
-            f"With host={host!r}, other machines may reach the port. ML-Agents' protocol has no "
-            "authentication or encryption, so the first to connect is taken for the player. Keep "
-            "the port private, as `docker run -p 127.0.0.1:5004:5004` does."
-        )
-    return str(address)
-
-
-def _checked_channels(given: Iterable[Any]) -> tuple[Any, ...]:
-    cure = "a list of mlagents_envs side channels with different ids"
-    _require(isinstance(given, Iterable), f"side_channels={given!r}", cure)
-    channels = tuple(given)
-    ids = {each.channel_id for each in channels if hasattr(each, "message_queue")}
-    _require(len(ids) == len(channels), f"side_channels={channels!r}", cure)
-    return channels
-
-
-def _require(holds: bool, given: str, wanted: str) -> None:
-    if not holds:
-        raise UsageError(f"Player got {given}. Pass {wanted}.")
-
-
-def _is_path(value: Any) -> bool:
-    return isinstance(value, str | os.PathLike) and bool(os.fspath(value))
-
-
-def _whole(value: Any, low: int, high: int) -> bool:
-    return isinstance(value, numbers.Integral) and low <= int(value) <= high
-
-
-def _positive(value: Any) -> bool:
-    return isinstance(value, numbers.Real) and float(value) > 0
