@@ -79,5 +79,5 @@ def test_under_another_major_version_the_package_says_so_and_runs_by_itself(game
 
 
 def test_python_refuses_a_package_of_another_major_version():
-    with pytest.raises(PlayerError, match=r"speaks version 2\.0"):
+    with pytest.raises(PlayerError, match=r"speaks version 2\.1"):
         UnityEnv(FakePlayer(Scene(EpisodePackage(major_version=2), Agent())))

@@ -22,9 +22,10 @@ _MOST_ATTEMPTS: Final = 3
 
 @dataclass(slots=True)
 class Member:
-    name: str
+    name: str  # it starts with that of its arena, since copies of an arena repeat their names
     level: int
     parked: bool
+    arena: str
     asked: bool = False  # a BEGIN of ours is unanswered
     began: channel.Began | None = None
 
@@ -39,6 +40,7 @@ class Order:
         together: the served agents decide on the same steps, so none can be asked after another.
         places: the place of each agent that has been asked to begin.
         closed: an agent has begun, so only the successors of `owed` are still asked.
+        arenas: those that have been asked. Each begins the members that it adds by itself.
     """
 
     seeds: Sequence[int | None]
@@ -49,6 +51,7 @@ class Order:
     places: dict[int, int] = field(default_factory=dict)
     attempts: Counter[int] = field(default_factory=Counter)
     closed: bool = False
+    arenas: set[str] = field(default_factory=set)
 
 
 class Package:
@@ -68,16 +71,17 @@ class Package:
         self.outbox: list[channel.Message] = []
         self.order: Order | None = None
         self._ends: dict[int, channel.Ended] = {}
+        self._arena_of: dict[str | None, str] = {}  # by name, so that it outlasts a drop-out
 
     def read(self, bodies: Iterable[bytes]) -> SceneError | None:
         """Take in one wire message's share of the episode channel, before its records."""
         self.left, self._ends = {}, {}
         self.between = {agent for agent in self.members if self.ignores(agent)}
         refusals = []
-        for message in map(channel.decode, bodies):
+        for message in channel.read(bodies):
             if isinstance(message, channel.Refused):
                 refusals.append(message)
-            elif message is not None:
+            else:
                 self._apply(message)
         self.serve_order()
         return self._refusal([each for each in refusals if each.agent not in self.left])
@@ -98,7 +102,7 @@ class Package:
         member = self.members.get(agent)
         if member is None or member.began is None:
             return {}
-        return {"agent_name": member.name, "episode_seed": member.began.seed}
+        return _names(member) | {"episode_seed": member.began.seed}
 
     def last_info(self, agent: int, interrupted: bool) -> Info:
         end = self._ends.get(agent)
@@ -110,7 +114,8 @@ class Package:
             EndReason.INTERRUPTED if end.reason == EndReason.ENDED and interrupted else end.reason
         )
         reason = next((each.name.lower() for each in EndReason if each == code), "unknown")
-        return {"agent_name": member.name, "end_reason": reason, "end_label": end.label}
+        report = {"report": end.report} if end.report else {}
+        return _names(member) | {"end_reason": reason, "end_label": end.label, **report}
 
     def begin(self, seeds: Mapping[int, int | None], options: Mapping[str, Option]) -> None:
         for agent in seeds:
@@ -126,7 +131,10 @@ class Package:
     def serve_order(self) -> None:
         """Ask the agents that are here to begin. One that is away is asked when it comes back."""
         order = self.order
-        if order is None or not (agents := sorted(self.members.keys() - order.places)):
+        if order is None:
+            return
+        new = self.members.keys() - order.places
+        if not (agents := sorted(a for a in new if self.members[a].arena not in order.arenas)):
             return
         places = {each.id: at for at, each in order.owed.items() if each.id in self.members}
         taken = {*places.values(), *order.places.values()}
@@ -145,7 +153,21 @@ class Package:
         order.places |= dict.fromkeys(agents, -1) | asked
         asked = {agent: at for agent, at in asked.items() if order.attempts[at] < _MOST_ATTEMPTS}
         if asked:
-            self.begin({a: nth_seed(order.seeds, at) for a, at in asked.items()}, order.options)
+            self.begin(self._seeds(order, asked), order.options)
+
+    def _seeds(self, order: Order, asked: dict[int, int]) -> dict[int, int | None]:
+        """An arena takes the first seed of its members' places, also if that member is away."""
+        arenas = {at: self._arena_of.get(each.looks[0], "") for at, each in order.owed.items()}
+        arenas |= {at: self.members[agent].arena for agent, at in asked.items()}
+        order.arenas |= {arenas[at] for at in asked.values()} - {""}
+        seeds: dict[str, int | None] = {}
+        for at, arena in sorted(arenas.items()):
+            if arena in order.arenas and seeds.get(arena) is None:
+                seeds[arena] = nth_seed(order.seeds, at)
+        for at in order.owed.keys() - asked.values():
+            if arenas[at] in order.arenas:
+                del order.owed[at]
+        return {a: seeds.get(arenas[at], nth_seed(order.seeds, at)) for a, at in asked.items()}
 
     def _apply(self, message: channel.Message) -> None:
         if isinstance(message, channel.Welcome):
@@ -153,7 +175,8 @@ class Package:
             self.present = bool(message.features & channel.Feature.AGENT_IDS)
         elif isinstance(message, channel.Joined):
             parked = message.level == Level.EPISODE_AGENT
-            self.members[message.agent] = Member(message.name, message.level, parked)
+            self.members[message.agent] = Member("", message.level, parked, message.arena)
+            self._rename(self.members[message.agent], message.name)
             if parked:
                 self.between.add(message.agent)
         elif isinstance(message, channel.Began) and message.agent in self.members:
@@ -170,9 +193,15 @@ class Package:
             if self.order is not None and message.agent in self.order.places:
                 self.order.attempts[self.order.places.pop(message.agent)] += member.asked
 
+    def _rename(self, member: Member, name: str) -> None:
+        member.name = f"{member.arena}/{name}" if member.arena else name
+        if member.arena:
+            self._arena_of[member.name] = member.arena
+
     def _began(self, message: channel.Began) -> None:
         member, order = self.members[message.agent], self.order
-        member.name, member.began, member.parked = message.name, message, False
+        member.began, member.parked = message, False
+        self._rename(member, message.name)
         if message.cause == BeginCause.REQUESTED:
             member.asked = False
             if order is not None and message.agent in order.places:
@@ -193,6 +222,12 @@ class Package:
             f"The Unity package reports: {texts}\nUnity's log has the details. "
             "Fix the scene; reset() tries again."
         )
+
+
+def _names(member: Member) -> Info:
+    if not member.arena:
+        return {"agent_name": member.name}
+    return {"agent_name": member.name.removeprefix(f"{member.arena}/"), "arena": member.arena}
 
 
 def _check_version(welcome: channel.Welcome) -> None:
