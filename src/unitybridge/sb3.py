@@ -6,6 +6,7 @@ It only reshapes `UnityVectorEnv`, so it fits and refuses the same scenes.
 from __future__ import annotations
 
 import functools
+import time
 from collections.abc import Iterable, Mapping
 from typing import Any, Final, Literal
 
@@ -68,6 +69,7 @@ class UnityVecEnv(VectorAdapter, VecEnv):
             env.close()
             raise
         self._actions: Any = None
+        self._opened = time.perf_counter()
         self._masks: Array | None = None
         self.render_mode = None
         super().__init__(env.num_envs, self._sensors.space, env.single_action_space)
@@ -107,6 +109,8 @@ class UnityVecEnv(VectorAdapter, VecEnv):
         for slot in np.flatnonzero(done).tolist():
             self.reset_infos[slot], infos[slot] = infos[slot], finals[slot]
             self.reset_infos[slot].pop("group_reward", None)  # the ended episode earned it
+            if self.reset_infos[slot].pop("episode", None):  # Monitor counts from its own start
+                infos[slot]["episode"]["t"] = round(time.perf_counter() - self._opened, 6)
             infos[slot]["terminal_observation"] = self._sensors.convert(final_obs[slot])
         for each, cut_short in zip(infos, truncated.tolist(), strict=True):
             each["TimeLimit.truncated"] = cut_short

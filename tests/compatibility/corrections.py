@@ -43,3 +43,34 @@ def wrap_has_one_form_for_no_rows(case, old, new):
         for run in (old, new)
     ]
     return rows[0] == rows[1] and old[-1]["returned"] != new[-1]["returned"]
+
+
+@correction
+def a_seed_that_was_ignored_is_not_called_seeded(case, old, new):
+    """An unmodified build takes only its first slot's seed, but all its slots said `seeded`."""
+    if case["front"] != "vector" or new[-1]["call"] != "special" or new[-1]["error"]:
+        return False
+    (old_obs, old_info), (new_obs, new_info) = old[-1]["returned"], new[-1]["returned"]
+    rest_is_equal = old_obs == new_obs and old_info | {"seeded": 0} == new_info | {"seeded": 0}
+    return rest_is_equal and old_info.get("seeded") != new_info.get("seeded")
+
+
+@correction
+def an_unchanged_parameter_needs_no_reset(case, old, new):
+    """Its queued message brought a RESET, which began every episode a second time."""
+    fewer = new[-1].get("stats", {}).get("resets") == old[-1].get("stats", {}).get("resets", 0) - 1
+    return fewer and case["front"] == "pool" and new[-2]["call"] in ("options", "bad_action")
+
+
+@correction
+def an_early_decision_gets_zeros(case, old, new):
+    """A re-enabled agent decides before the others do. That was refused, or made a short game."""
+    return new[-1]["early_decisions"] > 0
+
+
+@correction
+def one_action_episodes_wait_for_each_other(case, old, new):
+    """Under DISABLED, `EpisodeAgent`s began by themselves, and were refused if one took longer."""
+    parking = any(each["level"] == 2 and len(each["agents"]) > 1 for each in case["players"])
+    mode = case["front"], case["mode"], "single_step" in case["options"]
+    return parking and mode == ("vector", "DISABLED", True)

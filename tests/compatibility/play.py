@@ -55,10 +55,12 @@ def play(case):
                         entry["returned"] = plain(driver.call(call))
                 except unitybridge.BridgeError as error:
                     entry |= {"error": type(error).__name__, "text": str(error)}
-                    if driver is None or not isinstance(error, unitybridge.UsageError):
-                        break
+            stats = driver and driver.env.stats
+            entry["early_decisions"] = getattr(stats, "early_decisions", 0)
+            if driver is None or entry["error"] not in (None, "UsageError", "StockActionError"):
+                break
             entry["warnings"] = sum(each.category is unitybridge.BridgeWarning for each in caught)
-            entry["stats"] = {name: getattr(driver.env.stats, name) for name in COUNTS}
+            entry["stats"] = {name: getattr(stats, name) for name in COUNTS}
             entry["game"] = [news(log, seen) for player in players for log in player.logs]
     return entries
 

@@ -54,7 +54,8 @@ def difference(old, new):
 def comparable(old, new):
     """An error may be worded anew, and a warning may be added. None may go."""
     warnings = min(old.get("warnings", 0), new.get("warnings", 0))
-    return {"warnings": 0} | old | {"text": ""}, new | {"text": "", "warnings": warnings}
+    ignored = {"text": "", "early_decisions": 0}
+    return {"warnings": 0} | old | ignored, new | ignored | {"warnings": warnings}
 
 
 def compare(source, fronts, count):

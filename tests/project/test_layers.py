@@ -14,7 +14,7 @@ LAYERS = ["_values", "_protocol", "_links", "_engine", "_front"]
 CONVENTIONS = ["stock", "gymnasium", "pettingzoo", "agent_pool"]
 PURE = ["table", "tracker", "identity", "package", "plan"]
 INTERFACE = {
-    *("behaviors", "options", "stats", "guard", "warn", "close"),
+    *("behaviors", "options", "stats", "guard", "warn", "close", "metrics", "set_parameters"),
     *("connect", "peek", "drop", "waiting", "send", "reset", "restart", "pace", "release"),
 }
 

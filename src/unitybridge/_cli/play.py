@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 import time
 from collections.abc import Callable
@@ -64,7 +65,7 @@ def play(
     With `survey` the rows are kept, and `EpisodeAgent`s are paced as a vector env would pace them.
     """
     launched = time.perf_counter()
-    pool = Pool(source, options)
+    pool = Pool(source, dataclasses.replace(options, group_reward_weight=0))
     try:
         [scene] = pool.connect()
         run = Run(pool.behaviors.specs, pool.stats, start_seconds=time.perf_counter() - launched)

@@ -51,6 +51,10 @@ class Backlog(deque[_Batch]):
         """Whether there are more than ABORTs."""
         return any(batch.news for batch in self)
 
+    def waiting(self) -> int:
+        """How many rows need an action."""
+        return sum(part.waiting.tobytes().count(1) for batch in self for _, part in batch.parts)
+
     def peek(self) -> dict[str, Steps]:
         by_behavior: dict[str, list[Steps]] = {}
         for behavior, part in self[0].parts:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from unitybridge._values.errors import SceneError, UsageError
-from unitybridge._values.specs import BehaviorSpec, without_team
+from unitybridge._values.specs import BehaviorSpec, SensorSpec, without_team
 from unitybridge._values.steps import Steps
 
 Policy: TypeAlias = Callable[[Steps], Any]
@@ -90,3 +90,27 @@ class Behaviors:
 def _outline(spec: BehaviorSpec) -> str:
     sensors = ", ".join(f"{each.key} {each.shape} {each.dtype}" for each in spec.sensors)
     return f"[{sensors}] with {spec.actions}"
+
+
+def refuse_change(old: BehaviorSpec, new: BehaviorSpec) -> None:
+    """For a behavior that an earlier launch of the same source had."""
+    if old == new:
+        return
+    before, after = ({each.key: each for each in spec.sensors} for spec in (old, new))
+    changes = [
+        f"the sensor {key!r} was {_shape(before.get(key))} and is {_shape(after.get(key))}"
+        for key in before | after
+        if before.get(key) != after.get(key)
+    ]
+    if old.actions != new.actions:
+        changes.append(f"the actions were {old.actions} and are {new.actions}")
+    raise SceneError(
+        f"The behavior {new.name!r} has changed since the player last ran: "
+        f"{', and '.join(changes) or 'its sensors have another order'}. This env's spaces, and a "
+        "model made for them, no longer fit. Open a new env, after undoing the change if you want "
+        "to keep the model."
+    )
+
+
+def _shape(sensor: SensorSpec | None) -> str:
+    return "absent" if sensor is None else f"{sensor.shape} {sensor.dtype}"

@@ -6,20 +6,25 @@ import enum
 from collections.abc import Collection
 from typing import Final, NamedTuple
 
+from unitybridge._engine import checks
+from unitybridge._engine.behaviors import refuse_change
 from unitybridge._engine.context import Context
+from unitybridge._engine.early import early_agents
 from unitybridge._engine.identity import Identities
 from unitybridge._engine.package import Package
 from unitybridge._engine.side_channels import SideChannels
 from unitybridge._engine.tracker import Tracker
-from unitybridge._links.link import Link
+from unitybridge._links.link import MAX_REPLY_BYTES, Link
 from unitybridge._links.player import Player
-from unitybridge._protocol import channel, describe, replies, side
+from unitybridge._protocol import channel, replies, side
 from unitybridge._protocol.rows import Rows
 from unitybridge._protocol.side import SideMessage
 from unitybridge._values.errors import SceneError
-from unitybridge._values.specs import BehaviorSpec, SensorSpec
+from unitybridge._values.options import Options
+from unitybridge._values.specs import BehaviorSpec
 
 _MAX_PHANTOM_RUN: Final = 1000
+_REPEATS_BEFORE_WARNING: Final = 100
 
 
 class Phase(enum.Enum):
@@ -77,10 +82,16 @@ class Connection:
         self.served: list[Tracker] = []
         self.first_agents: dict[str, list[int]] = {}
         self.decoder = Decoder(context.options)
-        self._player, self._source, self._channels, self._identities = lasting
+        self.options = context.options
+        self._player, self.source, self._channels, self._identities = lasting
         self._context = context
         self._after_reset = False
         self._phantom_run = 0
+
+    @property
+    def idle(self) -> bool:
+        """Whether it waits for us with no served episode open."""
+        return self.holding and not any(any(tracker.states) for tracker in self.served)
 
     def can_reply(self) -> bool:
         if not self.holding or self.error:
@@ -95,7 +106,7 @@ class Connection:
         if self.phase is Phase.GREETING:
             self.decoder.read_greeting(data)
             self.phase = Phase.READY
-            self.link.answer(replies.greeting(self.seed, self._source.num_areas))
+            self.link.answer(replies.greeting(self.seed, self.source.num_areas))
         elif self.phase is Phase.READY:
             self.phase = Phase.PLAYING
             self._send_first_reset()
@@ -107,9 +118,16 @@ class Connection:
         if self.package.present and (agents := self.due_to_begin()):
             self.package.begin(dict.fromkeys(agents), {})
         actions = {name: given for name, each in self.trackers.items() if (given := each.answers())}
+        reply = replies.step(actions, self._side_data(), legacy=self.decoder.legacy_actions)
+        if len(reply) > MAX_REPLY_BYTES:
+            self.error = SceneError(
+                f"One step's actions, seeds and options take {len(reply):,} bytes, and Unity quits "
+                "at a reply over 4 MiB, so it was not sent. Spread the agents over more players, "
+                "or give fewer of them large options at once. reset() goes on from here."
+            )
+            return
         self.holding = False
-        side_data = self._side_data()
-        self.link.answer(replies.step(actions, side_data, legacy=self.decoder.legacy_actions))
+        self.link.answer(reply)
 
     def due_to_begin(self) -> list[int]:
         """The parked agents whose next episode the reply would ask for."""
@@ -126,14 +144,15 @@ class Connection:
         self.pace = pace
 
     def send_reset(self) -> None:
+        side_data = self._side_data(reset=True)
         self.abandon()
         for tracker in self.trackers.values():
-            tracker.on_reset()
+            tracker.on_reset(self._channels.parameters)
         self.package.on_reset()
         self.error, self.holding, self._phantom_run = None, False, 0
         self.touched = self._after_reset = True
         self._context.stats.resets += 1
-        self.link.answer(replies.reset(self._side_data()))
+        self.link.answer(replies.reset(side_data))
 
     def abandon(self, agents: Collection[int] | None = None) -> None:
         for name, tracker in self.trackers.items():
@@ -156,18 +175,19 @@ class Connection:
 
     def _send_first_reset(self) -> None:
         if self.link.resumes:
+            self._channels.resume()
             self.link.answer(replies.reset(b""))
             return
         self.package.outbox.insert(0, channel.Hello(channel.MAJOR, channel.MINOR, self.seed))
         # Ours go first, so that a setting on the user's own channel wins.
-        settings = self._source._engine_settings() + self._channels.take_for_launch()
+        settings = self.source._engine_settings() + self._channels.take_for_launch(self.seed)
         self._after_reset = self.link.was_running
         self._context.stats.resets += 1
         self.link.answer(replies.reset(side.pack(settings) + self._side_data()))
 
-    def _side_data(self) -> bytes:
+    def _side_data(self, *, reset: bool = False) -> bytes:
         channels, outbox = self._channels, self.package.outbox
-        messages = channels.take() if channels.channels or channels.queued else []
+        messages = channels.take(reset=reset) if channels.channels or channels.queued else []
         while outbox:
             messages.append((channel.CHANNEL_ID, channel.encode(outbox.pop(0))))
         return side.pack(messages) if messages else b""
@@ -183,19 +203,46 @@ class Connection:
         messages = side.unpack(message.side_data) if message.side_data else []
         if messages or self.package.present:
             ours = [body for channel_id, body in messages if channel_id == channel.CHANNEL_ID]
-            self.error = self.package.read(ours) or self.error
+            self.error = self.package.read(ours, self._channels.parameters) or self.error
             messages = [each for each in messages if each[0] != channel.CHANNEL_ID]
-        if not message.rows.keys() <= self.trackers.keys():
-            self._meet([self.decoder.specs[n] for n in message.rows if n not in self.trackers])
+        if new := [self.decoder.specs[n] for n in message.rows if n not in self.trackers]:
+            self._meet(new)
+        phantoms = self._context.stats.phantoms
         self._track(message.rows, now)
+        if messages and self._context.stats.phantoms > phantoms:
+            self._context.phantom_statistics |= any(each[0] == side.STATS for each in messages)
+        self._check(message.rows, new)
         return messages
+
+    def _check(self, batches: dict[str, Rows], new: list[BehaviorSpec]) -> None:
+        """This comes after the bookkeeping, since a user's filter may turn warnings into errors."""
+        context, options = self._context, self.options
+        for spec in new:
+            renders = self.source._renders
+            checks.check_images(spec, batches[spec.name], self.decoder.package, renders, context)
+        for tracker in self.served:
+            if tracker.grouped and options.group_reward_weight is None:
+                checks.warn_of_group_reward(tracker.spec, context)
+            long = tracker.repeats >= _REPEATS_BEFORE_WARNING
+            if long and options.max_repeats == Options.max_repeats:
+                checks.warn_of_repeats(tracker.spec, tracker.repeats, context)
+        if context.phantom_statistics and side.STATS in self._channels.channels:
+            context.warn(checks.PHANTOM_STATISTICS, once="phantom statistics")
+        if self.package.missed:
+            context.warn(checks.MISSED_ORDER, once="missed order")
 
     def _track(self, batches: dict[str, Rows], now: float) -> None:
         context, reported = self._context, False
         phantoms = context.stats.phantoms
+        early: Collection[int] = ()
+        for tracker in self.served if self.pace.together else ():
+            if tracker.spec.name in batches and tracker.newcomers(batches[tracker.spec.name]):
+                early = early_agents(self.served, batches)
+                break
         for name, rows in batches.items():
             tracker = self.trackers[name]
-            steps = tracker.read(rows, now, after_reset=self._after_reset)
+            tracker.parameters = self._channels.parameters
+            steps = tracker.read(rows, now, early, after_reset=self._after_reset)
             self.error = self.error or tracker.error
             if tracker.served and steps is not None:
                 context.backlog.add(name, steps)
@@ -219,50 +266,10 @@ class Connection:
 
     def _meet(self, specs: list[BehaviorSpec]) -> None:
         for spec in specs:
-            if spec.name in self._identities:  # an earlier launch of this source had it
-                _refuse_change(self._context.behaviors.specs[spec.name], spec)
+            if spec.name in self._identities:
+                refuse_change(self._context.behaviors.specs[spec.name], spec)
         self._context.behaviors.meet(specs)
         for spec in specs:
             who = self._identities.setdefault(spec.name, Identities())
             self.trackers[spec.name] = Tracker(spec, self._player, who, self.package, self._context)
-            self._warn_of_raw_order(spec)
         self.served = [tracker for tracker in self.trackers.values() if tracker.served]
-
-    def _warn_of_raw_order(self, spec: BehaviorSpec) -> None:
-        options, version = self._context.options, self.decoder.package
-        keys = [each.key for each in spec.sensors if describe.may_be_scrambled(each, version)]
-        if not keys or options.raw_order != "auto" or (version and not options.stock_images):
-            return
-        done = (
-            "wrap leaves them as the stock library does"
-            if options.stock_images
-            else "A live UnityEnvironment does not keep the version, so that is assumed and undone"
-        )
-        self._context.warn(
-            f"ML-Agents 3.0.0 to 4.0.0 scrambles uncompressed images, such as {keys}. {done}. "
-            "Pass raw_order='hwc' for those versions, or raw_order='chw' for later ones.",
-            once="raw order",
-        )
-
-
-def _refuse_change(old: BehaviorSpec, new: BehaviorSpec) -> None:
-    if old == new:
-        return
-    before, after = ({each.key: each for each in spec.sensors} for spec in (old, new))
-    changes = [
-        f"the sensor {key!r} was {_outline(before.get(key))} and is {_outline(after.get(key))}"
-        for key in before | after
-        if before.get(key) != after.get(key)
-    ]
-    if old.actions != new.actions:
-        changes.append(f"the actions were {old.actions} and are {new.actions}")
-    raise SceneError(
-        f"The behavior {new.name!r} has changed since the player last ran: "
-        f"{', and '.join(changes) or 'its sensors have another order'}. This env's spaces, and a "
-        "model made for them, no longer fit. Open a new env, after undoing the change if you want "
-        "to keep the model."
-    )
-
-
-def _outline(sensor: SensorSpec | None) -> str:
-    return "absent" if sensor is None else f"{sensor.shape} {sensor.dtype}"

@@ -17,8 +17,7 @@ _NO_DECISION: Final = (
 )
 _SILENCE: Final = (
     "Unity speaks only when an agent decides or ends. It may hang or be paused, every agent may be "
-    "disabled, or none asks for another decision. If the agents return only on a reset, pass "
-    "scene_reset=True."
+    "disabled, or none asks for another decision."
 )
 
 
@@ -43,23 +42,18 @@ def from_trouble(
 def from_silence(connection: Connection, timeout: float, detail: str = "") -> PlayerError:
     waited = f"({detail})" if detail else f"within {timeout:g} s"
     if connection.phase is Phase.GREETING:
-        cure = (
-            "Press Play while Python waits. Check that the scene has an agent, and that Project "
-            "Settings > ML-Agents has Connect Trainer on and this port."
-            if connection.link.patient
-            else "Check that the build's first scene has an agent. On a machine without a display, "
-            "pass no_graphics=True. If it only starts slowly, raise `timeout`."
-        )
+        cure = connection.link.explain_absence() + _display_advice(connection)
         return _error(connection.link, "never_connected", f"never connected {waited}. {cure}")
     if not connection.trackers:
         text = f"connected, but no agent asked for a decision {waited}. {_NO_DECISION}"
         return _error(connection.link, "no_decision", text)
-    text = f"has gone silent: no message {waited}. {_SILENCE} If it is only slow, raise `timeout`."
+    text = f"has gone silent: no message {waited}. {_SILENCE}{_reset_advice(connection)}"
+    text += "" if detail else " If it is only slow, raise `timeout`."
     return _error(connection.link, "silent", text)
 
 
 def pause_warning(connection: Connection, timeout: float) -> str:
-    causes = _SILENCE if connection.trackers else _NO_DECISION
+    causes = _SILENCE + _reset_advice(connection) if connection.trackers else _NO_DECISION
     return (
         f"{connection.link.name} has been silent for {timeout:g} s. Still waiting; Ctrl-C stops "
         "that. The Editor may be paused, at a breakpoint, or out of focus with Run In Background "
@@ -72,9 +66,19 @@ def talks_past_us(connection: Connection, wanted: str | None, timeout: float) ->
     return SceneError(
         f"{connection.link.name} kept talking for {timeout:g} s, but with no step of {whom}. "
         f"The behaviors that have spoken are {sorted(connection.trackers)}. If an agent changes "
-        "its behavior or team, use AgentPool. If it returns only on a reset, pass "
-        "scene_reset=True. If the wait is just long, raise `timeout`."
+        f"its behavior or team, use AgentPool.{_reset_advice(connection)} If the wait is just "
+        "long, raise `timeout`."
     )
+
+
+def _reset_advice(connection: Connection) -> str:
+    advice = " If the agents return only on a reset, pass scene_reset=True."
+    return "" if connection.options.scene_reset else advice
+
+
+def _display_advice(connection: Connection) -> str:
+    needs_one = connection.source._renders and not connection.link.patient
+    return " On a machine without a display, pass no_graphics=True." if needs_one else ""
 
 
 def add_cure(error: PlayerError, ours: bool, relaunches: int, has_played: bool) -> None:
@@ -107,10 +111,8 @@ def _exited(connection: Connection, gone: Gone) -> PlayerError:
         what = f"exited with code {code}{_meaning(code)}"
         why = "It crashed, or was killed, perhaps for lack of memory."
     if connection.phase is Phase.GREETING:
-        why = (
-            "It had not connected yet: check that the build is whole, and on a machine without "
-            "a display pass no_graphics=True."
-        )
+        why = "It had not connected yet: check that the build is whole."
+        why += _display_advice(connection)
     return _error(connection.link, "exited", f"{what}. {why} {gone.hint}".rstrip(), code)
 
 

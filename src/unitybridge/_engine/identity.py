@@ -7,7 +7,7 @@ all go by it. A new id takes the index of an agent that has left, or else the ne
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Final, TypeAlias
 
@@ -36,6 +36,7 @@ class Identities:
         former: the latest ids without an index, each with whether it once had one.
         returned: the ids of the last newcomers that had lost their index to another.
         ended: by index, the id of each agent that has ended since `Pool.release` or a reset.
+        ids_last: whether an id has outlived an episode. False if ids have only been replaced.
     """
 
     def __init__(self) -> None:
@@ -45,7 +46,7 @@ class Identities:
         self.returned: list[int] = []
         self.ended: dict[int, int] = {}
         self._expected: dict[int, int] = {}  # the index of each id that this launch has yet to show
-        self._ids_last: bool | None = None  # whether an id has been seen to outlive an episode
+        self.ids_last: bool | None = None
 
     def relaunch(self) -> None:
         """A new process hands out the same ids as the first one did."""
@@ -55,6 +56,9 @@ class Identities:
                 self.ended[index] = agent.id
         self._expected = {agent.id: index for index, agent in enumerate(self.agents)}
         self.index, self.former, self.returned = {}, {}, []
+
+    def knows(self, agent: int) -> bool:
+        return agent in self.index or agent in self._expected
 
     def end(self, indices: list[int]) -> None:
         self.ended |= {index: self.agents[index].id for index in indices}
@@ -70,7 +74,7 @@ class Identities:
         ids = [a for a in (newcomers if self.agents else sorted(newcomers)) if a not in self.index]
         self.returned = [agent for agent in ids if self.former.pop(agent, False)]
         if any(began > self.agents[index].since for index, (began, _) in vacant.items()):
-            self._ids_last = True
+            self.ids_last = True
         found = match(
             [newcomers[agent] for agent in ids],
             {index: self.agents[index].looks for index in vacant},
@@ -87,13 +91,13 @@ class Identities:
                 self.remember(old.id, had_index=True)
             self.index[agent] = index
             self.agents[index] = Identity(old.first_id, agent, newcomers[agent], now)
-            self._ids_last = bool(self._ids_last)
+            self.ids_last = bool(self.ids_last)
 
     def _likeliest_first(self, vacant: Spans) -> list[int]:
         """One that dropped out of the last game was disabled. Those that lasted keep their ids."""
-        if self._ids_last is False or not vacant:
+        if self.ids_last is False or not vacant:
             return sorted(vacant)
-        start, end = _last_game(vacant)
+        start, end = last_game(vacant.values())
         return sorted(vacant, key=lambda index: (not start <= vacant[index][1] < end, index))
 
 
@@ -124,7 +128,7 @@ def match(
     return found
 
 
-def _last_game(spans: Spans) -> tuple[float, float]:
+def last_game(spans: Collection[tuple[float, float]]) -> tuple[float, float]:
     """When the episodes that ended last began, and when they ended."""
-    end = max(ended for _, ended in spans.values())
-    return min(began for began, ended in spans.values() if ended == end), end
+    end = max(ended for _, ended in spans)
+    return min(began for began, ended in spans if ended == end), end

@@ -8,7 +8,10 @@ calls at least every 50 ms, or at the end of the block. A second Ctrl-C is raise
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]  # `signal`'s enum wrappers cost ten times more
+import ctypes
+import sys
 import threading
+import time
 from collections.abc import Callable
 from types import FrameType
 from typing import Any, Generic, TypeVar
@@ -18,39 +21,95 @@ from unitybridge._values.errors import UsageError
 
 Outcome = TypeVar("Outcome")
 
+_sigaction = None if sys.platform == "win32" else ctypes.PyDLL(None).sigaction
+_action = (ctypes.c_void_p * 32)()  # room for a `struct sigaction`, which starts with the handler
+_pythons_own: int | None = None
+
+
+def _set_handler(handler: Any) -> None:
+    """Change what Python does at a Ctrl-C, and leave in place what a native library has set."""
+    global _pythons_own
+    if _sigaction is not None:
+        _sigaction(_signal.SIGINT, None, _action)
+    _signal.signal(_signal.SIGINT, handler)
+    if _sigaction is not None and _action[0] != _pythons_own:
+        installed = type(_action)()
+        _sigaction(_signal.SIGINT, _action, installed)
+        _pythons_own = installed[0]
+
 
 class Guard:
-    """One pool's calls. `if_cut_off` has functions to call if this one ends in any exception."""
+    """One pool's calls, which may come from any thread, but only one at a time.
+
+    Attributes:
+        on_entry: raises if no call can be made now. It runs before anything has changed.
+        if_cut_off: functions to call if this call ends in any exception.
+        afterwards: a function to call when it ends, however it does.
+        inside, outside: the seconds that have been spent in calls, and between them.
+    """
 
     def __init__(self) -> None:
+        self.on_entry: Callable[[], None] | None = None
         self.if_cut_off: list[Callable[[], None]] = []
-        self._depth = 0
+        self.afterwards: Callable[[], None] | None = None
+        self.inside = self.outside = 0.0
+        self.lock = threading.RLock()
+        self.depth = 0
+        self._since = time.perf_counter()
         self._handler: Any = None
         self._pending = False
 
     def __enter__(self) -> None:
         # Python runs signal handlers on the main thread alone.
-        on_main = not self._depth and threading.get_ident() == threading.main_thread().ident
-        if on_main and callable(handler := _signal.getsignal(_signal.SIGINT)):
-            _signal.signal(_signal.SIGINT, self._note)
-            self._handler = handler
-        self._depth += 1
+        on_main = not self.depth and threading.get_ident() == threading.main_thread().ident
+        handler = _signal.getsignal(_signal.SIGINT) if on_main else None
+        if callable(handler):
+            _set_handler(self._note)
+        if not self.lock.acquire(blocking=False):
+            if callable(handler):
+                _set_handler(handler)
+            raise UsageError(
+                "Another thread is in a call of this env. Make one call at a time, with a lock "
+                "around them, or give each thread an env of its own. Nothing was sent."
+            )
+        self.depth += 1
+        if self.depth == 1:
+            self._handler = handler if callable(handler) else None
+            self.outside -= self._since - (now := time.perf_counter())
+            self._since = now
+            try:
+                if self.on_entry is not None:
+                    self.on_entry()
+            except BaseException:
+                self.__exit__(BaseException)
+                raise
 
     def __exit__(self, kind: object, *_: object) -> None:
-        self._depth -= 1
-        if self._depth:
+        if self.depth > 1:
+            self.depth -= 1
+            self.lock.release()
             return
-        handler, self._handler = self._handler, None
         callbacks, self.if_cut_off = self.if_cut_off, []
         try:
-            if handler is not None:
-                _signal.signal(_signal.SIGINT, handler)
-                self._deliver(handler)
+            try:
+                if self.afterwards is not None:
+                    afterwards, self.afterwards = self.afterwards, None
+                    afterwards()
+            finally:
+                self.inside -= self._since - (now := time.perf_counter())
+                handler, self._handler, self._since, self.depth = self._handler, None, now, 0
+                self.lock.release()
+                if handler is not None:
+                    _set_handler(handler)
+                    self._deliver(handler)
             if kind is None:
                 callbacks = []
         finally:
             for callback in callbacks:
                 callback()
+
+    def restart_clock(self) -> None:
+        self.inside, self.outside, self._since = 0.0, 0.0, time.perf_counter()
 
     def checkpoint(self) -> None:
         if self._pending:

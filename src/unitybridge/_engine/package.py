@@ -6,7 +6,7 @@ import itertools
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Final
+from typing import Any, Final
 
 from unitybridge._engine.identity import Identity, match
 from unitybridge._protocol import channel
@@ -28,6 +28,7 @@ class Member:
     arena: str
     asked: bool = False  # a BEGIN of ours is unanswered
     began: channel.Began | None = None
+    parameters: Mapping[str, Any] | None = None  # what Unity had been sent when it began
 
 
 @dataclass
@@ -40,6 +41,7 @@ class Order:
         together: the served agents decide on the same steps, so none can be asked after another.
         places: the place of each agent that has been asked to begin.
         closed: an agent has begun, so only the successors of `owed` are still asked.
+        late: not even those are, since they would be out of step.
         arenas: those that have been asked. Each begins the members that it adds by itself.
     """
 
@@ -52,6 +54,11 @@ class Order:
     attempts: Counter[int] = field(default_factory=Counter)
     closed: bool = False
     arenas: set[str] = field(default_factory=set)
+    late: bool = False
+
+    @property
+    def specific(self) -> bool:
+        return bool(self.options) or any(seed is not None for seed in self.seeds)
 
 
 class Package:
@@ -61,6 +68,7 @@ class Package:
         members: the enabled agents that have the package, by id.
         left: those that the current message says were disabled.
         between: the ids whose terminal in the current message is the package's own doing.
+        missed: an agent has begun without the seed or options that a reset had for it.
     """
 
     def __init__(self) -> None:
@@ -70,12 +78,14 @@ class Package:
         self.between: set[int] = set()
         self.outbox: list[channel.Message] = []
         self.order: Order | None = None
+        self.missed = False
+        self._parameters: Mapping[str, Any] = {}
         self._ends: dict[int, channel.Ended] = {}
         self._arena_of: dict[str | None, str] = {}  # by name, so that it outlasts a drop-out
 
-    def read(self, bodies: Iterable[bytes]) -> SceneError | None:
+    def read(self, bodies: Iterable[bytes], parameters: Mapping[str, Any]) -> SceneError | None:
         """Take in one wire message's share of the episode channel, before its records."""
-        self.left, self._ends = {}, {}
+        self.left, self._ends, self._parameters = {}, {}, parameters
         self.between = {agent for agent in self.members if self.ignores(agent)}
         refusals = []
         for message in channel.read(bodies):
@@ -151,7 +161,12 @@ class Package:
         asked = {a: places[a] for a in sorted(places.keys() - order.places, key=places.__getitem__)}
         # An agent that is not asked now is not asked later either.
         order.places |= dict.fromkeys(agents, -1) | asked
-        asked = {agent: at for agent, at in asked.items() if order.attempts[at] < _MOST_ATTEMPTS}
+        for agent, at in list(asked.items()):
+            if order.late or order.attempts[at] >= _MOST_ATTEMPTS:
+                self.missed |= order.specific
+                order.owed.pop(at, None)
+                del asked[agent]
+        self.order = order if order.owed or asked or not order.closed else None
         if asked:
             self.begin(self._seeds(order, asked), order.options)
 
@@ -202,14 +217,14 @@ class Package:
         member, order = self.members[message.agent], self.order
         member.began, member.parked = message, False
         self._rename(member, message.name)
+        member.parameters = self._parameters
         if message.cause == BeginCause.REQUESTED:
             member.asked = False
             if order is not None and message.agent in order.places:
                 order.closed = True
                 served = order.owed.pop(order.places[message.agent], None)
-                waits = order.seeds[0] is not None or order.options
-                if not (waits and order.owed) or (served and order.together):
-                    self.order = None
+                order.late |= served is not None and order.together
+                self.order = order if order.specific and order.owed else None
 
     def _refusal(self, refusals: list[channel.Refused]) -> SceneError | None:
         if not refusals:

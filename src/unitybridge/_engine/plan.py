@@ -54,6 +54,7 @@ class Facts(NamedTuple):
     retry: bool = False  # that one was cut short, so the caller never got its episodes
     seed_relaunches: int = 0
     resets_after_one_action: int = 0  # this one included
+    resets_for_messages: int = 0  # earlier ones whose only reason for a RESET was `messages`
 
 
 class Plan(NamedTuple):
@@ -62,6 +63,7 @@ class Plan(NamedTuple):
     command: Command
     order: bool
     seeded: bool
+    for_messages: bool  # without the queued messages, no RESET would be needed
     warnings: tuple[str, ...]
 
 
@@ -86,15 +88,18 @@ def decide(facts: Facts) -> Plan:
 
     seeded = facts.package or command is Command.RELAUNCH or (command is Command.ADOPT and has_seed)
     relaunches = facts.seed_relaunches + (command is Command.RELAUNCH)
+    other_reason = unwanted or rebuilds or facts.failed or specific
+    for_messages = command is Command.RESET and not other_reason
     habit = max(_HABIT, (facts.resets + 1) / 3)
     warnings = {
         "unseeded": facts.seed is not None and not seeded,
         "options": facts.other_options and not facts.package,
         "seed relaunches": relaunches >= _SEED_RELAUNCHES_BEFORE_WARNING,
         "single step": facts.resets_after_one_action >= habit and not facts.single_step,
+        "messages": for_messages and facts.resets_for_messages + 1 >= habit,
     }
     order = facts.package and (command is Command.BEGIN or specific)
-    return Plan(command, order, seeded, tuple(filter(warnings.__getitem__, warnings)))
+    return Plan(command, order, seeded, for_messages, tuple(filter(warnings.__getitem__, warnings)))
 
 
 WARNINGS: Final = {
@@ -107,4 +112,8 @@ WARNINGS: Final = {
     "reset only, or add the unitybridge Unity package, which seeds single episodes.",
     "single step": "This loop keeps resetting after one action, before its terminal has come. If "
     "an episode is one action, pass single_step=True: step() then waits for the terminal.",
+    "messages": "This loop queues a side-channel message before most resets. The episode that "
+    "Unity has begun missed it, so each of those resets sends RESET and begins another. For "
+    "environment parameters use set_parameters(), which begins nothing. With the Unity package, "
+    "reset(options=) reaches the episode that is returned.",
 }

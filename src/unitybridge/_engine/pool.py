@@ -3,29 +3,35 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import itertools
+import math
 import os
 import time
 import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, Final, NamedTuple
+from typing import Any, Final, NamedTuple, NoReturn
 
 import numpy as np
 
 from unitybridge._engine import resets
 from unitybridge._engine.behaviors import Behaviors
+from unitybridge._engine.checks import PHANTOM_STATISTICS
 from unitybridge._engine.connection import Pace
 from unitybridge._engine.context import Context
 from unitybridge._engine.interrupts import Guard
 from unitybridge._engine.plan import WARNINGS, Command, Unplayed
 from unitybridge._engine.reset_options import ResetOptions
 from unitybridge._engine.resets import Seeds
-from unitybridge._engine.side_channels import SideChannels
-from unitybridge._engine.sources import Source, as_players
+from unitybridge._engine.side_channels import SideChannels, as_outgoing
+from unitybridge._engine.sources import Source, as_players, choose_seeds, release_seeds
 from unitybridge._engine.supervisor import Supervisor
 from unitybridge._engine.tracker import Tracker
 from unitybridge._values.actions import Actions, check_actions
 from unitybridge._values.errors import UsageError
+from unitybridge._values.metrics import MOST_KEYS
 from unitybridge._values.options import Options
+from unitybridge._values.stats import Stats
 from unitybridge._values.steps import Array, Steps
 
 _PAUSE_SECONDS: Final = 0.05
@@ -59,21 +65,40 @@ class Pool:
     ) -> None:
         players = as_players(sources, options)
         self._context = context = Context(options, behaviors or Behaviors(), len(players))
-        self.options, self.behaviors, self.stats = options, context.behaviors, context.stats
+        self.options, self.behaviors = options, context.behaviors
         self.guard, self.warn = Guard(), context.warn
         self._players: list[Supervisor] = []
         self._owner = os.getpid()
         # It runs when the pool is collected, and at exit.
         self._finalizer = weakref.finalize(self, _close, self._players, self._owner, borrowed=False)
-        peers: list[SideChannels] = []
+        self._closing = False
+        self._waited = self._in_others = 0.0  # seconds
+        self._draws = itertools.count()
         try:
             with self.guard:
-                for index, (source, seed) in enumerate(players):
-                    channels = SideChannels(source.side_channels, peers, context)
+                seeds = choose_seeds(players, self)
+                for index, (source, seed) in enumerate(zip(players, seeds, strict=True)):
+                    channels = SideChannels(source.side_channels, context)
                     self._players.append(Supervisor(index, source, seed, channels, context))
         except BaseException:
             self.close()
             raise
+        # It holds no reference to the pool, which must be collected as soon as it is dropped.
+        self.guard.on_entry = functools.partial(_check_call, self._players, self._owner)
+
+    def __reduce__(self) -> NoReturn:
+        raise UsageError(
+            "An open env cannot be pickled or copied, since its players belong to this process. "
+            "Pass a function that opens one, as in SubprocVecEnv([lambda: UnityEnv(path)]). A "
+            "Player can be pickled."
+        )
+
+    @property
+    def stats(self) -> Stats:
+        stats, waited, others = self._context.stats, self._waited, self._in_others
+        stats.unity_seconds, stats.user_seconds = waited, self.guard.outside + others
+        stats.bridge_seconds = max(self.guard.inside - waited - others, 0.0)
+        return stats
 
     def connect(self) -> list[Scene]:
         """Wait until each player has shown a served agent that decides."""
@@ -81,30 +106,45 @@ class Pool:
         for tracker in (each for p in self._players for each in p.connection.trackers.values()):
             if tracker.unanswered and not tracker.served:
                 self.behaviors.policy(tracker.spec.name)  # a missing one is named at once
+        if not any(each.history.resets for each in self._players):  # a launch is no step's time
+            self._waited = 0.0
+            self.guard.restart_clock()
         return list(map(_scene, self._players))
 
     def peek(
-        self, players: Collection[int] | None = None, *, aborts_suffice: bool = True
+        self,
+        players: Collection[int] | None = None,
+        *,
+        min_rows: int = 0,
+        timeout: float = math.inf,
+        aborts_suffice: bool = True,
     ) -> dict[str, Steps]:
         """Wait for the next rows. They stay the next until `drop`, so a caller may refuse them.
 
-        Only `players` are moved on, but any player's rows are delivered. With no players, this
-        gives what has arrived already, which may be nothing.
+        Only `players` are moved on, but any player's rows are delivered. The wait goes on until
+        `min_rows` of them need an action, or no more can come. With no players, or after `timeout`
+        seconds, this gives what has arrived, which may be nothing.
         """
         backlog, chosen = self._context.backlog, self._chosen(players)
+        deadline = time.perf_counter() + timeout
 
         def pending() -> list[Supervisor]:
-            if backlog and (aborts_suffice or backlog.has_news() or any(p.failed for p in chosen)):
-                return []
-            return chosen
+            if not backlog:
+                return chosen
+            if aborts_suffice or backlog.has_news():
+                if not min_rows or backlog.waiting() >= min_rows or any(p.failed for p in chosen):
+                    return []
+                # A scene that needs its RESET may fall silent if it is stepped on.
+                return [p for p in chosen if not (self.options.scene_reset and p.connection.idle)]
+            return [] if any(p.failed for p in chosen) else chosen
 
         try:
-            self._wait(pending)
+            in_time = self._wait(pending, deadline)
         except BaseException:
             for player in self._players:
                 player.history.retry = not player.history.sends
             raise
-        if backlog or not chosen:
+        if backlog or not chosen or not in_time:
             return backlog.peek() if backlog else {}
         waiting = [each for tracker in self._asking() for each in tracker.waiting]
         raise UsageError(
@@ -170,13 +210,16 @@ class Pool:
         plans = {
             p: resets.reset(p, seeds[p.index], parsed, unplayed, self._context) for p in chosen
         }
+        result = Seeds(self._context)
         for player, plan in plans.items():
+            if seed is not None:
+                result.add(player, seeds[player.index], plan)
             self.guard.if_cut_off.append(player.history.will_retry)
             if reissue and plan.command is Command.ADOPT:
                 player.connection.reissue()
         for cause in (cause for plan in plans.values() for cause in plan.warnings):
             self.warn(WARNINGS[cause].format(options=parsed.left_out), once=cause)
-        return Seeds({} if seed is None else {p.index: plan.seeded for p, plan in plans.items()})
+        return result
 
     def restart(self, episodes: Array, seed: int | None, options: Mapping[str, Any] | None) -> None:
         """Abort these episodes, and begin their agents anew. It needs the Unity package."""
@@ -192,13 +235,48 @@ class Pool:
         for player in self._players:
             player.release()
 
+    def set_parameters(self, values: Mapping[str, Any]) -> None:
+        """They go with each player's next reply, and to every later launch."""
+        self._check_open()
+        draw = next(self._draws)
+        messages = [as_outgoing(values, draw, each.index) for each in self._players]
+        self._context.shows_parameters = True
+        for player, own in zip(self._players, messages, strict=True):
+            player.channels.set(own)
+            for tracker in player.connection.served:
+                tracker.show_parameters()
+
+    def metrics(self) -> dict[str, float]:
+        context = self._context
+        if context.phantom_statistics:
+            self.warn(PHANTOM_STATISTICS, once="phantom statistics")
+        if context.metrics.overflowed:
+            self.warn(
+                f"The game has recorded more than {MOST_KEYS:,} keys since the last metrics(), and "
+                "the rest were left out. Call it more often, or keep counters out of the keys.",
+                once="many keys",
+            )
+        return context.metrics.take()
+
     def close(self) -> None:
-        if self._finalizer.detach():
+        """During a call, as from a signal handler or another thread, it ends that call first."""
+        if os.getpid() != self._owner:
+            self._finalizer.detach()
+            return
+        self._closing = True
+        self._context.bell.ring()
+        with self.guard.lock:
+            self.guard.on_entry = None
             with self.guard:
-                _close(self._players, self._owner, borrowed=True)
+                self.guard.afterwards = self._close_now
+
+    def _close_now(self) -> None:
+        release_seeds(self)
+        if self._finalizer.detach():
+            _close(self._players, self._owner, borrowed=True)
 
     def _check_open(self) -> None:
-        if not self._finalizer.alive:
+        if self._closing or not self._finalizer.alive:
             raise UsageError("This env or pool is closed. Create a new one.")
 
     def _chosen(self, players: Collection[int] | None) -> list[Supervisor]:
@@ -207,12 +285,15 @@ class Pool:
     def _asking(self) -> list[Tracker]:
         return [each for p in self._players for each in p.connection.served if each.unanswered]
 
-    def _wait(self, pending: Callable[[], list[Supervisor]]) -> None:
-        """Move the pending players on until none is left, or all need the caller."""
+    def _wait(self, pending: Callable[[], list[Supervisor]], deadline: float = math.inf) -> bool:
+        """Move the pending players on until none is left or all need the caller. False if late."""
         self._check_open()
         started = None
         while players := pending():
             self.guard.checkpoint()
+            self._check_open()
+            if started is not None and time.perf_counter() >= deadline:
+                return False
             started = started or time.perf_counter()
             for player in players:
                 player.wanted_since = max(player.wanted_since, started)
@@ -226,13 +307,15 @@ class Pool:
                     player.reply()
                 stuck &= player.connection.holding
             if stuck:
-                return
-            self._listen()
+                break
+            self._listen(deadline)
+        return True
 
-    def _listen(self) -> None:
+    def _listen(self, deadline: float) -> None:
         bell = self._context.bell
         bell.clear()
-        expecting, pumped, pause = [], [], _PAUSE_SECONDS
+        expecting, pumped, start = [], [], time.perf_counter()
+        pause = min(_PAUSE_SECONDS, max(deadline - start, _SHARED_PAUSE_SECONDS))
         for player in self._players:
             if player.expecting:
                 expecting.append(player)
@@ -248,14 +331,17 @@ class Pool:
         if pause and not pumped:
             bell.wait(pause)
         now = time.perf_counter()
-        for player in expecting:
+        self._waited += now - start
+        for player in expecting if not self._closing else ():
             player.attend(now)
 
     def _serve_others(self) -> None:
         for connection in (player.connection for player in self._players):
             for name, tracker in sorted(connection.trackers.items()):
                 if tracker.unanswered and not tracker.served:
-                    actions = self.behaviors.policy(name)(tracker.waiting_rows())
+                    steps, start = tracker.waiting_rows(), time.perf_counter()
+                    actions = self.behaviors.policy(name)(steps)
+                    self._in_others += time.perf_counter() - start
                     try:
                         checked = check_actions(tracker.spec.actions, actions, tracker.unanswered)
                     except UsageError as error:
@@ -297,6 +383,18 @@ def _positions(ids: Array) -> dict[int, int]:
     return positions
 
 
+def _check_call(players: list[Supervisor], owner: int) -> None:
+    links = (each.connection.link for each in players)
+    if os.getpid() != owner and any(link.rings or link.borrowed for link in links):
+        raise UsageError(
+            "This env was opened in another process, and a forked one cannot reach its players. "
+            "Open it in the worker, as in AsyncVectorEnv([lambda: UnityEnv(path)])."
+        )
+    for player in players:
+        if player.channels.channels:
+            player.channels.collect()  # a message that is too large is refused before anything goes
+
+
 def _scene(player: Supervisor) -> Scene:
     connection, package = player.connection, player.connection.package
     levels = {agent: each.level for agent, each in package.members.items()}
@@ -313,5 +411,6 @@ def _close(players: list[Supervisor], owner: int, *, borrowed: bool) -> None:
         with contextlib.ExitStack() as stack:
             for player in players:
                 stack.callback(player.close)
+                player.channels.close()
             for player in players:  # all at once, so that their grace periods overlap
                 player.connection.link.dismiss()

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import numbers
+import reprlib
 from collections.abc import Mapping
 from typing import Any, Final
 
 import numpy as np
 
+from unitybridge._links.link import MAX_REPLY_BYTES
 from unitybridge._protocol import side
 from unitybridge._protocol.channel import Option
 from unitybridge._protocol.side import SideMessage
@@ -22,13 +23,15 @@ class ResetOptions:
     def __init__(self, options: Mapping[str, Any] | None) -> None:
         options = {} if options is None else options
         if not isinstance(options, Mapping) or not all(isinstance(key, str) for key in options):
-            raise UsageError(f"options={options!r} cannot be used. Pass a dict with string keys.")
+            raise UsageError(
+                f"options={reprlib.repr(options)} cannot be used. Pass a dict with string keys."
+            )
         self._values = {name: _plain(value) for name, value in options.items()}
         self.parameters: list[SideMessage] = []
         self.left_out: list[str] = []
         for name, value in self._values.items():
             if isinstance(value, int | float) and not abs(value) <= _FLOAT32_MAX:
-                raise UsageError(f"The option {name!r} is {value}. Pass a finite float32 number.")
+                raise UsageError(f"The option {_shown(name, value)}. Pass a finite float32 number.")
             # ML-Agents reads a parameter's name as ASCII.
             if isinstance(value, int | float) and name.isascii():
                 self.parameters.append(side.parameter(name, value))
@@ -36,26 +39,41 @@ class ResetOptions:
                 self.left_out.append(name)
 
     def for_package(self) -> dict[str, Option]:
+        room = MAX_REPLY_BYTES - 2**16
         for name, value in self._values.items():
             if not (_is_text(name) and _is_option(value)):
                 raise UsageError(
-                    f"The option {name!r} is {value!r}, which Unity cannot be given. Pass a bool, "
+                    f"The option {_shown(name, value)}, which Unity cannot be given. Pass a bool, "
                     "a 64-bit integer, a float, a string, or a flat list of finite numbers."
+                )
+            size = (
+                len(value) * (4 if isinstance(value, list) else 1)
+                if hasattr(value, "__len__")
+                else 8
+            )
+            if (room := room - size - len(name)) < 0:
+                raise UsageError(
+                    f"With the option {reprlib.repr(name)}, the options are over the 4 MiB that "
+                    "Unity takes in one reply. Put large data in a file, and pass its name."
                 )
         return self._values
 
 
+def _shown(name: str, value: Any) -> str:
+    huge = isinstance(value, int) and value.bit_length() > 200  # too long for `repr`, or to read
+    return f"{reprlib.repr(name)} is {'a huge integer' if huge else reprlib.repr(value)}"
+
+
 def _plain(value: Any) -> Any:
-    if hasattr(value, "tolist"):  # numpy's and torch's scalars and arrays
-        return value.tolist()
+    """Python's own values for those of numpy and torch. Only flat lists are options."""
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    return value
+        return [item if isinstance(item, list | tuple) else _plain(item) for item in value]
+    return value.tolist() if hasattr(value, "tolist") and not isinstance(value, type) else value
 
 
 def _is_option(value: Any) -> bool:
     if isinstance(value, list):
-        return all(isinstance(x, numbers.Real) and abs(float(x)) <= _FLOAT32_MAX for x in value)
+        return all(isinstance(x, int | float) and abs(x) <= _FLOAT32_MAX for x in value)
     if isinstance(value, int):
         return -(2**63) <= value < 2**63
     return isinstance(value, float) or (isinstance(value, str) and _is_text(value))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from unitybridge._engine import table
 from unitybridge._engine.connection import Connection
@@ -11,22 +11,59 @@ from unitybridge._engine.context import Context
 from unitybridge._engine.package import Order
 from unitybridge._engine.plan import Command, Facts, Plan, Unplayed, decide
 from unitybridge._engine.reset_options import ResetOptions
+from unitybridge._engine.side_channels import Outgoing
 from unitybridge._engine.supervisor import Supervisor
 from unitybridge._values.errors import UsageError
 from unitybridge._values.seeds import check_seed, nth_seed
-from unitybridge._values.steps import StepKind, Steps
+from unitybridge._values.steps import Info, StepKind, Steps
 
 
-class Seeds(NamedTuple):
-    """Whether a reset's seed took effect in each player. It is empty if there was none."""
+class Seeds:
+    """Tells whether a reset's seeds reached the episodes that it gave.
 
-    took: dict[int, bool]
+    Attributes:
+        players: by player, its slots' seeds, if the reset had any, and whether it took them.
+    """
+
+    def __init__(self, context: Context) -> None:
+        self.players: dict[int, tuple[Sequence[int | None], bool]] = {}
+        self._given: dict[int, set[int | None]] = {}  # all that the package may have handed out
+        self._context = context
+
+    def add(self, player: Supervisor, seeds: Sequence[int | None], plan: Plan) -> None:
+        self.players[player.index] = seeds, plan.seeded
+        if plan.order:
+            agents = sum(len(each.who.agents) for each in player.connection.served)
+            count = len(seeds) + agents + len(player.connection.package.members)
+            self._given[player.index] = {nth_seed(seeds, place) for place in range(count)}
+
+    def took(self, player: int, index: int, info: Info) -> bool:
+        """For the first info of the agent with this index."""
+        seeds, took = self.players.get(player, ((None,), False))
+        first, own = seeds[0], seeds[min(index, len(seeds) - 1)]
+        if own is None:
+            return False
+        # One seed counts up over the slots, so there the first slot's seed decides them all.
+        counts_up = first is not None and own == first + min(index, len(seeds) - 1)
+        if player in self._given:
+            seed = info.get("episode_seed")
+            reached = seed in self._given[player] if counts_up else seed == nth_seed(seeds, index)
+        else:
+            reached = took and counts_up
+        if not reached and (took or first is None):
+            self._context.warn(
+                f"The seed {own} did not reach its agent, so its info['seeded'] is false. An "
+                "unmodified build takes only the seed of its first slot, and so does an arena. "
+                "Pass one seed, or give each agent the Unity package's EpisodeAgent.",
+                once="ignored seeds",
+            )
+        return reached
 
     def mark(self, steps: Steps) -> None:
         """Put `seeded` in the info of those FIRST rows that the reset gave."""
-        for row, info in steps._notes.items() if self.took else ():
-            if steps.kind[row] == StepKind.FIRST and steps.player.item(row) in self.took:
-                info["seeded"] = self.took[steps.player.item(row)]
+        for row, info in steps._notes.items() if self.players else ():
+            if steps.kind[row] == StepKind.FIRST and steps.player.item(row) in self.players:
+                info["seeded"] = self.took(steps.player.item(row), steps._index.item(row), info)
 
 
 def share_seeds(seed: Any, counts: Sequence[int]) -> list[Sequence[int | None]]:
@@ -70,7 +107,7 @@ def reset(
         acted=acted,
         fresh=table.FRESH in states,
         failed=connection.error is not None,
-        messages=player.channels.collect(),
+        messages=player.channels.needs_reset(),
         touched=connection.touched,
         package=has_package(connection),
         launchable=player.source._launches,
@@ -79,7 +116,8 @@ def reset(
     )
     plan = decide(facts)
     history.resets, history.sends, history.retry = history.resets + 1, 0, False
-    player.channels.queued += options.parameters
+    history.resets_for_messages += plan.for_messages
+    player.channels.queued += [Outgoing(each) for each in options.parameters]
     if plan.command is Command.RELAUNCH:
         assert facts.seed is not None
         history.seed_relaunches += 1

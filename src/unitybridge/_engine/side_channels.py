@@ -1,67 +1,161 @@
-"""The user's side channels, for one source over all its launches."""
+"""What one source is sent beside its actions, over all its launches, and what it sends back."""
 
 from __future__ import annotations
 
+import copy
+import itertools
 import uuid
-from collections.abc import Iterable
-from typing import Any
+import weakref
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Final, NamedTuple
 
 from unitybridge._engine.context import Context
-from unitybridge._protocol import side
+from unitybridge._links.link import MAX_REPLY_BYTES
+from unitybridge._protocol import parameters, side
 from unitybridge._protocol.side import SideMessage
+from unitybridge._values.errors import UsageError
+
+_ROOM: Final = MAX_REPLY_BYTES - 2**16  # the rest of a reply is left for actions
+_FRAME_BYTES: Final = 20
+_open: weakref.WeakSet[SideChannels] = weakref.WeakSet()
+
+
+class Outgoing(NamedTuple):
+    """`value` is given for `set_parameters`, which never asks for a RESET."""
+
+    message: SideMessage
+    value: Any = None
+
+
+@dataclass
+class _Sent:
+    """What a new launch needs of one channel.
+
+    A custom channel's messages cannot be told from one-off commands. So only those that were
+    queued before the first launch are sent again, and `later` says that there have been others.
+    """
+
+    settings: dict[SideMessage, Outgoing] = field(default_factory=dict)
+    opening: list[Outgoing] = field(default_factory=list)
+    later: bool = False
 
 
 class SideChannels:
-    """`peers` are those of the pool's other sources. All that share a channel get its messages.
+    """The sources of one pool that share a user's channel all get its messages.
 
     Attributes:
         channels: the user's, by id.
         queued: what the next reply takes along.
+        parameters: the environment parameters that this launch has been sent, in a new dict each
+            time that they change.
+        crashes: how many launches have been lost. Each one's samplers get other draws.
     """
 
-    def __init__(self, channels: Iterable[Any], peers: list[SideChannels], context: Context):
+    def __init__(self, channels: Iterable[Any], context: Context) -> None:
         self.channels: dict[uuid.UUID, Any] = {each.channel_id: each for each in channels}
-        self.queued: list[SideMessage] = []
-        self._peers = peers
+        self.queued: list[Outgoing] = []
+        self.parameters: dict[str, Any] = {}
+        self.crashes = self._seed = 0
         self._context = context
-        self._settings: dict[SideMessage, SideMessage] = {}
-        self._opening: list[SideMessage] | None = None
-        peers.append(self)
+        self._launched = False
+        self._at_reset: dict[SideMessage, Outgoing] = {}
+        self._sent: dict[uuid.UUID, _Sent] = {}
+        for channel_id, channel in self.channels.items():
+            # An earlier env has emptied the channel's queue, so it left there what it took.
+            self._sent[channel_id] = copy.deepcopy(getattr(channel, "_unitybridge", _Sent()))
+        taken = {each._turn for each in self._sharing(self.channels.get(side.PARAMETERS))}
+        self._turn: int = next(turn for turn in itertools.count() if turn not in taken)
+        _open.add(self)
 
-    def collect(self) -> bool:
-        """Empty the users' queues into ours, and return whether anything is to be sent."""
+    def close(self) -> None:
+        _open.discard(self)
+
+    def resume(self) -> None:
+        """For a player that someone else has launched and reset."""
+        self._launched = True
+
+    def collect(self) -> None:
+        """Empty the users' queues into ours. A message that Unity cannot take is refused."""
         for channel_id, channel in self.channels.items():
             if channel.message_queue:
+                self._refuse_oversized(channel)
                 bodies, channel.message_queue = channel.message_queue, []
-                for peer in self._peers:
-                    if peer.channels.get(channel_id) is channel:
-                        peer.queued += [(channel_id, bytes(body)) for body in bodies]
-        return bool(self.queued)
+                messages = [Outgoing((channel_id, bytes(body))) for body in bodies]
+                sent = channel._unitybridge = getattr(channel, "_unitybridge", _Sent())
+                _remember(sent, messages, launched=self._launched)
+                sharing = self._sharing(channel)
+                for each in sharing:
+                    each.queued += messages if each._context is self._context else []
+                if self._launched and any(each._context is not self._context for each in sharing):
+                    self._context.warn(
+                        f"Several open envs share one {type(channel).__name__}, and its messages "
+                        "go only to the env that is called next. Give each env a channel of its "
+                        "own, or call set_parameters on each.",
+                        once="shared side channel",
+                    )
 
-    def take(self) -> list[SideMessage]:
+    def set(self, messages: list[Outgoing]) -> None:
+        """Queue settings in place of those for the same keys that have not gone out yet."""
+        keys = {side.setting_key(each.message) for each in messages}
+        self.queued = [each for each in self.queued if side.setting_key(each.message) not in keys]
+        self.queued += messages
+
+    def needs_reset(self) -> bool:
+        """Whether the open episodes began without something that is queued."""
         self.collect()
-        messages, self.queued = self.queued, []
-        for message in messages:
-            if key := side.setting_key(message):
-                self._settings[key] = message
+        return not all(each.value is not None or self._is_in_effect(each) for each in self.queued)
+
+    def take(self, *, reset: bool = False) -> list[SideMessage]:
+        self.collect()
+        sizes = itertools.accumulate(len(each.message[1]) + _FRAME_BYTES for each in self.queued)
+        count = sum(size <= _ROOM for size in sizes)
+        messages, self.queued = self.queued[:count], self.queued[count:]
+        for each in messages:
+            sent = self._sent.setdefault(each.message[0], _Sent())
+            _remember(sent, [each], launched=True)
+        if reset:
+            self._at_reset = {k: v for s in self._sent.values() for k, v in s.settings.items()}
+        if self.queued:
+            self._context.warn(
+                f"The queued side-channel messages are over the {MAX_REPLY_BYTES:,} bytes that "
+                "Unity takes at once, so some arrive with later steps. Queue less at a time.",
+                once="split side channels",
+            )
+        return list(map(self._on_the_wire, messages))
+
+    def take_for_launch(self, seed: int) -> list[SideMessage]:
+        """What a new process needs: each stock setting's latest, the opening, and the queue."""
+        self.collect()
+        self._seed, self.parameters, earlier, stale = seed, {}, [], []
+        for channel_id, sent in self._sent.items():
+            custom = [each for each in self.queued if _is_custom(each, channel_id)]
+            if custom and not self._launched:
+                sent.opening = []
+            earlier += [*sent.opening, *sent.settings.values()]
+            stale += [channel_id] if sent.later and not custom else []
+        opening = {each: [m for m in self.queued if _is_custom(m, each)] for each in self._sent}
+        messages = list(map(self._on_the_wire, earlier)) + self.take(reset=True)
+        for channel_id, custom in opening.items() if not self._launched else ():
+            if custom:
+                self._sent[channel_id].opening, self._sent[channel_id].later = custom, False
+        self._launched = True
+        for channel_id in stale:
+            self._context.warn(
+                f"A new launch of the player got only those messages of the side channel "
+                f"{channel_id} that were queued before the first one, since later ones may be "
+                "one-off commands. If they chose a level or a setting, queue them again before a "
+                "seeded reset() or a new env, and after a relaunch.",
+                once="custom channel relaunched",
+            )
         return messages
-
-    def take_for_launch(self) -> list[SideMessage]:
-        """What a new process needs: the latest of each stock setting, and the queue.
-
-        A custom channel's messages cannot be told from one-off commands, so only those that
-        were queued before the first launch are sent again.
-        """
-        earlier = [*(self._opening or ()), *self._settings.values()]
-        queued = self.take()
-        if self._opening is None:
-            self._opening = [message for message in queued if not side.setting_key(message)]
-        return earlier + queued
 
     def deliver(self, messages: Iterable[SideMessage]) -> None:
         from mlagents_envs.side_channel import IncomingMessage
 
         for channel_id, body in messages:
+            if channel_id == side.STATS and (statistic := side.statistic(body)):
+                self._context.metrics.add(*statistic[:2], method=statistic[2])
             if channel_id in self.channels:
                 self.channels[channel_id].on_message_received(IncomingMessage(body))
             elif channel_id != side.STATS:
@@ -70,3 +164,73 @@ class SideChannels:
                     "To read it, add a SideChannel with that id to `side_channels`.",
                     once="unknown side channel",
                 )
+
+    def _sharing(self, channel: Any) -> list[SideChannels]:
+        return [each for each in list(_open) if any(c is channel for c in each.channels.values())]
+
+    def _is_in_effect(self, each: Outgoing) -> bool:
+        """Whether it repeats a number that has held since the last RESET."""
+        channel_id, body = each.message
+        key = side.setting_key(each.message)
+        if key is None or channel_id == side.FLOAT_PROPERTIES:  # the game can set those too
+            return False
+        if channel_id == side.PARAMETERS and parameters.is_sampler(body):
+            return False
+        held = self._at_reset.get(key), self._sent.get(channel_id, _Sent()).settings.get(key)
+        return all(old is not None and old.message == each.message for old in held)
+
+    def _on_the_wire(self, each: Outgoing) -> SideMessage:
+        channel_id, body = each.message
+        if channel_id != side.PARAMETERS or (decoded := parameters.decode(body)) is None:
+            return each.message
+        name, value = decoded
+        self.parameters = {**self.parameters, name: value if each.value is None else each.value}
+        if not parameters.is_sampler(body):
+            return each.message
+        if each.value is not None and not parameters.has_seed(each.value):
+            return channel_id, parameters.reseeded(body, self._seed)
+        salt = self._turn * (each.value is None) + (self.crashes << 32)
+        return channel_id, parameters.reseeded(body, salt) if salt else body
+
+    def _refuse_oversized(self, channel: Any) -> None:
+        sizes = [len(body) for body in channel.message_queue]
+        if max(sizes) + _FRAME_BYTES > _ROOM:
+            kept = (body for body in channel.message_queue if len(body) + _FRAME_BYTES <= _ROOM)
+            channel.message_queue = list(kept)
+            raise UsageError(
+                f"A message of {max(sizes):,} bytes on the {type(channel).__name__} was left out, "
+                f"since Unity quits at a reply over 4 MiB. Send it in parts of at most "
+                f"{_ROOM - _FRAME_BYTES:,} bytes, one with each step. Nothing was sent, so the "
+                "same call can be made again."
+            )
+
+
+def as_outgoing(values: Any, draw: int, player: int) -> list[Outgoing]:
+    """The messages of `set_parameters` for one player. `draw` differs from call to call."""
+    if not isinstance(values, Mapping):
+        raise UsageError(
+            f"set_parameters() got a {type(values).__name__}. Pass a dict, such as {{'wind': 4.0}}."
+        )
+    messages = []
+    for place, (name, value) in enumerate(values.items()):
+        channel_id, body = parameters.encode(name, value, (draw * 1009 + place) % 2**31)
+        if player and parameters.is_sampler(body) and parameters.has_seed(value):
+            body = parameters.reseeded(body, player)
+        plain = copy.deepcopy(value) if isinstance(value, Mapping) else float(value)
+        messages.append(Outgoing((channel_id, body), plain))
+    return messages
+
+
+def _is_custom(each: Outgoing, channel_id: uuid.UUID) -> bool:
+    return each.message[0] == channel_id and not side.setting_key(each.message)
+
+
+def _remember(sent: _Sent, messages: list[Outgoing], *, launched: bool) -> None:
+    custom = []
+    for each in messages:
+        if key := side.setting_key(each.message):
+            sent.settings[key] = each
+        else:
+            custom.append(each)
+    if custom:
+        sent.opening, sent.later = sent.opening if launched else custom, launched

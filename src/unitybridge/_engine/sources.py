@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
+import multiprocessing
 import os
+import threading
+import weakref
+import zlib
 from typing import Any, TypeAlias
 
 from unitybridge._links.player import Player
@@ -13,8 +18,11 @@ from unitybridge._values.seeds import fold_seed
 # A path, a Player or a live UnityEnvironment, which has no type information to name here.
 Source: TypeAlias = str | os.PathLike[str] | Player | Any
 
+_held: weakref.WeakKeyDictionary[Any, list[int]] = weakref.WeakKeyDictionary()
+_lock = threading.RLock()
 
-def as_players(sources: Source | list[Source], options: Options) -> list[tuple[Player, int]]:
+
+def as_players(sources: Source | list[Source], options: Options) -> list[Player]:
     given = list(sources) if isinstance(sources, list | tuple) else [sources]
     if not given:
         raise UsageError("The list of sources is empty. Pass at least one build or Player.")
@@ -27,13 +35,39 @@ def as_players(sources: Source | list[Source], options: Options) -> list[tuple[P
     live = [id(source) for source in given if hasattr(source, "_communicator")]
     if len(set(live)) < len(live):
         raise UsageError("One UnityEnvironment is listed twice. List each once, or use Players.")
-    seeds: list[int] = []
-    for player in players:
+    return players
+
+
+def choose_seeds(players: list[Player], owner: object) -> list[int]:
+    """With equal seeds, copies of a build would play the same episodes.
+
+    A seed that the user chose is kept, or the next one up if the list has it twice. The other
+    players get the lowest run of seeds that no open env holds, until `release_seeds(owner)`.
+    """
+    seeds: dict[int, int] = {}
+    for at, player in enumerate(players):
         seed = fold_seed(player.seed)
-        while seed in seeds:  # with equal seeds, copies of a build would play the same episodes
+        while player._is_seeded and seed in seeds.values():
             seed = fold_seed(seed + 1)
-        seeds.append(seed)
-    return list(zip(players, seeds, strict=True))
+        seeds |= {at: seed} if player._is_seeded else {}
+    unseeded = [at for at in range(len(players)) if at not in seeds]
+    # A worker's envs cannot see its siblings', so each worker starts at a seed of its own.
+    worker = multiprocessing.current_process()._identity
+    start = zlib.crc32(repr(worker).encode()) >> 2 if worker else 0
+    with _lock:
+        held = {seed for each in _held.values() for seed in each}
+        for first in itertools.count(start):
+            free = (seed for seed in itertools.count(first) if seed not in seeds.values())
+            run = dict(zip(unseeded, free, strict=False))
+            if held.isdisjoint(run.values()):
+                break
+        seeds |= run
+        _held[owner] = list(seeds.values())
+    return [seeds[at] for at in range(len(players))]
+
+
+def release_seeds(owner: object) -> None:
+    _held.pop(owner, None)
 
 
 def _as_player(source: Source, options: Options) -> Player:

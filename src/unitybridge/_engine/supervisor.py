@@ -31,6 +31,7 @@ class History:
     retry: bool = False
     seed_relaunches: int = 0
     resets_after_one_action: int = 0
+    resets_for_messages: int = 0
 
     def will_retry(self) -> None:
         self.retry = True
@@ -221,6 +222,7 @@ class Supervisor:
         # A player that has never played would fail in the same way again.
         if self._relaunches < self._context.options.relaunch and self.population and not final:
             self._relaunches += 1
+            self.channels.crashes += 1
             self._context.stats.relaunches += 1
             # With the old seed it would replay the episodes that were just trained on.
             self.relaunch(fold_seed(self.connection.seed + _RELAUNCH_SEED_STEP))

@@ -7,7 +7,7 @@ decision or a terminal as Unity sent it, and a row is what we report. There is n
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
-from typing import Final
+from typing import Any, Final
 
 import numpy as np
 
@@ -35,6 +35,7 @@ _COLUMNS: Final = {
     "_return": np.float64,  # this and the next two cover the records after the first
     "_group_return": np.float64,
     "_length": np.int64,
+    "_parameters": object,  # what Unity had been sent when the open or the next episode began
 }
 
 
@@ -46,6 +47,9 @@ class Tracker:
         asking: their ids in wire order as bytes, if they are all of the message's decisions.
         parked: the ids whose decision in this message belongs to no episode.
         hooked: false once an agent without the Unity package's hooks has begun.
+        parameters: the environment parameters that Unity has been sent.
+        repeats: the most decisions that one action has answered, under single_step.
+        grouped: whether this message has any group reward.
         error: why this message cannot be played on from, if so.
     """
 
@@ -58,6 +62,7 @@ class Tracker:
     _return: Array
     _group_return: Array
     _length: Array
+    _parameters: Array
     # These are about the current message. The arrays and the notes go by record.
     _rows: Rows | None
     _kinds: Array
@@ -74,11 +79,13 @@ class Tracker:
     ) -> None:
         self.spec, self.player, self.who = spec, player, who
         self.served = spec.name in context.behaviors.served
-        self.hooked = True
+        self.hooked, self.grouped, self.repeats = True, False, 0
+        self.parameters: dict[str, Any] = {}
         self.error: SceneError | None = None
-        self._package, self._context = package, context
+        self._package, self._context, self._has_groups = package, context, False
         self._single_step = self.served and context.options.single_step
         self._suspects: set[int] = set()  # the ids whose next episode a RESET may have disturbed
+        self._early: dict[int, tuple[float, float, Any]] = {}  # each one's rewards and parameters
         self._known: tuple[bytes, Array] = b"", _NONE  # the last deciders' ids, and their indices
         vars(self).update({name: np.zeros(0, kind) for name, kind in _COLUMNS.items()})
         self._repeated = Actions.zeros(spec.actions, 0)
@@ -97,8 +104,13 @@ class Tracker:
             self._waiting = dict(zip(self._ids[records].tolist(), records.tolist(), strict=True))
         return self._waiting
 
-    def read(self, rows: Rows, now: float, *, after_reset: bool) -> Steps | None:
-        """Move each agent by its records. The result is made of the arrays of `rows`."""
+    def read(
+        self, rows: Rows, now: float, early: Collection[int], *, after_reset: bool
+    ) -> Steps | None:
+        """Move each agent by its records. The result is made of the arrays of `rows`.
+
+        The decisions of the `early` ids get zeros, and their episodes start at their next ones.
+        """
         if after_reset:  # a scene can make new agents while it handles the RESET
             self._suspects |= (
                 {*rows.agent.tolist()} - self.who.index.keys() - self.who.former.keys()
@@ -107,7 +119,10 @@ class Tracker:
         self._rows, self.error, self._notes = rows, None, {}
         self._kinds, self._ids = np.empty(count, np.int8), np.empty(count, np.int64)
         self._indices = np.empty(count, np.intp)
+        self.grouped = rows.group_reward.tobytes() != bytes(rows.group_reward.nbytes)
         for terminals, records in self._in_turn(rows):
+            if early and not terminals:
+                records = self._put_off(rows, records, early)
             (self._read_terminals if terminals else self._read_decisions)(rows, records, now)
         steps = self._steps(rows, self._kinds, self._ids, self._indices, self._notes)
         self._asking, self._waiting = steps.waiting.nonzero()[0], None
@@ -115,7 +130,13 @@ class Tracker:
         if self.unanswered == rows.done.tobytes().count(0):
             self.asking = self._ids.take(self._asking).tobytes()
         hidden = self._kinds.tobytes().count(NOTHING)
-        return None if hidden == count else steps[self._kinds != NOTHING] if hidden else steps
+        if hidden:
+            steps = steps[self._kinds != NOTHING]
+            notes = map(self._notes.__getitem__, sorted(self._notes))
+            steps._notes = dict(zip(steps._notes, notes, strict=True))
+        if self.grouped and (weight := self._context.options.group_reward_weight):
+            steps.reward = steps.reward + weight * steps.group_reward.astype(np.float64)
+        return steps if hidden < count else None
 
     def act(self, episodes: Iterable[int] | None, actions: Actions) -> None:
         """Each of these must be waiting. None stands for those that `asking` names."""
@@ -147,6 +168,29 @@ class Tracker:
         rows = self._rows.take(at)
         return self._steps(rows, self._kinds[at], self._ids[at], self._indices[at], notes)
 
+    def newcomers(self, rows: Rows) -> list[int]:
+        """The ids that decide for the first time, and not as parked agents."""
+        known, flags = self._known[0], rows.done.tobytes()
+        if flags.count(0) == len(self._known[1]) and rows.agent.tobytes().endswith(known):
+            return []
+        unknown = set(rows.agent[~rows.done].tolist()) - self.who.index.keys() - self._early.keys()
+        return [a for a in unknown if not (self.who.knows(a) or self._package.ignores(a))]
+
+    def spans(self) -> dict[int, tuple[float, float | None]]:
+        """By id, when each agent's latest episode began and, unless it is open, when it ended."""
+        times = zip(self.states, self._began.tolist(), self._ended.tolist(), strict=True)
+        return {
+            agent.id: (began, ended if state == IDLE else None)
+            for agent, (state, began, ended) in zip(self.who.agents, times, strict=False)
+        }
+
+    def show_parameters(self) -> None:
+        """For the FIRST rows that were made before anybody asked for their parameters."""
+        for record in self.waiting.values():
+            if record in self._notes:
+                held = self._parameters[self._indices[record]]
+                self._notes[record].setdefault("parameters", dict(held or ()))
+
     def present(self) -> list[int]:
         """The ids that have an open episode or are parked, by index."""
         agents = zip(self.who.agents, self.states, strict=False)
@@ -175,9 +219,10 @@ class Tracker:
         self.who.end(aborted.tolist())
         return aborts
 
-    def on_reset(self) -> None:
+    def on_reset(self, parameters: dict[str, Any]) -> None:
         """After `abandon`. RESET lands in mid-step, and runs any pending action as zeros."""
-        self._suspects, self.error = {*self.who.index, *self.who.former}, None
+        self._suspects, self.error = {*self.who.index, *self.who.former, *self._early}, None
+        self._parameters.fill(parameters)
         self._leave_message()
 
     def reissue(self) -> Steps | None:
@@ -220,6 +265,17 @@ class Tracker:
             by_turn.setdefault(turn, []).append(record)
         return [(not turn % 2, np.array(by_turn[turn])) for turn in sorted(by_turn)]
 
+    def _put_off(self, rows: Rows, records: Array, early: Collection[int]) -> Array:
+        """Returns the other decisions."""
+        chosen = np.isin(rows.agent[records], list(early))
+        for record in records[chosen].tolist():
+            rewards = rows.reward.item(record), rows.group_reward.item(record)
+            self._early[rows.agent.item(record)] = *rewards, self.parameters
+            self._kinds[record] = NOTHING
+            self._context.stats.early_decisions += 1
+        rest: Array = records[~chosen]
+        return rest
+
     def _read_decisions(self, rows: Rows, records: Array, now: float) -> None:
         agents = rows.agent.take(records)
         indices = self._identify(rows, records, agents, now)
@@ -251,6 +307,7 @@ class Tracker:
                 }
                 self.who.admit(newcomers, self._vacant(set(ids)), now)
                 self._grow()
+                self._parameters[[index[agent] for agent in newcomers]] = self.parameters
             self._known = agents.tobytes(), np.fromiter(map(index.__getitem__, ids), np.intp)
         return self._known[1]
 
@@ -288,6 +345,11 @@ class Tracker:
         ):
             # The rewards that come with a first observation belong to no action.
             info = {"clean_start": True, "reward_before_start": reward}
+            if agent in self._early:
+                early_reward, early_group_reward, parameters = self._early.pop(agent)
+                info |= {"reward_before_start": reward + early_reward, "early_decisions": 1}
+                group_reward += early_group_reward
+                self._parameters[self.who.index[agent]] = parameters
             if group_reward:
                 info["group_reward_before_start"] = group_reward
             if agent in suspects:
@@ -296,6 +358,10 @@ class Tracker:
             if package.present:
                 info |= package.first_info(agent)
                 self.hooked &= agent in package.members or agent in package.left
+                if agent in package.members and package.members[agent].began:
+                    self._parameters[self.who.index[agent]] = package.members[agent].parameters
+            if self._context.shows_parameters:
+                info["parameters"] = dict(self._parameters[self.who.index[agent]] or ())
             if kind == FIRST:
                 notes[record] = info
         rows.reward[records] = rows.group_reward[records] = 0.0
@@ -305,6 +371,7 @@ class Tracker:
         self._answer(records, self._repeated.take(indices))
         index = indices[self._length.take(indices).argmax()]
         repeats, limit = self._length.item(index), self._context.options.max_repeats
+        self.repeats = max(self.repeats, repeats)
         if repeats > limit:
             self.error = SceneError(
                 f"With single_step=True, agent {self.who.agents[index].id} of {self.spec.name!r} "
@@ -321,6 +388,8 @@ class Tracker:
         self._ids[records] = self._episode.take(indices)
         self._count(rows, records, indices)
         self._suspects.difference_update(agents)
+        if self.parameters:  # EndEpisode has begun the next episode already
+            self._parameters[indices] = self.parameters
         states, stats = before.tobytes(), self._context.stats
         if FRESH in states or table.DECIDING in states:
             at = (before == FRESH) | (before == table.DECIDING)
@@ -331,10 +400,11 @@ class Tracker:
                 stats.phantoms += states[at] != IDLE or agents[at] not in self._package.between
                 if agents[at] not in index:
                     self.who.remember(agents[at])
-            self._finish(rows, records[kinds == LAST], indices[kinds == LAST])
+                    self._early.pop(agents[at], None)
+            self._finish(rows, records[kinds == LAST], indices[kinds == LAST], now)
             indices = indices[before != IDLE]
         else:
-            self._finish(rows, records, indices)
+            self._finish(rows, records, indices, now)
         self._close(indices, now)
 
     def _withdraw(self, rows: Rows, terminals: Array, indices: Array) -> None:
@@ -347,7 +417,7 @@ class Tracker:
         for record in decisions.tolist():
             self._notes.pop(record, None)
 
-    def _finish(self, rows: Rows, records: Array, indices: Array) -> None:
+    def _finish(self, rows: Rows, records: Array, indices: Array, now: float) -> None:
         """For the terminals that are reported."""
         infos: list[Info]
         if self._single_step:
@@ -363,11 +433,33 @@ class Tracker:
                 info |= self._package.last_info(agent, interrupted)
         self._notes.update(zip(records.tolist(), infos, strict=True))
         self._context.stats.finished += len(infos)
+        if self.served and infos:
+            self._sum_up(indices, infos, now)
+
+    def _sum_up(self, indices: Array, infos: list[Info], now: float) -> None:
+        """The totals of finished episodes, for `metrics` and `episode_stats`."""
+        context, count = self._context, len(infos)
+        returns, group = self._return.take(indices), self._group_return.take(indices)
+        if weight := context.options.group_reward_weight:
+            returns += weight * group
+        lengths = [1] * count if self._single_step else self._length.take(indices).tolist()
+        total = sum(returns.tolist())
+        context.metrics.add("episode/return", total, count)
+        context.metrics.add("episode/length", sum(lengths), count)
+        if len(context.behaviors.served) > 1:
+            context.metrics.add(f"episode/return/{self.spec.name}", total, count)
+        if self._has_groups:
+            context.metrics.add("episode/group_return", sum(group.tolist()), count)
+        if context.options.episode_stats:
+            seconds = (now - self._began.take(indices)).round(6).tolist()
+            for info, *totals in zip(infos, returns.tolist(), lengths, seconds, strict=True):
+                info["episode"] = dict(zip("rlt", totals, strict=True))
 
     def _count(self, rows: Rows, records: Array, indices: Array) -> None:
         self._length[indices] += 1
         self._return[indices] += rows.reward.take(records)
-        if rows.group_reward.tobytes() != bytes(rows.group_reward.nbytes):
+        if self.grouped:
+            self._has_groups = True
             self._group_return[indices] += rows.group_reward.take(records)
 
     def _close(self, indices: Array, now: float) -> None:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
+import numbers
 from collections.abc import Collection, Mapping
 from typing import Any, Literal
 
 import numpy as np
 from gymnasium import Space
 
-from unitybridge._engine import Seeds, Source
+from unitybridge._engine import Behaviors, Policy, Seeds, Source
 from unitybridge._front import spaces
 from unitybridge._front.base import FrontEnd
 from unitybridge._values.errors import UsageError
@@ -26,6 +28,8 @@ class AgentPool(FrontEnd):
     Args:
         sources: a build's path, a `Player`, a `testing.FakePlayer` or a live `UnityEnvironment`,
             or a list of those.
+        others: for each behavior that you do not want rows of, such as an opponent, a function
+            from its waiting `Steps` to their actions.
         single_step: one action is one episode. Later decisions get the same action again, and
             their rewards are added to the terminal's.
         scene_reset: every `reset` sends RESET. For scenes that rebuild in `OnEnvironmentReset`.
@@ -36,12 +40,15 @@ class AgentPool(FrontEnd):
             version of ML-Agents, which is right unless a sensor writes by flat index.
         max_message_bytes: the largest message that a player may send.
         max_image_bytes: the most that one behavior's PNGs in one message may decode to.
+        episode_stats: put an episode's return `r`, length `l` and seconds `t` in
+            `info["episode"]` on its last step.
     """
 
     def __init__(
         self,
         sources: Source | list[Source],
         *,
+        others: Mapping[str, Policy] | None = None,
         single_step: bool = Options.single_step,
         scene_reset: bool = Options.scene_reset,
         relaunch: int = Options.relaunch,
@@ -50,6 +57,7 @@ class AgentPool(FrontEnd):
         raw_order: Literal["auto", "chw", "hwc"] = Options.raw_order,
         max_message_bytes: int = Options.max_message_bytes,
         max_image_bytes: int = Options.max_image_bytes,
+        episode_stats: bool = Options.episode_stats,
     ) -> None:
         options = Options(
             single_step=single_step,
@@ -60,9 +68,11 @@ class AgentPool(FrontEnd):
             raw_order=raw_order,
             max_message_bytes=max_message_bytes,
             max_image_bytes=max_image_bytes,
+            episode_stats=episode_stats,
+            group_reward_weight=0,
         )
         self._seeds: Seeds | None = None  # None until the first reset
-        with self._opening(sources, options) as pool:
+        with self._opening(sources, options, Behaviors(others)) as pool:
             pool.connect()
 
     @property
@@ -98,21 +108,34 @@ class AgentPool(FrontEnd):
             reissue = self._seeds is not None
             self._seeds = self._pool.reset(seed, options, players=players, reissue=reissue)
 
-    def recv(self) -> dict[str, Steps]:
-        """Wait for rows from any player, by behavior. After a timeout or Ctrl-C, call it again."""
+    def recv(self, min_rows: int = 0, timeout: float | None = None) -> dict[str, Steps]:
+        """Wait for rows from any player, by behavior. After an error or Ctrl-C, call it again.
+
+        Args:
+            min_rows: go on waiting until this many rows need an action, or no more can come.
+            timeout: after this many seconds, return what has arrived, which may be nothing.
+        """
         seeds = self._require_reset("recv")
+        if (
+            type(min_rows) is not int and not isinstance(min_rows, numbers.Integral)
+        ) or min_rows < 0:
+            raise UsageError(f"min_rows={min_rows!r} cannot be used. Pass a count, 0 or more.")
+        if timeout is not None and not (isinstance(timeout, numbers.Real) and timeout >= 0):
+            raise UsageError(f"timeout={timeout!r} cannot be used. Pass seconds, or None.")
+        seconds = math.inf if timeout is None else float(timeout)
         with self._pool.guard:
-            batch = self._pool.peek(aborts_suffice=False)
+            batch = self._pool.peek(min_rows=min_rows, timeout=seconds, aborts_suffice=False)
             for steps in batch.values():
                 steps.obs, steps.group, steps.action_mask = copy(
                     (steps.obs, steps.group, steps.action_mask)
                 )
                 steps._notes = {row: dict(info) for row, info in steps._notes.items()}
                 seeds.mark(steps)
-            for steps in batch.values() if seeds.took else ():
+            for steps in batch.values() if seeds.players else ():
                 for player in steps.player[steps.kind == StepKind.FIRST].tolist():
-                    seeds.took.pop(player, None)
-        self._pool.drop()
+                    seeds.players.pop(player, None)
+        if batch:
+            self._pool.drop()
         return batch
 
     def send(self, episodes: Any, actions: Any) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
 from unitybridge._engine import Behaviors, Pool, Retry, Source
@@ -27,6 +27,24 @@ class FrontEnd:
     def stats(self) -> Stats:
         """Running totals, over all players."""
         return dataclasses.replace(self._pool.stats)
+
+    def metrics(self) -> dict[str, float]:
+        """What has happened since the last call, as a flat dict that TensorBoard can take.
+
+        It has the finished episodes' mean `episode/return` and `episode/length`, and the game's
+        `StatsRecorder` values under their own keys. A key with no new value is absent.
+        """
+        with self._pool.guard:
+            return self._pool.metrics()
+
+    def set_parameters(self, parameters: Mapping[str, Any]) -> None:
+        """Change environment parameters, with no RESET. Each is a number or a sampler.
+
+        Unity is one episode ahead, so the episodes that have begun keep their old values. From now
+        on, `info["parameters"]` on an episode's first step gives those that it began with.
+        """
+        with self._pool.guard:
+            self._pool.set_parameters(parameters)
 
     def close(self) -> None:
         """Stop the players. Safe to call twice."""

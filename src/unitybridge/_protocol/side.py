@@ -74,3 +74,12 @@ def setting_key(message: SideMessage) -> SideMessage | None:
     if channel in (PARAMETERS, FLOAT_PROPERTIES):
         return channel, body[: 4 + int.from_bytes(body[:4], "little")]
     return None
+
+
+def statistic(body: bytes) -> tuple[str, float, int] | None:
+    """A `StatsRecorder`'s key, value and aggregation method. None if the message is garbled."""
+    size = int.from_bytes(body[:4], "little")
+    if len(body) < size + 12:
+        return None
+    value, method = struct.unpack_from("<fi", body, 4 + size)
+    return body[4 : 4 + size].decode(errors="replace"), value, method

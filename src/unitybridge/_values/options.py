@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import numbers
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -12,7 +13,10 @@ from unitybridge._values.errors import UsageError
 
 @dataclass(frozen=True)
 class Options:
-    """`AgentPool` documents each. `stock_images` is for `wrap`: floats, in the declared layout."""
+    """`AgentPool` documents most, and `UnityEnv` the weight.
+
+    `stock_images` is for `wrap`: floats, in the declared layout.
+    """
 
     single_step: bool = False
     scene_reset: bool = False
@@ -22,6 +26,8 @@ class Options:
     raw_order: Literal["auto", "chw", "hwc"] = "auto"
     max_message_bytes: int = 256 * 2**20
     max_image_bytes: int = 512 * 2**20
+    episode_stats: bool = False
+    group_reward_weight: float | None = None
     stock_images: bool = dataclasses.field(default=False, metadata={"internal": True})
 
     @classmethod
@@ -38,11 +44,15 @@ class Options:
         for name, allowed in (
             ("single_step", (False, True)),
             ("scene_reset", (False, True)),
+            ("episode_stats", (False, True)),
             ("image_layout", ("chw", "hwc")),
             ("raw_order", ("auto", "chw", "hwc")),
         ):
             if getattr(self, name) not in allowed:
                 raise UsageError(f"{name}={getattr(self, name)!r} is not one of {allowed}.")
+        weight = self.group_reward_weight
+        if weight is not None and not (isinstance(weight, numbers.Real) and math.isfinite(weight)):
+            raise UsageError(f"group_reward_weight={weight!r} cannot be used. Pass a number.")
         for name, low, high in (
             ("relaunch", 0, 2**63),
             ("max_repeats", 0, 2**63),

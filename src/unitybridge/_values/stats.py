@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass
@@ -17,6 +17,10 @@ class Stats:
         resets: RESET commands, the one that starts each player included.
         relaunches: players replaced after a crash or a hang.
         messages: messages received after the handshake.
+        early_decisions: those of re-enabled agents that came before the others', and got zeros.
+        unity_seconds: spent waiting for players, since the first reset.
+        bridge_seconds: spent in unitybridge's own work.
+        user_seconds: spent between calls, and in the functions of `others`.
     """
 
     begun: int = 0
@@ -26,3 +30,7 @@ class Stats:
     resets: int = 0
     relaunches: int = 0
     messages: int = 0
+    early_decisions: int = 0
+    unity_seconds: float = field(default=0.0, compare=False)
+    bridge_seconds: float = field(default=0.0, compare=False)
+    user_seconds: float = field(default=0.0, compare=False)

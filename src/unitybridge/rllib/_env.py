@@ -19,7 +19,7 @@ from unitybridge._values.infos import row_info
 from unitybridge._values.seeds import check_seed
 from unitybridge._values.specs import BehaviorSpec
 from unitybridge._values.steps import Info, StepKind
-from unitybridge.rllib._episode import News, Progress, RLlibEpisode
+from unitybridge.rllib._episode import News, RLlibEpisode
 from unitybridge.rllib._settings import parse
 
 ByName: TypeAlias = dict[Any, Any]
@@ -51,8 +51,7 @@ class UnityMultiAgentEnv(FrontEnd, MultiAgentEnv):
         flatten_branches: offer the discrete branches as one `Discrete` of all combinations.
         mask_in_observation: observe `{"action_mask": ..., "observations": ...}` where there are
             discrete actions, as RLlib's masking modules expect.
-        group_reward_weight: how much of the group's reward is added to an agent's own.
-        Any option of `AgentPool`, such as `single_step`. Images are channel-last by default.
+        Any option of `UnityEnv`, such as `group_reward_weight`. Images are channel-last by default.
     """
 
     def __init__(self, config: Mapping[str, Any] | None = None) -> None:
@@ -62,6 +61,8 @@ class UnityMultiAgentEnv(FrontEnd, MultiAgentEnv):
         self._runner = getattr(config, "worker_index", None) or 0
         self._asked: dict[str, Row] = {}
         self._was_reset = False
+        self._times_episodes = options.episode_stats
+        options = dataclasses.replace(options, episode_stats=True)  # `log_returns` reads them
         self._on_trial = True  # RLlib has kept none of the steps so far
         with self._opening(self._settings.source_with_own_seed(), options) as pool:
             self._specs = pool.behaviors.specs
@@ -84,19 +85,21 @@ class UnityMultiAgentEnv(FrontEnd, MultiAgentEnv):
         # RLlib tries each new env with one seed, which would make all runners play alike.
         trial = not self._was_reset and (seed, options) == _CHECKERS_RESET
         seed = None if seed is None or trial else self._own_seed(seed)
-        episode, extra = self._episode, {}
+        episode, seeds = self._episode, None
         with self._pool.guard:
             plays_on = episode.under_way and (self._on_trial or not episode.names)
             if seed is not None or options or not plays_on:
-                took = self._pool.reset(seed, options).took
-                extra = {"seeded": took[0]} if took else {}
+                seeds = self._pool.reset(seed, options)
             episode.end()
             self._retry.forget()
             self._was_reset, self._on_trial = True, trial
             joined = episode.begin()
         self.agents = list(joined)
-        infos = {name: self._first_info(progress.row) | extra for name, progress in joined.items()}
-        return {name: self._observe(progress.row) for name, progress in joined.items()}, infos
+        infos = {name: self._first_info(row) for name, row in joined.items()}
+        for name, row in joined.items():
+            if seeds is not None and seed is not None:
+                infos[name]["seeded"] = seeds.took(0, row.steps._index.item(row.at), infos[name])
+        return {name: self._observe(row) for name, row in joined.items()}, infos
 
     def step(self, action_dict: ByName) -> Outcome:  # type: ignore[override]
         """Send an action for each agent that has just observed and has not ended."""
@@ -105,9 +108,7 @@ class UnityMultiAgentEnv(FrontEnd, MultiAgentEnv):
             if not episode.names:
                 when = "after the episode ended" if self._was_reset else "before any episode began"
                 raise UsageError(f"step() was called {when}. Call reset() first.")
-            self._asked = {
-                episode.names[id_]: progress.row for id_, progress in episode.waiting.items()
-            }
+            self._asked = {episode.names[id_]: row for id_, row in episode.waiting.items()}
         if not isinstance(action_dict, Mapping) or action_dict.keys() != self._asked.keys():
             given = list(action_dict)[:20] if isinstance(action_dict, Mapping) else action_dict
             raise UsageError(
@@ -134,7 +135,7 @@ class UnityMultiAgentEnv(FrontEnd, MultiAgentEnv):
             if not (awaited := sorted(set(self._settings.late_behaviors) - known)):
                 return
             self._episode.listen()
-            rows = [progress.row for progress in self._episode.waiting.values()]
+            rows = list(self._episode.waiting.values())
             self._episode.send(rows, [self._random_action(row, random) for row in rows])
             self._episode.listen()
         raise SceneError(
@@ -160,26 +161,22 @@ class UnityMultiAgentEnv(FrontEnd, MultiAgentEnv):
 
     def _outcome(self, news: News) -> Outcome:
         shown = news.answered | news.joined | news.unanswered
-        obs = {name: self._observe(progress.row) for name, progress in shown.items()}
+        obs = {name: self._observe(row) for name, row in shown.items()}
         rewards, terminated = dict.fromkeys(shown, 0.0), dict.fromkeys(shown, False)
         truncated = dict(terminated)
-        infos = {name: self._first_info(progress.row) for name, progress in news.joined.items()}
+        infos = {name: self._first_info(row) for name, row in news.joined.items()}
         infos |= {name: {"aborted": True, "cut": True} for name in news.unanswered}
-        for name, progress in news.answered.items():
-            row = progress.row
-            rewards[name] = self._reward(row.reward, float(row.steps.group_reward[row.at]))
+        for name, row in news.answered.items():
+            rewards[name] = row.reward
             terminated[name] = row.terminated
             # Once each agent has a flag of its own, RLlib marks them all terminated if any ever
             # was, and stops bootstrapping. So in the last step only `__all__` says truncated.
             truncated[name] = row.truncated and not news.last
-            infos[name] = self._later_info(progress, cut=news.last and not row.ended)
+            infos[name] = self._later_info(row, cut=news.last and not row.ended)
         terminated["__all__"] = news.last and all(terminated.values())
         truncated["__all__"] = news.last and not terminated["__all__"]
         self.agents = list(dict.fromkeys([*self._episode.names.values(), *shown]))
         return obs, rewards, terminated, truncated, infos
-
-    def _reward(self, own: float, group: float) -> float:
-        return own + self._settings.group_reward_weight * group
 
     def _info(self, row: Row) -> Info:
         spec = self._specs[row.behavior].actions
@@ -190,15 +187,10 @@ class UnityMultiAgentEnv(FrontEnd, MultiAgentEnv):
         info.pop("group_reward", None)  # an earlier action earned it
         return info
 
-    def _later_info(self, progress: Progress, *, cut: bool) -> Info:
-        info = self._info(progress.row)
-        if cut:
-            info["cut"] = True
-        elif progress.row.kind == StepKind.LAST:
-            info["episode"] = {
-                "r": self._reward(progress.reward, progress.group_reward),
-                "l": progress.steps,
-            }
+    def _later_info(self, row: Row, *, cut: bool) -> Info:
+        info: Info = self._info(row) | ({"cut": True} if cut else {})
+        if "episode" in info and not self._times_episodes:
+            del info["episode"]["t"]
         return info
 
     def _shows_mask(self, spec: BehaviorSpec) -> bool:

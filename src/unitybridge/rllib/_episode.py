@@ -24,16 +24,6 @@ _HORIZONS_TO_FIND_A_REST: Final = 10
 
 
 @dataclass
-class Progress:
-    """One of Unity's episodes: its newest row, and its totals from the start."""
-
-    row: Row
-    reward: float = 0.0
-    group_reward: float = 0.0
-    steps: int = 0
-
-
-@dataclass
 class News:
     """One step's news, by name.
 
@@ -44,9 +34,9 @@ class News:
         last: whether RLlib's episode ends here.
     """
 
-    answered: dict[str, Progress]
-    joined: dict[str, Progress]
-    unanswered: dict[str, Progress]
+    answered: dict[str, Row]
+    joined: dict[str, Row]
+    unanswered: dict[str, Row]
     last: bool
 
 
@@ -62,12 +52,12 @@ class RLlibEpisode:
     def __init__(self, pool: Pool, horizon: int, lossy_cuts: bool) -> None:
         self.capacity: dict[str, int] = {}
         self.names: dict[int, str] = {}
-        self.waiting: dict[int, Progress] = {}
+        self.waiting: dict[int, Row] = {}
         self._pool = pool
         self._horizon = horizon
         self._lossy_cuts = lossy_cuts
-        self._open: dict[int, Progress] = {}
-        self._ended: dict[int, Progress] = {}  # named, and not handed out yet
+        self._open: dict[int, Row] = {}
+        self._ended: dict[int, Row] = {}  # named, and not handed out yet
         self._used: Counter[str] = Counter()
         self._steps = 0
 
@@ -75,7 +65,7 @@ class RLlibEpisode:
     def under_way(self) -> bool:
         """Whether an open episode has been acted in."""
         return any(
-            progress.steps or id_ not in self.waiting for id_, progress in self._open.items()
+            row.kind != StepKind.FIRST or id_ not in self.waiting for id_, row in self._open.items()
         )
 
     def end(self) -> None:
@@ -87,7 +77,7 @@ class RLlibEpisode:
         while self._pool.peek(()) or not self.waiting:
             self._absorb()
 
-    def begin(self) -> dict[str, Progress]:
+    def begin(self) -> dict[str, Row]:
         self.listen()
         if crowded := self._out_of_names(share=1):
             raise SceneError(
@@ -117,7 +107,7 @@ class RLlibEpisode:
         self._steps += 1
         return News(answered, self._name_newcomers(), {}, last=False)
 
-    def _cut_is_due(self, silent: dict[str, Progress]) -> bool:
+    def _cut_is_due(self, silent: dict[str, Row]) -> bool:
         crowded = self._out_of_names(share=1 if silent else 0.5)
         horizon = self._horizon * (_HORIZONS_TO_FIND_A_REST if silent else 1)
         due = crowded is not None or self._steps + 1 >= horizon
@@ -125,7 +115,7 @@ class RLlibEpisode:
             limit = f"horizon={self._horizon}"
             if crowded is not None:
                 limit = f"max_agents={self.capacity[crowded]}"
-            agents = sorted(progress.row.agent for progress in silent.values())
+            agents = sorted(row.agent for row in silent.values())
             raise SceneError(
                 f"RLlib's episode has reached the bound that {limit} sets, but the agents "
                 f"{agents[:20]} still wait for their actions' outcomes, and the scene has had no "
@@ -138,7 +128,7 @@ class RLlibEpisode:
 
     def _out_of_names(self, *, share: float) -> str | None:
         """A behavior whose newcomers would take it past this share of its names."""
-        new = Counter(progress.row.behavior for progress in self._newcomers().values())
+        new = Counter(row.behavior for row in self._newcomers().values())
         for behavior, count in new.items():
             if behavior not in self.capacity:
                 raise SceneError(
@@ -150,16 +140,16 @@ class RLlibEpisode:
                 return behavior
         return None
 
-    def _newcomers(self) -> dict[int, Progress]:
-        return {id_: progress for id_, progress in self.waiting.items() if id_ not in self.names}
+    def _newcomers(self) -> dict[int, Row]:
+        return {id_: row for id_, row in self.waiting.items() if id_ not in self.names}
 
-    def _name_newcomers(self) -> dict[str, Progress]:
+    def _name_newcomers(self) -> dict[str, Row]:
         joined = {}
-        for episode, progress in self._newcomers().items():
-            behavior = progress.row.behavior
+        for episode, row in self._newcomers().items():
+            behavior = row.behavior
             self.names[episode] = name = agent_name(behavior, self._used[behavior])
             self._used[behavior] += 1
-            joined[name] = progress
+            joined[name] = row
         return joined
 
     def _absorb(self) -> None:
@@ -169,15 +159,11 @@ class RLlibEpisode:
             self._take(row)
 
     def _take(self, row: Row) -> None:
-        progress = self._open.setdefault(row.episode, Progress(row))
-        progress.row = row
-        progress.steps += row.kind != StepKind.FIRST
-        progress.reward += row.reward
-        progress.group_reward += float(row.steps.group_reward[row.at])
+        self._open[row.episode] = row
         if not row.ended:
-            self.waiting[row.episode] = progress
+            self.waiting[row.episode] = row
             return
         del self._open[row.episode]
         self.waiting.pop(row.episode, None)
         if row.episode in self.names:
-            self._ended[row.episode] = progress
+            self._ended[row.episode] = row

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-import math
 import numbers
 import os
 import secrets
@@ -29,10 +28,9 @@ class Settings:
     lossy_cuts: bool = False
     flatten_branches: bool = False
     mask_in_observation: bool = False
-    group_reward_weight: float = 0.0
 
     def __post_init__(self) -> None:
-        late, weight = self.late_behaviors, self.group_reward_weight
+        late = self.late_behaviors
         names = isinstance(late, list | tuple) and all(isinstance(each, str) for each in late)
         for name, holds, wanted in (
             (
@@ -43,11 +41,6 @@ class Settings:
             ("late_behaviors", names, "a list of behaviors' names"),
             ("max_agents", self.max_agents is None or _counts(self.max_agents), "1 or more"),
             ("horizon", _counts(self.horizon), "1 or more"),
-            (
-                "group_reward_weight",
-                isinstance(weight, numbers.Real) and math.isfinite(weight),
-                "a number",
-            ),
             *(
                 (flag, getattr(self, flag) in (False, True), "True or False")
                 for flag in ("lossy_cuts", "flatten_branches", "mask_in_observation")

@@ -29,7 +29,9 @@ class UnityEnv(FrontEnd, gymnasium.Env[Any, Any]):
         others: for each other behavior, a function from its waiting `Steps` to their actions.
         flatten_branches: offer the discrete branches as one `Discrete` of all combinations.
         render_mode: None. Unity draws its own window.
-        **options: those of `AgentPool`, such as `single_step`.
+        **options: those of `AgentPool`, such as `single_step`, and `group_reward_weight`: how much
+            of the group's reward is added to the agent's own. If it is not given, none is added,
+            and the first group reward gets a warning.
     """
 
     def __init__(

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from unitybridge._engine import Behaviors, Level, Policy, Source, Unplayed
+from unitybridge._engine import Behaviors, Level, Policy, Seeds, Source, Unplayed
 from unitybridge._front import spaces
 from unitybridge._front.base import FrontEnd
 from unitybridge._front.gymnasium.slots import Slots
@@ -87,22 +87,27 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any], FrontEnd):
         slots = self._slots
         players = self._players_to_reset(mask, specific=seed is not None or bool(rest))
         with self._pool.guard:
-            seeded = self._reset_players(players, seed, rest)
+            seeds = self._reset_players(players, seed, rest)
             if isinstance(seed, int):
                 super().reset(seed=seed)
             self._retry.forget()
             self._started, self._unready = False, mask
             slots.drain()
             slots.clear_outcomes()
+            if self.autoreset_mode is AutoresetMode.DISABLED:
+                self._pool.release()
             slots.fill(mask)
             self._resting &= ~mask
             self._started = True
             obs, info = slots.observe(mask)
+            if seed is not None:
+                info["seeded"], info["_seeded"] = np.zeros(self.num_envs, bool), mask.copy()
+                for slot in np.flatnonzero(mask).tolist():
+                    player = slots.player.item(slot)
+                    index, first = slot - slots.of_player[player].start, slots.starts[slot]
+                    info["seeded"][slot] = seeds[player].took(player, index, first)
         # Gymnasium's own vector envs take it out too. Last, so that a retry still has it.
         given.pop("reset_mask", None)
-        if seed is not None:
-            info["seeded"] = np.array([seeded.get(int(each), False) for each in slots.player])
-            info["_seeded"] = mask.copy()
         return obs, info
 
     def step(self, actions: Any) -> Outcome:
@@ -143,6 +148,10 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any], FrontEnd):
             slots.fill(None)
             obs, info = slots.observe(None)
             slots.add_final(info)
+            if "episode" in (
+                final := info.get("final_info", ())
+            ):  # where Gymnasium's recorder has it
+                info["episode"], info["_episode"] = final["episode"], final["_episode"]
         else:
             self._reset_scenes(self._resting)
             slots.fill(None, ends_suffice=True)
@@ -150,16 +159,16 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any], FrontEnd):
             self._resting = slots.ended.copy()
         return obs, slots.reward, slots.ended & ~slots.truncated, slots.truncated, info
 
-    def _reset_players(self, players: list[int], seed: Any, options: Any) -> dict[int, bool]:
+    def _reset_players(self, players: list[int], seed: Any, options: Any) -> dict[int, Seeds]:
         """An unplayed episode cannot wait for its player's parked agents, so it begins anew too."""
         begun, slots = self._slots.begun, self._slots.of_player
         uneven = [each for each in players if begun[slots[each]].any() != begun[slots[each]].all()]
-        seeded = self._pool.reset(seed, options, players=sorted({*players} - {*uneven})).took
+        even = sorted({*players} - {*uneven})
+        seeds = dict.fromkeys(even, self._pool.reset(seed, options, players=even))
         if uneven:
-            seeded |= self._pool.reset(
-                seed, options, players=uneven, unplayed=Unplayed.RESTART
-            ).took
-        return seeded
+            restarted = self._pool.reset(seed, options, players=uneven, unplayed=Unplayed.RESTART)
+            seeds |= dict.fromkeys(uneven, restarted)
+        return seeds
 
     def _reset_scenes(self, ended: Array) -> None:
         """Under `scene_reset`, a player whose agents have all ended needs its RESET."""
@@ -173,6 +182,8 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any], FrontEnd):
     def _set_pace(self, player: int, agents: list[int], levels: Mapping[int, int]) -> None:
         parking = [levels.get(agent) == Level.EPISODE_AGENT for agent in agents]
         shared, hold = len(agents) > 1, self.autoreset_mode is AutoresetMode.NEXT_STEP
+        # One-action episodes may take unequal time. All end in each step, so they can all wait.
+        hold |= self.autoreset_mode is AutoresetMode.DISABLED and self._pool.options.single_step
         if shared and self.autoreset_mode is not AutoresetMode.SAME_STEP and not all(parking):
             raise SceneError(
                 f"{self.autoreset_mode.name} needs a slot to wait while the others move, but "

@@ -11,7 +11,7 @@ from typing import Any, Final
 import numpy as np
 from gymnasium import Space
 
-from unitybridge._engine import Source
+from unitybridge._engine import Behaviors, Policy, Source
 from unitybridge._front import spaces
 from unitybridge._front.base import FrontEnd
 from unitybridge._front.pettingzoo.game import Game
@@ -49,6 +49,7 @@ class PettingZooEnv(FrontEnd):
         *,
         possible_agents: Sequence[str] | None = None,
         flatten_branches: bool = False,
+        others: Mapping[str, Policy] | None = None,
         **options: Any,
     ) -> None:
         if isinstance(source, list | tuple):
@@ -62,7 +63,7 @@ class PettingZooEnv(FrontEnd):
         self.agents: list[str] = []
         self._spaces: dict[str, tuple[BehaviorSpec, Space[Any], Space[Any]]] = {}
         self._seed: int | None = None
-        with self._opening(source, Options.from_keywords(options)) as pool:
+        with self._opening(source, Options.from_keywords(options), Behaviors(others)) as pool:
             [scene] = pool.connect()
             lockstep = self._together and scene.levels is not None
             pool.pace(0, lockstep=lockstep, hold=True, together=self._together)

@@ -26,7 +26,8 @@ class UnityParallelEnv(PettingZooEnv, ParallelEnv):  # type: ignore[misc]
         source: a build's path, a `Player`, a `testing.FakePlayer` or a live `UnityEnvironment`.
         possible_agents: every name that can appear. By default, the agents that decide first.
         flatten_branches: offer the discrete branches as one `Discrete` of all combinations.
-        **options: those of `AgentPool`, such as `single_step`.
+        others: as in `AgentPool`. Those behaviors' agents are not among `agents`.
+        **options: as in `UnityEnv`.
     """
 
     _together = True

@@ -22,7 +22,6 @@ class WrappedEnv(FrontEnd, base_env.BaseEnv):  # type: ignore[misc]
     """What `wrap` returns. Attributes that it lacks are those of the wrapped env."""
 
     def __init__(self, source: Source, options: Options) -> None:
-        self._source = stock_env = cast(Any, source)
         self._connected = False
         self._arrived: dict[str, list[Steps]] = {}
         self._waiting: dict[str, Array] = {}  # the episodes of the decisions that are shown
@@ -30,6 +29,7 @@ class WrappedEnv(FrontEnd, base_env.BaseEnv):  # type: ignore[misc]
         self._unset: dict[str, set[int]] = {}
         self._late_error: BridgeError | None = None
         with self._opening(source, options):
+            self._source = stock_env = cast(Any, source)
             # An env that was already reset is shown as it stands.
             self._specs = dict(getattr(source, "behavior_specs", {}))
             self._shown: dict[str, tuple[Any, Any]] = {

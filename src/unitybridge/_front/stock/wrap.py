@@ -36,7 +36,12 @@ def wrap(
             "The stock interface has one player, no way to report a relaunch, and images as they "
             "are declared. For several sources, relaunch or image_layout, use AgentPool."
         )
+    if unfit := sorted(options.keys() & {"group_reward_weight", "episode_stats"}):
+        raise UsageError(
+            f"wrap takes no {unfit[0]}. The stock steps have no info, and hold the group's reward "
+            "apart as `group_reward`. Use metrics(), or a Gymnasium or PettingZoo env."
+        )
     checked = Options.from_keywords(
         {"single_step": single_step, "scene_reset": scene_reset, **options}
     )
-    return WrappedEnv(env, dataclasses.replace(checked, stock_images=True))
+    return WrappedEnv(env, dataclasses.replace(checked, stock_images=True, group_reward_weight=0))

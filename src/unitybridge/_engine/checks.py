@@ -1,0 +1,71 @@
+"""Warnings about scenes that run, but most likely not as the user thinks."""
+
+from __future__ import annotations
+
+from typing import Final
+
+from unitybridge._engine.context import Context
+from unitybridge._protocol import describe
+from unitybridge._protocol.rows import Rows
+from unitybridge._values.specs import BehaviorSpec
+
+PHANTOM_STATISTICS: Final = (
+    "The game recorded statistics while a phantom ended: an episode that was over before Python "
+    "could act in it. A StatsRecorder's values name no agent, so they may count such episodes. "
+    "Phantoms mostly follow a RESET: use set_parameters in place of reset(options=), or derive the "
+    "agent from the Unity package's EpisodeAgent. env.stats.phantoms counts them."
+)
+MISSED_ORDER: Final = (
+    "An agent began without the seed or options that reset() had for it, because it was disabled "
+    "and enabled while it was asked to begin. With EpisodeHooks alone, ML-Agents first runs a zero "
+    "action. Derive the agent from the Unity package's EpisodeAgent, and keep it enabled between "
+    "episodes."
+)
+_DRAWN_WITHOUT_GRAPHICS: Final = ("grid", "onehot", "match3")
+
+
+def check_images(
+    spec: BehaviorSpec, rows: Rows, version: tuple[int, ...] | None, renders: bool, context: Context
+) -> None:
+    """For a behavior's first rows in a launch."""
+    options = context.options
+    keys = [each.key for each in spec.sensors if describe.may_be_scrambled(each, version)]
+    if keys and options.raw_order == "auto" and (options.stock_images or not version):
+        done = (
+            "wrap leaves them as the stock library does"
+            if options.stock_images
+            else "A live UnityEnvironment does not keep the version, so that is assumed and undone"
+        )
+        context.warn(
+            f"ML-Agents 3.0.0 to 4.0.0 scrambles uncompressed images, such as {keys}. {done}. "
+            "Pass raw_order='hwc' for those versions, or raw_order='chw' for later ones.",
+            once="raw order",
+        )
+    for sensor in spec.observed if not renders else ():
+        pixels = rows.obs[sensor.key] if isinstance(rows.obs, dict) else rows.obs
+        camera = not any(word in sensor.key.lower() for word in _DRAWN_WITHOUT_GRAPHICS)
+        if sensor.layout and camera and pixels.min() == pixels.max():
+            context.warn(
+                f"The camera {sensor.key!r} of {spec.name!r} is blank, because the player runs "
+                "without graphics. Leave out no_graphics=True and -nographics. On a machine "
+                "without a display, pass Player(command=['xvfb-run', '-a']).",
+                once="no graphics",
+            )
+
+
+def warn_of_group_reward(spec: BehaviorSpec, context: Context) -> None:
+    context.warn(
+        f"The agents of {spec.name!r} earn a group reward, which is in info['group_reward'] and "
+        "not in their reward. Pass group_reward_weight=1 to add it, as mlagents-learn does, or "
+        "group_reward_weight=0 to leave it out with no warning.",
+        once="group reward",
+    )
+
+
+def warn_of_repeats(spec: BehaviorSpec, repeats: int, context: Context) -> None:
+    context.warn(
+        f"With single_step=True, one action of {spec.name!r} has been repeated for {repeats} "
+        "decisions. If its episodes take several actions, leave single_step off. If one action "
+        "really lasts that long, pass a max_repeats of your own, which ends this warning.",
+        once="repeats",
+    )

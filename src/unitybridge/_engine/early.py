@@ -1,0 +1,41 @@
+"""Finds the decisions that come too early for agents that must decide together.
+
+ML-Agents' Decision Requester goes on asking while its agent is disabled. So an agent that is
+enabled again decides at once, whatever its period, and then falls in step with the others. Its
+early decision gets zeros, which is what the others run until their own first decision.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+
+from unitybridge._engine.identity import last_game
+from unitybridge._engine.tracker import Tracker
+from unitybridge._protocol.rows import Rows
+
+
+def early_agents(trackers: Sequence[Tracker], batches: Mapping[str, Rows]) -> set[int]:
+    """The new ids that decide in this message, if it is not one in which all agents decide."""
+    deciding: set[int] = set()
+    ending: set[int] = set()
+    new: set[int] = set()
+    for tracker in trackers:
+        if (rows := batches.get(tracker.spec.name)) is not None:
+            deciding.update(rows.agent[~rows.done].tolist())
+            ending.update(rows.agent[rows.done].tolist())
+            new.update(tracker.newcomers(rows))
+    spans = [(agent, *span) for tracker in trackers for agent, span in tracker.spans().items()]
+    away = [
+        (began, math.inf if agent in ending else ended)
+        for agent, began, ended in spans
+        if agent not in deciding and (agent in ending or ended is not None)
+    ]
+    if not away:  # nobody is missing, so the newcomers have not come back but joined
+        return set()
+    if any(ended is None and agent not in deciding | ending for agent, _, ended in spans):
+        return new
+    if deciding - new or all(tracker.who.ids_last is False for tracker in trackers):
+        return set()
+    start, _ = last_game([(began, ended or 0.0) for began, ended in away])
+    return new if len(new) < sum((ended or 0.0) >= start for _, ended in away) else set()
