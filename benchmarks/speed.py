@@ -24,7 +24,7 @@ import sys
 from pathlib import Path
 
 from load import report, stock
-from load.rows import GROWTH, ROWS
+from load.rows import AT_MOST_A_TENTH_MORE, GROWTH, ROWS
 
 HERE = Path(__file__).resolve().parent
 CACHE = HERE.parent / ".cache"
@@ -33,15 +33,16 @@ CACHE = HERE.parent / ".cache"
 class Worker(contextlib.AbstractContextManager):
     """Our end of `load.worker`."""
 
-    def __init__(self, loop, scene, stock_python):
+    def __init__(self, loop, scene, source, stock_python):
         self.loop = loop
         python = stock_python if loop.startswith("stock") else sys.executable
         scene = json.dumps(dataclasses.asdict(scene))
+        path = {"PYTHONPATH": str(source)} if source else {}
         self.process = subprocess.Popen(
             [python, "-m", "load.worker", loop, scene, stock_python],
             cwd=HERE,
             # Idle BLAS threads spin, which would count as the loop's CPU time.
-            env={**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
+            env={**os.environ, "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", **path},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
@@ -81,13 +82,21 @@ def take_turns(workers, options):
 
 
 def measure(row, options):
-    loops = {"base": row.base, "ours": row.ours} | ({"echo": "echo"} if row.echo else {})
-    with started([(loop, row.scene) for loop in loops.values()], options) as workers:
-        return dict(zip(loops, take_turns(workers, options), strict=True))
+    loops = {
+        "base": (row.base, row.base_scene or row.scene, options.against),
+        "ours": (row.ours, row.scene, None),
+    } | ({"echo": ("echo", row.scene, None)} if row.echo else {})
+    with started(loops.values(), options) as workers:
+        return {
+            part: [each | {"records": scene.records} for each in rounds]
+            for (part, (_, scene, _)), rounds in zip(
+                loops.items(), take_turns(workers, options), strict=True
+            )
+        }
 
 
 def measure_growth(options):
-    with started([("vector", scene) for scene in GROWTH], options) as workers:
+    with started([("vector", scene, None) for scene in GROWTH], options) as workers:
         rounds = take_turns(workers, options)
         return {"rounds": rounds, "bytes": [worker.ask("memory") for worker in workers]}
 
@@ -103,12 +112,18 @@ def parse_options():
     parser.add_argument("--rounds", type=int, default=11, help="turns for each loop (11)")
     parser.add_argument("--seconds", type=float, default=0.6, help="the length of a turn (0.6)")
     parser.add_argument("--stock-python", help="Python 3.10.12 with mlagents-envs 1.1.0, if ready")
+    parser.add_argument(
+        "--against", type=Path, metavar="SRC", help="another checkout's src, as the baseline"
+    )
     parser.add_argument("--out", type=Path, default=CACHE / "speed", help="for chart and rounds")
     options = parser.parse_args()
     if options.rounds < 2 or not 0 < options.seconds < 3600:
         parser.error("a spread needs --rounds of 2 or more, and --seconds between 0 and 3600")
     if not importlib.util.find_spec("unitybridge"):
         parser.error("unitybridge is not installed here: pip install -e '.[plot]'")
+    if options.against and not (options.against / "unitybridge").is_dir():
+        parser.error(f"{options.against} has no unitybridge in it. Name a checkout's src folder.")
+    options.against = options.against and options.against.resolve()
     given = options.stock_python
     # Not `resolve`: a virtual environment's interpreter is a link out of it.
     options.stock_python = os.path.abspath(given or stock.set_up(CACHE))
@@ -140,8 +155,12 @@ def main():
     print(report.HEADING)
     results, growth = {}, None
     for name in filter(options.rows.__contains__, ROWS):
-        results[name] = measure(ROWS[name], options)
-        print(report.row_line(name, results[name]), flush=True)
+        row = ROWS[name]
+        if options.against:
+            same = {"base": row.ours, "base_scene": None, "echo": False}
+            row = dataclasses.replace(row, target=AT_MOST_A_TENTH_MORE, **same)
+        results[name] = measure(row, options)
+        print(report.row_line(row, results[name]), flush=True)
     if "growth" in options.rows:
         growth = measure_growth(options)
         print(*report.growth_lines(growth), sep="\n")
@@ -150,7 +169,7 @@ def main():
     (options.out / "rounds.json").write_text(json.dumps(record, indent=1))
     if not importlib.util.find_spec("matplotlib"):
         print("\nThe chart needs matplotlib: pip install -e '.[plot]'")
-    elif results:
+    elif results and not options.against:
         report.draw(results, options.out / "speed.png")
     print(f"\nThe results are in {options.out}")
 

@@ -93,11 +93,14 @@ class WrapPlayer(Stock):
 
 
 class Vector(Loop):
+    single_step = False
+
     def open(self, ports):
         import unitybridge
 
         self.actions = [np.tile(each, (self.players, 1)) for each in self.script.actions]
-        env = unitybridge.UnityVectorEnv([unitybridge.Player(port=port) for port in ports])
+        players = [unitybridge.Player(port=port) for port in ports]
+        env = unitybridge.UnityVectorEnv(players, single_step=self.single_step)
         env.reset()
         return env
 
@@ -109,6 +112,10 @@ class Vector(Loop):
         for own in np.arange(len(obs)).reshape(self.players, -1):
             forbidden = ~info["action_mask"][own] if "action_mask" in info else None
             yield Frame([obs[own]], reward[own], terminated[own], forbidden)
+
+
+class SingleStep(Vector):
+    single_step = True
 
 
 class TwoPlayers(Vector):
@@ -134,7 +141,9 @@ class Pool(Loop):
             decisions, terminals = steps[steps.waiting], steps[~steps.waiting]
             ended = np.isin(decisions.agent, terminals.agent)
             decisions.reward[ended] = terminals.reward
-            yield Frame(list(decisions.obs.values()), decisions.reward, ended, None)
+            obs = decisions.obs
+            obs = list(obs.values()) if isinstance(obs, dict) else [obs]
+            yield Frame(obs, decisions.reward, ended, None)
 
 
 class Episodes(Loop):
@@ -210,6 +219,7 @@ LOOPS = {
     "wrap": Wrap,
     "wrap_player": WrapPlayer,
     "vector": Vector,
+    "single_step": SingleStep,
     "two_players": TwoPlayers,
     "pool": Pool,
     "episodes": Episodes,

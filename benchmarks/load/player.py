@@ -33,16 +33,18 @@ def greeting():
     return message.SerializeToString()
 
 
-def serialize(script, frames, *, with_specs=False):
+def serialize(script, replies):
     """As the C# does: EndEpisode queues its terminal at once, and the decisions follow."""
     message = UnityMessageProto(header=OK)
-    for name, frame in frames.items():
-        records, ids = message.unity_output.rl_output.agentInfos[name].value, script.ids[name]
+    for name, frame in script.frames(replies).items():
+        records = message.unity_output.rl_output.agentInfos[name].value
+        ids = script.ids_after(name, replies)
+        ending = script.ids_after(name, replies - 1) if script.scene.new_ids and replies else ids
         for row in np.flatnonzero(frame.ended):
-            add_record(records, frame, row, id=ids[row], reward=frame.reward[row], done=True)
+            add_record(records, frame, row, id=ending[row], reward=frame.reward[row], done=True)
         for row, reward in enumerate(np.where(frame.ended, 0, frame.reward)):
             add_record(records, frame, row, id=ids[row], reward=reward)
-        if with_specs:
+        if not replies:
             discrete = {"num_discrete_actions": len(BRANCHES), "discrete_branch_sizes": BRANCHES}
             actions = discrete if script.scene.masks else {"num_continuous_actions": CONTINUOUS}
             brains = message.unity_output.rl_initialization_output.brain_parameters
@@ -68,8 +70,7 @@ def add_record(records, frame, row, **fields):
 
 
 def play(exchange, script):
-    first = serialize(script, script.first, with_specs=True)
-    cycle = [serialize(script, frames) for frames in script.cycle]
+    first, *cycle = (serialize(script, replies) for replies in range(script.length + 1))
     exchange(greeting(), wait_for_ready=True, timeout=120)
     exchange(OK_BYTES)
     message, last, replies, resets = first, b"", 0, 0

@@ -19,12 +19,13 @@ def quartiles(values):
     return statistics.quantiles(values, n=4, method="inclusive")
 
 
-def ratios(over, under, key="rate"):
-    return quartiles([a[key] / b[key] for a, b in zip(over, under, strict=True)])
+def ratios(over, under):
+    pairs = zip(over, under, strict=True)
+    return quartiles([a["rate"] * a["records"] / (b["rate"] * b["records"]) for a, b in pairs])
 
 
-def row_line(name, result):
-    row, rates, cpus = ROWS[name], "", ""
+def row_line(row, result):
+    rates, cpus = "", ""
     for part in ("base", "ours", "echo"):
         rate = cpu = ""
         if part in result:

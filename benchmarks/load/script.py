@@ -10,6 +10,7 @@ import numpy as np
 CONTINUOUS = 4
 BRANCHES = (3, 3, 3)
 ACTION_CYCLE = 7
+_OTHER_IDS = 40_000
 
 
 class Frame(NamedTuple):
@@ -39,13 +40,25 @@ class Script:
             {name: self._frame(ends[name][index]) for name in self.names}
             for index in range(self.length)
         ]
+        for frame in self.cycle[0].values() if scene.staggered else ():
+            frame.reward[:] = frame.ended[:] = 0  # the second set's first decisions are among these
         self.actions = [self._action() for _ in range(ACTION_CYCLE)]
 
     def frames(self, replies):
         """What the player says once it has had this many replies after the first RESET."""
         return self.cycle[(replies - 1) % self.length] if replies else self.first
 
+    def ids_after(self, name, replies):
+        """The ids of the agents that decide in that message."""
+        if self.scene.staggered:
+            return self.ids[name] + replies % 2 * _OTHER_IDS
+        ends = sum(frames[name].ended.astype(int) for frames in self.cycle[:replies])
+        return self.ids[name] + self.scene.new_ids * (ends % 2) * _OTHER_IDS
+
     def _ends(self):
+        if self.scene.new_ids:  # each agent ends twice, so that the cycle returns to its first id
+            turns = self._random.permutation(self.scene.agents) % (self.length // 2)
+            return np.arange(self.length)[:, None] % (self.length // 2) == turns
         rows = self.length * self.scene.agents
         ends = self._random.permutation(rows) < round(self.scene.ending * rows)
         return ends.reshape(self.length, -1)

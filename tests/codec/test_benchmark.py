@@ -27,6 +27,9 @@ def run_worker(start, loop, **scene):
         ("vector", {"agents": 9, "masks": True, "ending": 0.1}),
         ("pool", {"behaviors": 2, "sensors": [[2], [3]]}),
         ("episodes", {}),
+        ("single_step", {"agents": 3}),
+        ("pool", {"agents": 3, "ending": 0.1, "staggered": True}),
+        ("vector", {"agents": 9, "new_ids": True}),
     ],
 )
 def test_a_loop_passes_the_benchmarks_checks(loop, scene):
