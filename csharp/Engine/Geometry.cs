@@ -36,7 +36,7 @@ namespace UnityEngine
     public static partial class Mathf
     {
         public const float PI = MathF.PI;
-        public const float Rad2Deg = 180f / PI;
+        public const float Rad2Deg = 57.29578f;
 
         public static float Sin(float angle) => MathF.Sin(angle);
 

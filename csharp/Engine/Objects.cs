@@ -1,4 +1,4 @@
-// A stand-in for as much of the engine as the package, its sample and the probes use.
+// A stand-in for as much of the engine as the package, its samples and the probes use.
 using System;
 using System.Collections;
 using System.Collections.Generic;
@@ -28,7 +28,7 @@ namespace UnityEngine
         static Object Live(Object target) => target is { Destroyed: false } ? target : null;
     }
 
-    public enum PrimitiveType { Sphere, Cube }
+    public enum PrimitiveType { Sphere = 0, Cube = 3 }
 
     public sealed partial class GameObject : Object
     {

@@ -44,7 +44,7 @@ namespace UnityEngine
         }
     }
 
-    public enum RuntimeInitializeLoadType { SubsystemRegistration, BeforeSceneLoad }
+    public enum RuntimeInitializeLoadType { BeforeSceneLoad = 1, SubsystemRegistration = 4 }
 
     public sealed class RuntimeInitializeOnLoadMethodAttribute : Attribute
     {

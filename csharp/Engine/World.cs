@@ -93,7 +93,7 @@ namespace StandIn
                 from type in scripts.SelectMany(assembly => assembly.GetTypes())
                 from method in type.GetMethods(BindingFlags.Static | BindingFlags.NonPublic)
                 from mark in method.GetCustomAttributes<RuntimeInitializeOnLoadMethodAttribute>()
-                orderby mark.LoadType
+                orderby mark.LoadType == RuntimeInitializeLoadType.BeforeSceneLoad
                 select method;
             foreach (var method in due)
             {

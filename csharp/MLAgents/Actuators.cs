@@ -31,9 +31,9 @@ namespace Unity.MLAgents.Actuators
             set => m_Values[index] = value;
         }
 
-        public IEnumerator<T> GetEnumerator() => m_Values.AsEnumerable().GetEnumerator();
+        IEnumerator<T> IEnumerable<T>.GetEnumerator() => m_Values.AsEnumerable().GetEnumerator();
 
-        IEnumerator IEnumerable.GetEnumerator() => GetEnumerator();
+        public IEnumerator GetEnumerator() => m_Values.GetEnumerator();
     }
 
     public readonly struct ActionBuffers

@@ -33,7 +33,7 @@ namespace Unity.MLAgents
 
         public IReadOnlyCollection<Agent> GetRegisteredAgents() => m_Members;
 
-        public void RegisterAgent(Agent agent)
+        public virtual void RegisterAgent(Agent agent)
         {
             if (m_Members.Add(agent))
             {

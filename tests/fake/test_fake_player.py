@@ -1,5 +1,6 @@
-"""FakePlayer's runs, in process and as a child, down at the link so that no front end is needed."""
+"""FakePlayer's runs, in process and as a child."""
 
+import contextlib
 import copy
 import importlib
 import pickle
@@ -7,16 +8,13 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 
 import psutil
 import pytest
-from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessageProto
-from mlagents_envs.communicator_objects.unity_rl_input_pb2 import UnityRLInputProto
 from mlagents_envs.environment import UnityEnvironment
 
-from unitybridge import Player, PlayerError, SceneError, UnityEnv, UsageError
-from unitybridge._links.bell import Bell
-from unitybridge._links.link import Gone, Oversized, Stalled
+from unitybridge import AgentPool, Player, PlayerError, SceneError, UnityEnv, UsageError
 from unitybridge.testing import Agent, FakePlayer, Scene, scenes
 
 both_ways = pytest.mark.parametrize("process", [False, True], ids=["in_process", "child"])
@@ -45,48 +43,28 @@ class Diary(Agent):
         self.end_episode()
 
 
-class Trainer:
-    """Python's side of one link."""
-
-    def __init__(self, source, limit=2**30):
-        self.bell = Bell()
-        self.link = source._open(self.bell, limit)
-
-    def wait(self):
-        while self.link.message is None and self.link.trouble() is None:
-            self.link.pump(1.0)
-            if self.link.rings:
-                self.listen()
-        return self.link.message or self.link.trouble()
-
-    def listen(self):
-        self.bell.wait(0.05)
-        self.bell.clear()
-
-    def send(self, **unity_input):
-        reply = UnityMessageProto(header={"status": 200}, unity_input=unity_input)
-        self.link.answer(reply.SerializeToString())
-        return self.wait()
-
-    def start(self, seed=0):
-        self.wait()
-        self.send(rl_initialization_input={"seed": seed})
-        return self.send(rl_input={"command": 1})
-
-    def act(self, value):
-        step = UnityRLInputProto()
-        step.agent_actions["Diary?team=0"].value.add(continuous_actions=[value])
-        return self.send(rl_input=step)
+def started(source, **options):
+    env = UnityEnv(source, **options)
+    env.reset()
+    return env
 
 
-def run(source, *actions, seed=0):
-    trainer = Trainer(source)
-    try:
-        trainer.start(seed)
-        for action in actions:
-            trainer.act(action)
-    finally:
-        trainer.link.close()
+def act(env, *actions):
+    """Each action is a whole episode of a Diary."""
+    for action in actions:
+        env.step([action])
+        env.reset()
+
+
+def run(source, *actions):
+    with started(source) as env:
+        act(env, *actions)
+
+
+def failure(source, **options):
+    with pytest.raises(PlayerError) as caught, started(source, **options) as env:
+        act(env, 1.0)
+    return caught.value
 
 
 def free_port():
@@ -100,11 +78,9 @@ def test_the_agent_that_was_passed_in_plays_each_run_from_the_start(fake_player)
     player = fake_player(agent)
 
     for push in (0.25, 0.5):
-        trainer = Trainer(player)
-        trainer.start()
-        trainer.act(push)
-        assert agent.calls == ["begin", ("act", push), "begin"]
-        trainer.link.close()
+        with started(player) as env:
+            act(env, push)
+            assert agent.calls == ["begin", ("act", push), "begin"]
 
 
 @both_ways
@@ -126,9 +102,8 @@ def test_an_env_that_relaunches_for_a_seed_leaves_a_log_of_each_run(fake_player,
 def test_runs_at_the_same_time_share_nothing(fake_player):
     agent = Diary()
     player = fake_player(agent)
-    first = Trainer(player)
-    first.start()
-    first.act(1.0)
+    first = started(player)
+    act(first, 1.0)
 
     for source in (player, copy.copy(player), FakePlayer(agent), copy.deepcopy(player)):
         run(source, 2.0)
@@ -136,6 +111,7 @@ def test_runs_at_the_same_time_share_nothing(fake_player):
 
     assert agent.calls == ["begin", ("act", 1.0), "begin"]
     assert len(player.logs) == 3
+    first.close()
 
 
 @both_ways
@@ -145,8 +121,9 @@ def test_every_run_has_its_log(fake_player, process):
     with pytest.raises(UsageError, match="has not run yet"):
         _ = player.log
 
-    run(player, 0.25, seed=1)
-    run(player, 0.5, 0.75, seed=2)
+    for seed, actions in ((1, [0.25]), (2, [0.5, 0.75])):
+        player.seed = seed
+        run(player, *actions)
 
     assert [(log.seed, log.begins, log.exit_code) for log in player.logs] == [(1, 2, 0), (2, 3, 0)]
     assert [episode.rewards for episode in player.log.episodes(agent)] == [[0, 1], [0, 1.5], [0]]
@@ -156,14 +133,11 @@ def test_every_run_has_its_log(fake_player, process):
 
 def test_a_childs_log_is_live_and_outlasts_a_kill(fake_player):
     player = fake_player(Diary(), process=True)
-    trainer = Trainer(player)
-    trainer.start()
-    log = player.log
-    assert log.begins == 1
-    trainer.act(0.5)
-
-    psutil.Process(log.pid).kill()
-    trainer.link.close()
+    with started(player) as env:
+        log = player.log
+        assert log.begins == 1
+        act(env, 0.5)
+        psutil.Process(log.pid).kill()
 
     assert [episode.actions for episode in log.episodes()] == [[[0.5]], []]
     assert log.exit_code is None
@@ -175,10 +149,9 @@ def test_a_childs_log_file_is_bounded(fake_player):
 
     scene = Scene(Diary(), log_limit=8, timeline=dict.fromkeys(range(1, 60), chatter))
     player = fake_player(scene, process=True)
-    trainer = Trainer(player)
-    trainer.start()
+    env = started(player)
     for begins in range(2, 52):
-        trainer.act(begins)
+        act(env, 1.0)
         assert player.log.begins == begins
 
     assert len(player.log.events) == 8
@@ -192,20 +165,18 @@ def test_a_crash_leaves_its_code_and_its_last_words(fake_player, process):
         scene.crash(3)
 
     player = fake_player(Scene(Diary(), timeline={1: die}), process=process)
-    trainer = Trainer(player)
-    trainer.start()
+    error = failure(player)
 
-    assert trainer.act(1.0) == Gone(3)
-    assert "Out of mémoire" in trainer.link.log_tail()
+    assert (error.fault, error.exit_code) == ("exited", 3)
+    assert "Out of mémoire" in error.log_tail
     assert (player.log.exit_code, player.log.begins) == (3, 2)
 
 
 def test_an_exception_in_a_child_is_in_the_players_log(fake_player):
-    trainer = Trainer(fake_player(Scene(Diary(), timeline={1: lambda _: 1 / 0}), process=True))
-    trainer.start()
+    error = failure(fake_player(Scene(Diary(), timeline={1: lambda _: 1 / 0}), process=True))
 
-    assert trainer.act(1.0) == Gone(1)
-    assert "ZeroDivisionError" in trainer.link.log_tail()
+    assert (error.fault, error.exit_code) == ("exited", 1)
+    assert "ZeroDivisionError" in error.log_tail
 
 
 @pytest.mark.parametrize(
@@ -213,21 +184,23 @@ def test_an_exception_in_a_child_is_in_the_players_log(fake_player):
 )
 def test_a_frozen_child_stays_until_it_is_killed(fake_player, fault):
     player = fake_player(Scene(Diary(), **fault), process=True)
-    trainer = Trainer(player)
-    if "timeline" in fault:
-        trainer.start()
-        trainer.link.answer(UnityMessageProto(header={"status": 200}).SerializeToString())
+    port = free_port()
+    with player.dial(port), contextlib.ExitStack() as stack:
+        if "timeline" in fault:
+            pool = stack.enter_context(AgentPool(Player(port=port)))
+            pool.reset()
+            pool.send(pool.recv()["Diary?team=0"].episode, [[1.0]])
+        while not player.log.count("hang" if "timeline" in fault else "launch"):
+            time.sleep(0.02)
 
-    while not player.log.count("hang" if "timeline" in fault else "launch"):
-        trainer.listen()
-
-    assert (trainer.link.message, trainer.link.trouble()) == (None, None)
-    assert psutil.pid_exists(player.log.pid)
+        with pytest.raises(psutil.TimeoutExpired):
+            psutil.Process(player.log.pid).wait(0.2)
+    assert not psutil.pid_exists(player.log.pid)
 
 
 def test_a_silent_scene_stalls_after_a_bounded_number_of_frames(fake_player):
     scene = Scene(Agent(decision_period=0), max_silent_frames=50)
-    assert isinstance(Trainer(fake_player(scene)).start(), Stalled)
+    assert failure(fake_player(scene)).fault == "no_decision"
     assert scene.frame == 51
 
 
@@ -237,15 +210,15 @@ def test_a_big_message_passes_unless_it_is_over_the_limit(fake_player, process):
     agent.observation_size = 1_500_000
     player = fake_player(agent, process=process)
 
-    assert len(Trainer(player).start()) > 6_000_000
-    assert Trainer(player, limit=2**20).start() == Oversized()
+    with UnityEnv(player) as env:
+        assert env.reset()[0].nbytes == 6_000_000
+    assert "over max_message_bytes=1,048,576" in str(failure(player, max_message_bytes=2**20))
 
 
 def test_a_player_that_has_run_pickles_as_new(fake_player):
     player = fake_player(Scene(Diary(), timeline={9: lambda scene: scene.quit()}), seed=4)
-    Trainer(player).start()
-
-    twin = pickle.loads(pickle.dumps(player))
+    with started(player):
+        twin = pickle.loads(pickle.dumps(player))
 
     assert (twin.seed, twin.logs, twin.scene.agents[0].calls) == (4, [], [])
     run(twin, 1.0)
@@ -267,7 +240,7 @@ def test_a_scene_that_cannot_be_copied_runs_once(fake_player):
 def test_a_child_dials_as_the_editor_does(fake_player):
     player, port = fake_player(Diary()), free_port()
     with player.dial(port):
-        run(Player(port=port), 0.5, seed=6)
+        run(Player(port=port, seed=6), 0.5)
     assert (player.log.seed, player.log.begins) == (6, 2)
     assert not psutil.pid_exists(player.log.pid)
 
@@ -315,7 +288,10 @@ import sys
 from unitybridge.testing import Agent, FakePlayer
 
 class Diary(Agent):
-    continuous_actions = 1
+    observation_size = continuous_actions = 1
+
+    def collect_observations(self, sensor):
+        sensor.add_observation(0)
 
     def on_action_received(self, actions):
         self.add_reward(7)
@@ -327,14 +303,9 @@ print(FakePlayer(Diary()).build(sys.argv[1]))
 def test_a_build_outlives_the_script_that_defined_its_scene(tmp_path):
     command = [sys.executable, "-c", SCRIPT, str(tmp_path / "game")]
     path = subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
-    trainer = Trainer(Player(path))
-    try:
-        trainer.start()
-        output = UnityMessageProto.FromString(trainer.act(1.0)).unity_output.rl_output
-    finally:
-        trainer.link.close()
 
-    assert output.agentInfos["Diary?team=0"].value[0].reward == 7
+    with started(path) as env:
+        assert env.step([1.0])[1] == 7
 
 
 def test_a_build_whose_code_has_moved_says_so(tmp_path, monkeypatch):

@@ -5,23 +5,27 @@ import os
 import subprocess
 import sys
 
-import psutil
-
 USERS_TESTS = """
 import json, pathlib, sys
 
 AT_START = list(sys.modules)
+KEPT = []
 
 
 def test_leaves_a_child_running(fake_player, fake_build):
-    from unitybridge._links.bell import Bell
-    from unitybridge.testing import Agent
+    from unitybridge import UnityEnv
+    from unitybridge.testing import Agent, scenes
 
-    player, bell = fake_player(Agent(), process=True), Bell()
-    player._open(bell, 2**20)
-    bell.wait(60)
+    player = fake_player(scenes.make("arm"), process=True)
+    KEPT.append(UnityEnv(player))
     assert fake_build(Agent()).exists()
-    pathlib.Path("seen.json").write_text(json.dumps([AT_START, player.log.pid]))
+    KEPT.append(player.log.pid)
+
+
+def test_that_it_has_stopped():
+    import psutil
+
+    pathlib.Path("seen.json").write_text(json.dumps([AT_START, psutil.pid_exists(KEPT[1])]))
 """
 
 
@@ -31,7 +35,7 @@ def test_the_plugin_loads_nothing_heavy_and_stops_what_a_test_left_running(tmp_p
     alone = {**os.environ, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     subprocess.run(command, cwd=tmp_path, env=alone, check=True)
 
-    modules, pid = json.loads((tmp_path / "seen.json").read_text())
+    modules, still_runs = json.loads((tmp_path / "seen.json").read_text())
     assert "_unitybridge_pytest" in modules
     assert not {"unitybridge", "numpy", "grpc", "gymnasium", "mlagents_envs"} & set(modules)
-    assert not psutil.pid_exists(pid)
+    assert not still_runs

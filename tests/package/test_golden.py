@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from unitybridge import PlayerError
 from unitybridge._protocol import channel
-from unitybridge._values.errors import PlayerError
 from unitybridge.testing._package.episode import Episode, Order, Series
 
 GOLDEN = json.loads(Path(__file__).with_name("golden.json").read_text(encoding="utf-8"))

@@ -7,7 +7,7 @@ csharp/Player/SceneSpec.cs explains.
 import json
 
 from support.probe import DEFAULTS, Probe, ProbeScene, load_trace
-from unitybridge._links.player import Player
+from unitybridge import Player
 from unitybridge._protocol.channel import BeginCause, EndReason
 from unitybridge.testing import EpisodeAgent, EpisodeHooks, EpisodePackage, FakePlayer
 
