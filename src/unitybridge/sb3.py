@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Final, Literal
 
 import numpy as np
@@ -43,7 +43,7 @@ class UnityVecEnv(VectorAdapter, VecEnv):
         images: "uint8" gives every image as 0 to 255, which is what SB3's policies take for an
             image; floats from 0 to 1 are rounded to that. "float32" leaves floats as they are,
             and gives PNGs as 0 to 1.
-        **options: those of `AgentPool`, such as `single_step` and `relaunch`.
+        **options: those of `UnityVectorEnv`, such as `render_mode` and `episode_stats`.
     """
 
     def __init__(
@@ -71,7 +71,7 @@ class UnityVecEnv(VectorAdapter, VecEnv):
         self._actions: Any = None
         self._opened = time.perf_counter()
         self._masks: Array | None = None
-        self.render_mode = None
+        self.render_mode = env.render_mode
         super().__init__(env.num_envs, self._sensors.space, env.single_action_space)
 
     def set_options(self, options: list[Info] | Info | None = None) -> None:
@@ -115,6 +115,10 @@ class UnityVecEnv(VectorAdapter, VecEnv):
         for each, cut_short in zip(infos, truncated.tolist(), strict=True):
             each["TimeLimit.truncated"] = cut_short
         return self._sensors.convert(obs), reward.astype(np.float32), done, infos
+
+    def get_images(self) -> Sequence[Array]:
+        """Each env's camera, which `render()` tiles into one picture."""
+        return self._unity.render()
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
         """Each env has its spaces, `behavior`, `render_mode` and, if discrete, `action_masks`."""

@@ -15,6 +15,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from unitybridge._engine import Policy, Source
+from unitybridge._front import camera
 from unitybridge._front.gymnasium.adapter import VectorAdapter
 from unitybridge._values.errors import UsageError, needs_extra
 from unitybridge._values.seeds import check_seed
@@ -39,7 +40,7 @@ class UnityTorchRLEnv(VectorAdapter, EnvBase):  # type: ignore[misc]
     Args:
         sources, behavior, others, flatten_branches: as in `UnityVectorEnv`.
         device: where the tensors go.
-        **options: those of `AgentPool`, such as `single_step`.
+        **options: those of `UnityVectorEnv`, such as `render_mode` and `episode_stats`.
     """
 
     def __init__(
@@ -61,6 +62,7 @@ class UnityTorchRLEnv(VectorAdapter, EnvBase):  # type: ignore[misc]
         self._next_seed: int | None = None
         self._ended = np.zeros(count, bool)
         self._newest: tuple[Any, Info] = None, {}
+        self._finals: Any = None  # the last observations of the rows that have ended
         observed = {
             "observation": _spec(env.single_observation_space),
             "group_reward": data.Unbounded((1,)),
@@ -80,6 +82,14 @@ class UnityTorchRLEnv(VectorAdapter, EnvBase):  # type: ignore[misc]
         """Stop the players. Safe to call twice."""
         super().close()
         self.is_closed = True
+
+    def render(self) -> Array:
+        """Each row's camera, for `PixelRenderTransform`. An ended row shows its last picture."""
+        env = self._unity
+        frames = np.stack(env.render())
+        for row in np.flatnonzero(self._ended).tolist():
+            frames[row] = camera.frames(env.render_mode, env._spec, self._finals[row])
+        return frames
 
     def _set_seed(self, seed: int | None) -> None:
         self._next_seed = None if seed is None else check_seed(seed)
@@ -111,14 +121,14 @@ class UnityTorchRLEnv(VectorAdapter, EnvBase):  # type: ignore[misc]
             action.to_dict() if isinstance(action, TensorDictBase) else action
         )
         self._newest, self._ended = (obs, info), terminated | truncated
-        finals = info.get("final_info", {})
+        self._finals, finals = info.get("final_obs"), info.get("final_info", {})
         outcome = {"reward": reward, "terminated": terminated, "truncated": truncated}
         outcome |= {"done": self._ended, "aborted": finals.get("aborted")}
         rows = self._rows(
             obs, info.get("action_mask"), outcome | {"group_reward": info.get("group_reward")}
         )
         for row in np.flatnonzero(self._ended).tolist():
-            last = {"observation": info["final_obs"][row]}
+            last = {"observation": self._finals[row]}
             if "action_mask" in finals:
                 last["action_mask"] = finals["action_mask"][row]
             rows[row] = TensorDict(last, device=self.device)

@@ -21,7 +21,6 @@ MISSED_ORDER: Final = (
     "action. Derive the agent from the Unity package's EpisodeAgent, and keep it enabled between "
     "episodes."
 )
-_DRAWN_WITHOUT_GRAPHICS: Final = ("grid", "onehot", "match3")
 
 
 def check_images(
@@ -43,8 +42,7 @@ def check_images(
         )
     for sensor in spec.observed if not renders else ():
         pixels = rows.obs[sensor.key] if isinstance(rows.obs, dict) else rows.obs
-        camera = not any(word in sensor.key.lower() for word in _DRAWN_WITHOUT_GRAPHICS)
-        if sensor.layout and camera and pixels.min() == pixels.max():
+        if sensor.is_camera and pixels.min() == pixels.max():
             context.warn(
                 f"The camera {sensor.key!r} of {spec.name!r} is blank, because the player runs "
                 "without graphics. Leave out no_graphics=True and -nographics. On a machine "

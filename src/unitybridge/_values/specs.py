@@ -37,6 +37,13 @@ class SensorSpec:
     def empty(self) -> bool:
         return not self.shape or 0 in self.shape
 
+    @property
+    def is_camera(self) -> bool:
+        """Whether it is an image that Unity renders, as far as its name tells."""
+        name = self.key.lower()
+        computed = any(word in name for word in ("grid", "onehot", "match3"))
+        return self.layout is not None and ("camera" in name or not computed)
+
 
 @dataclass(frozen=True)
 class ActionSpec:

@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import Space, spaces
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
+from unitybridge._front import camera
 from unitybridge._front.base import FrontEnd
 from unitybridge._front.rows import Row, agent_name
 from unitybridge._front.spaces import action_space, observation_space
@@ -18,7 +19,7 @@ from unitybridge._values.errors import SceneError, UsageError
 from unitybridge._values.infos import row_info
 from unitybridge._values.seeds import check_seed
 from unitybridge._values.specs import BehaviorSpec
-from unitybridge._values.steps import Info, StepKind
+from unitybridge._values.steps import Array, Info, StepKind
 from unitybridge.rllib._episode import News, RLlibEpisode
 from unitybridge.rllib._settings import parse
 
@@ -57,7 +58,8 @@ class UnityMultiAgentEnv(FrontEnd, MultiAgentEnv):
     def __init__(self, config: Mapping[str, Any] | None = None) -> None:
         self._settings, options = parse(config)
         super().__init__()  # type: ignore[no-untyped-call]
-        self.metadata = {"render_modes": []}  # RLlib writes into it
+        self.render_mode = camera.check_mode(self._settings.render_mode)
+        self._shown: dict[tuple[str, int], Row] = {}  # each body's newest row, for `render`
         self._runner = getattr(config, "worker_index", None) or 0
         self._asked: dict[str, Row] = {}
         self._was_reset = False
@@ -69,6 +71,7 @@ class UnityMultiAgentEnv(FrontEnd, MultiAgentEnv):
             self._episode = RLlibEpisode(pool, self._settings.horizon, self._settings.lossy_cuts)
             population = len(next(iter(pool.connect()[0].agents.values())))
             self._scout()
+        self.metadata = camera.metadata(self.render_mode, self._specs.values())
         capacity = self._settings.max_agents or max(_FEWEST_NAMES, _NAMES_PER_AGENT * population)
         self._episode.capacity = dict.fromkeys(self._specs, capacity)
         self.observation_spaces, self.action_spaces = {}, {}
@@ -123,6 +126,11 @@ class UnityMultiAgentEnv(FrontEnd, MultiAgentEnv):
             lambda: self._outcome(episode.advance()),
         )
         return outcome
+
+    def render(self) -> Array:  # type: ignore[override]
+        """The newest picture of the first agent that has a camera, whatever its name is by now."""
+        rows = [self._shown[body] for body in sorted(self._shown)]
+        return camera.first_frame(self.render_mode, self._specs, rows)
 
     def _own_seed(self, seed: int) -> int:
         """RLlib's seeds are consecutive, and overlap between runners that hold several envs."""
@@ -197,6 +205,8 @@ class UnityMultiAgentEnv(FrontEnd, MultiAgentEnv):
         return self._settings.mask_in_observation and bool(spec.actions.branches)
 
     def _observe(self, row: Row) -> Any:
+        if self.render_mode:
+            self._shown[row.behavior, row.steps._index.item(row.at)] = row
         obs = _as_floats(row.obs)
         if self._shows_mask(self._specs[row.behavior]):
             mask = self._info(row)["action_mask"].astype(np.float32)

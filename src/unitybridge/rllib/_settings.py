@@ -28,6 +28,7 @@ class Settings:
     lossy_cuts: bool = False
     flatten_branches: bool = False
     mask_in_observation: bool = False
+    render_mode: str | None = None
 
     def __post_init__(self) -> None:
         late = self.late_behaviors

@@ -8,14 +8,14 @@ from typing import Any, TypeAlias
 import gymnasium
 
 from unitybridge._engine import Behaviors, Policy, Source
-from unitybridge._front import spaces
+from unitybridge._front import camera, spaces
 from unitybridge._front.base import FrontEnd
 from unitybridge._values.actions import check_actions
 from unitybridge._values.errors import SceneError, UsageError
 from unitybridge._values.infos import row_info
 from unitybridge._values.options import Options
 from unitybridge._values.seeds import check_seed
-from unitybridge._values.steps import Info, StepKind, Steps, take
+from unitybridge._values.steps import Array, Info, StepKind, Steps, take
 
 Outcome: TypeAlias = tuple[Any, float, bool, bool, Info]
 
@@ -28,11 +28,13 @@ class UnityEnv(FrontEnd, gymnasium.Env[Any, Any]):
         behavior: which behavior to serve, if there are several. `?team=` may be left out.
         others: for each other behavior, a function from its waiting `Steps` to their actions.
         flatten_branches: offer the discrete branches as one `Discrete` of all combinations.
-        render_mode: None. Unity draws its own window.
+        render_mode: "rgb_array" lets `render()` give the agent's camera.
         **options: those of `AgentPool`, such as `single_step`, and `group_reward_weight`: how much
             of the group's reward is added to the agent's own. If it is not given, none is added,
             and the first group reward gets a warning.
     """
+
+    metadata = camera.METADATA
 
     def __init__(
         self,
@@ -41,25 +43,22 @@ class UnityEnv(FrontEnd, gymnasium.Env[Any, Any]):
         behavior: str | None = None,
         others: Mapping[str, Policy] | None = None,
         flatten_branches: bool = False,
-        render_mode: None = None,
+        render_mode: str | None = None,
         **options: Any,
     ) -> None:
         if isinstance(source, list | tuple):
             raise UsageError("UnityEnv takes one source. For several, use UnityVectorEnv.")
-        if render_mode is not None:
-            raise UsageError(
-                f"render_mode={render_mode!r} is not offered. Leave it out: a build draws its own "
-                "window, unless its Player has no_graphics=True."
-            )
+        self.render_mode = camera.check_mode(render_mode)
         behaviors = Behaviors(others, behavior, single=True)
         self.flatten_branches = flatten_branches
         self._episode: int | None = None
-        self._started = False
+        self._shown: tuple[Steps, int] | None = None  # the row that was returned last
         with self._opening(source, Options.from_keywords(options), behaviors) as pool:
             [(name, agents)] = pool.connect()[0].agents.items()
             self._spec = behaviors.specs[name]
             self.observation_space = spaces.observation_space(self._spec)
             self.action_space = spaces.action_space(self._spec.actions, flattened=flatten_branches)
+            self.metadata = camera.metadata(render_mode, [self._spec])
             self._refuse_several(agents)
             self._agent = agents[0]
 
@@ -81,13 +80,13 @@ class UnityEnv(FrontEnd, gymnasium.Env[Any, Any]):
             self._check_alone(steps, 0)
             self._refuse_several(steps.agent.tolist())
             seeds.mark(steps)
-            self._episode, self._started = steps.episode.item(0), True
+            self._episode, self._shown = steps.episode.item(0), (steps, 0)
             return take(steps.obs, 0), self._info(steps, 0)
 
     def step(self, action: Any) -> Outcome:
         """Send the action and return its outcome. After a timeout or Ctrl-C, call it again."""
         if self._episode is None and self._retry.sent is None:
-            when = "after the episode ended" if self._started else "before any episode began"
+            when = "after the episode ended" if self._shown else "before any episode began"
             raise UsageError(f"step() was called {when}. Call reset() first.")
         actions = check_actions(self._spec.actions, action, None, flattened=self.flatten_branches)
         episodes: Any = [self._episode]
@@ -95,6 +94,11 @@ class UnityEnv(FrontEnd, gymnasium.Env[Any, Any]):
             [actions], lambda: self._pool.send(episodes, actions), self._outcome
         )
         return outcome
+
+    def render(self) -> Array:  # type: ignore[override]
+        """The camera's picture in the newest observation, as height x width x 3 bytes."""
+        obs = self._shown and take(self._shown[0].obs, self._shown[1])
+        return camera.frames(self.render_mode, self._spec, obs)
 
     def _outcome(self) -> Outcome:
         episodes: list[int] = []
@@ -106,6 +110,7 @@ class UnityEnv(FrontEnd, gymnasium.Env[Any, Any]):
                     self._check_alone(steps, row)
             self._pool.drop()
         row = episodes.index(self._episode)
+        self._shown = steps, row
         kind, truncated = steps.kind.item(row), steps.truncated.item(row)
         if kind != StepKind.MID:
             self._episode = None

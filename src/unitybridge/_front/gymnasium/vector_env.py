@@ -10,7 +10,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from unitybridge._engine import Behaviors, Level, Policy, Seeds, Source, Unplayed
-from unitybridge._front import spaces
+from unitybridge._front import camera, spaces
 from unitybridge._front.base import FrontEnd
 from unitybridge._front.gymnasium.slots import Slots
 from unitybridge._values.actions import Actions, check_actions
@@ -29,7 +29,7 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any], FrontEnd):
     Args:
         sources: a build's path, a `Player`, a `testing.FakePlayer` or a live `UnityEnvironment`,
             or a list of those, such as `[path] * 4`.
-        behavior, others, flatten_branches: as in `UnityEnv`.
+        behavior, others, flatten_branches, render_mode: as in `UnityEnv`.
         autoreset_mode: SAME_STEP fits every such scene. NEXT_STEP and DISABLED need slots that can
             wait: one agent in each player, or agents that derive from `EpisodeAgent`.
         **options: those of `AgentPool`, such as `single_step`.
@@ -43,11 +43,12 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any], FrontEnd):
         others: Mapping[str, Policy] | None = None,
         flatten_branches: bool = False,
         autoreset_mode: AutoresetMode | str = AutoresetMode.SAME_STEP,
+        render_mode: str | None = None,
         **options: Any,
     ) -> None:
         behaviors = Behaviors(others, behavior, single=True)
         self.autoreset_mode = _as_mode(autoreset_mode)
-        self.metadata = {"autoreset_mode": self.autoreset_mode}
+        self.render_mode = camera.check_mode(render_mode)
         self.flatten_branches = flatten_branches
         self._started = False
         with self._opening(sources, Options.from_keywords(options), behaviors) as pool:
@@ -64,6 +65,8 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any], FrontEnd):
             )
             self.observation_space = batch_space(self.single_observation_space, self.num_envs)
             self.action_space = batch_space(self.single_action_space, self.num_envs)
+        self.metadata = camera.metadata(render_mode, [self._spec])
+        self.metadata["autoreset_mode"] = self.autoreset_mode
         # Slots whose end was returned, and whose next start was not. Never any in SAME_STEP.
         self._resting = np.zeros(self.num_envs, bool)
         self._unready = np.ones(self.num_envs, bool)  # until `_started`: what a reset must cover
@@ -125,6 +128,12 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any], FrontEnd):
         )
         outcome: Outcome = self._retry.step([checked], lambda: self._send(checked), self._outcome)
         return outcome
+
+    def render(self) -> tuple[Any, ...]:
+        """One frame for each slot: the camera's picture in the observation that it last gave."""
+        show_ends = self.autoreset_mode is not AutoresetMode.SAME_STEP
+        obs = self._slots.observe(None, show_ends=show_ends)[0] if self._started else None
+        return tuple(camera.frames(self.render_mode, self._spec, obs))
 
     def close_extras(self, **kwargs: Any) -> None:
         if hasattr(self, "_pool"):  # Gymnasium also closes an env whose constructor failed

@@ -12,7 +12,7 @@ import numpy as np
 from gymnasium import Space
 
 from unitybridge._engine import Behaviors, Policy, Source
-from unitybridge._front import spaces
+from unitybridge._front import camera, spaces
 from unitybridge._front.base import FrontEnd
 from unitybridge._front.pettingzoo.game import Game
 from unitybridge._front.rows import Row, agent_name
@@ -40,7 +40,7 @@ with needs_extra("pettingzoo", "A PettingZoo env"):
 class PettingZooEnv(FrontEnd):
     """The base of both envs. `UnityParallelEnv` documents the arguments."""
 
-    render_mode = None
+    render_mode: str | None = None
     _together = False  # whether the agents must decide on the same steps
 
     def __init__(
@@ -50,6 +50,7 @@ class PettingZooEnv(FrontEnd):
         possible_agents: Sequence[str] | None = None,
         flatten_branches: bool = False,
         others: Mapping[str, Policy] | None = None,
+        render_mode: str | None = None,
         **options: Any,
     ) -> None:
         if isinstance(source, list | tuple):
@@ -58,7 +59,7 @@ class PettingZooEnv(FrontEnd):
                 "for each."
             )
         possible = None if possible_agents is None else _checked_names(possible_agents)
-        self.metadata = {"name": type(self).__name__, "render_modes": []}
+        self.render_mode = camera.check_mode(render_mode)
         self.flatten_branches = flatten_branches
         self.agents: list[str] = []
         self._spaces: dict[str, tuple[BehaviorSpec, Space[Any], Space[Any]]] = {}
@@ -67,6 +68,8 @@ class PettingZooEnv(FrontEnd):
             [scene] = pool.connect()
             lockstep = self._together and scene.levels is not None
             pool.pace(0, lockstep=lockstep, hold=True, together=self._together)
+        self.metadata = camera.metadata(render_mode, pool.behaviors.specs.values())
+        self.metadata["name"] = type(self).__name__
         if possible is None and self._together:
             names = {
                 a: agent_name(b, n) for b, ids in scene.agents.items() for n, a in enumerate(ids)
@@ -89,6 +92,16 @@ class PettingZooEnv(FrontEnd):
 
     def action_space(self, agent: str) -> Space[Any]:
         return self._described(agent)[2]
+
+    def render(self) -> Array:
+        """The newest picture of one agent's camera, as height x width x 3 bytes.
+
+        It is that of `agent_selection` if the env has one, or else of the first in `agents`.
+        """
+        latest = self._game.latest
+        names = [getattr(self, "agent_selection", ""), *self.agents, *self._in_order(latest)]
+        rows = [latest[name] for name in names if name in latest]
+        return camera.first_frame(self.render_mode, self._pool.behaviors.specs, rows)
 
     def _new_game(self, seed: int | None, options: Mapping[str, Any] | None) -> dict[str, Info]:
         """Returns the info of each agent that starts it."""

@@ -27,7 +27,7 @@ class UnityParallelEnv(PettingZooEnv, ParallelEnv):  # type: ignore[misc]
         possible_agents: every name that can appear. By default, the agents that decide first.
         flatten_branches: offer the discrete branches as one `Discrete` of all combinations.
         others: as in `AgentPool`. Those behaviors' agents are not among `agents`.
-        **options: as in `UnityEnv`.
+        render_mode, **options: as in `UnityEnv`.
     """
 
     _together = True
