@@ -23,9 +23,9 @@ EXAMPLES = ROOT / "examples"
 def run(tmp_path, monkeypatch):
     """Runs an example in this process, and returns its variables."""
 
-    def run(command):
+    def run(command, *more):
         script, *flags = command.split()
-        monkeypatch.setattr(sys, "argv", [script, *flags, "--out", str(tmp_path)])
+        monkeypatch.setattr(sys, "argv", [script, *flags, *more, "--out", str(tmp_path)])
         return runpy.run_path(str(EXAMPLES / script), run_name="__main__")
 
     threads = torch.get_num_threads()
@@ -115,3 +115,24 @@ def test_a_checkpoint_that_does_not_fit_is_named_and_kept(run, tmp_path, capsys)
         with pytest.raises(SystemExit, match="is no checkpoint"):
             run(command)
         assert path.read_bytes() == content
+
+
+@pytest.mark.parametrize(
+    ("command", "more", "last"),
+    [
+        ("ppo.py --scene cue --warmup 0 --steps 256 --background", "--steps 768", 768),
+        ("dqn.py --warmup 32 --steps 64", "--steps 160", 192),
+        ("sarsa.py --warmup 800 --steps 16", "--steps 800", 1600),
+        ("train_arm.py --episodes 10", "--episodes 30", 30),
+    ],
+)
+def test_the_log_has_the_envs_metrics_across_a_resume(run, tmp_path, command, more, last):
+    events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
+    run(command, "--logdir", str(tmp_path / "log"))
+    first = checkpoint(tmp_path)["step"]
+    run(f"{command} {more} --resume", "--logdir", str(tmp_path / "log"))
+
+    log = events.EventAccumulator(str(tmp_path / "log")).Reload()
+    steps = [event.step for event in log.Scalars("episode/return")]
+    assert steps == sorted(set(steps)) and steps[0] <= first < steps[-1] <= last + 16
+    assert all(event.value >= 1 for event in log.Scalars("episode/length"))
