@@ -36,6 +36,7 @@ parser.add_argument("--recurrent", action="store_true", help="give the policy a 
 parser.add_argument("--players", type=int, default=1, help="run this many copies of the scene")
 parser.add_argument("--background", action="store_true", help="keep collecting while it learns")
 parser.add_argument("--rollout", type=int, help="transitions for each update")
+parser.add_argument("--min-rows", type=int, help="act on batches of this size, as a GPU prefers")
 args = parser.parse_args()
 
 
@@ -119,9 +120,8 @@ def learn(rollout):
 run = Run(args)
 with AgentPool([run.player(args.scene)] * args.players) as pool:
     initial = torch.zeros(WIDTH, device=args.device) if args.recurrent else None
-    collector = Collector(
-        pool, frames=args.frames, state=initial, share_policy=True, group_reward_weight=1
-    )
+    options = {"share_policy": True, "group_reward_weight": 1, "min_rows": args.min_rows}
+    collector = Collector(pool, frames=args.frames, state=initial, **options)
     require(collector.action_space, Discrete, MultiDiscrete, Box)
     model = ActorCritic(collector.observation_space, collector.action_space).to(args.device)
     optimizer = torch.optim.Adam(model.parameters(), eps=1e-5)

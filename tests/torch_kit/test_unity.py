@@ -196,10 +196,11 @@ class Sleeper(Agent):
             self.start_coroutine(self.ask_soon())
 
 
-def test_each_player_of_a_pool_gets_its_own_scene_reset():
+@pytest.mark.parametrize("min_rows", [None, 2])
+def test_each_player_of_a_pool_gets_its_own_scene_reset(min_rows):
     players = [FakePlayer(Sleeper(length=length)) for length in (3, 7)]
     with AgentPool(players, scene_reset=True) as pool:
-        collector = Collector(pool)
+        collector = Collector(pool, min_rows=min_rows)
         collector.reset()
         rows = Transitions.cat([collector.step(torch.ones(collector.obs.shape)) for _ in range(40)])
         assert pool.stats.aborted == 0
@@ -247,6 +248,22 @@ def test_one_policy_can_serve_all_the_behaviors_of_a_pool(plans, periods, calls)
         agent.team_id = team
     with AgentPool(FakePlayer(Scene(*everyone))) as pool:
         assert_all_but_the_open_steps(play(pool, calls, share_policy=True), log)
+
+
+@quickly
+@given(PLANS, CALLS, st.integers(1, 4))
+def test_nothing_crosses_an_episode_in_larger_batches(plans, calls, min_rows):
+    with AgentPool(apart(plans, log := Log())) as pool:
+        assert_all_but_the_open_steps(play(pool, calls, min_rows=min_rows), log)
+
+
+def test_min_rows_waits_for_a_slower_player():
+    fast, slow = agents([LONG, LONG], Log())
+    players = [FakePlayer(fast), FakePlayer(Scene(slow, frame_seconds=0.02), process=True)]
+    with AgentPool(players) as pool:
+        collector = Collector(pool, min_rows=2)
+        collector.reset()
+        assert [len(collector.step([0, 0])) for _ in range(4)] == [2] * 4
 
 
 def test_behaviors_with_different_spaces_cannot_share_a_policy():

@@ -35,6 +35,8 @@ class Collector:
         state: one agent's initial recurrent state, as `RecurrentState` takes it.
         sarsa_policy, clean_only: see `Pairing`.
         share_policy: for a pool, serve all its behaviors as one. They need the same spaces.
+        min_rows: for a pool, wait until this many agents need an action, or no more can. Larger
+            batches cost the policy less, but the players that answer first then wait.
         group_reward_weight: for a pool or `wrap`, add this much of the group's reward to each
             member's. Other envs take this option themselves.
 
@@ -52,11 +54,15 @@ class Collector:
         clean_only: bool = False,
         share_policy: bool = False,
         group_reward_weight: float | None = None,
+        min_rows: int | None = None,
     ) -> None:
         stacked = whole_number("frames", frames) > 1
         self._memory = None if state is None else RecurrentState(state)
         self._reader = _reader_for(
-            env, share_policy=share_policy or None, group_reward_weight=group_reward_weight
+            env,
+            share_policy=share_policy or None,
+            group_reward_weight=group_reward_weight,
+            min_rows=min_rows,
         )
         self._stack = FrameStack(self._reader.observation_space, frames) if stacked else None
         source = self._reader if self._stack is None else self._stack
@@ -209,5 +215,6 @@ _BY_METHOD: Final[dict[str, type[Reader]]] = {
 }
 _CURES: Final = {
     "share_policy": "Use an AgentPool, or leave it out.",
+    "min_rows": "Use an AgentPool, or leave it out.",
     "group_reward_weight": "Pass it to the Unity env where you make that.",
 }

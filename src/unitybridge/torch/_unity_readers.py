@@ -15,17 +15,23 @@ from mlagents_envs.environment import UnityEnvironment
 
 from unitybridge._values.errors import BridgeWarning, SceneError, UsageError
 from unitybridge._values.steps import Array, Info, StepKind, Steps, join
-from unitybridge.torch._parts import Parts, describe
+from unitybridge.torch._parts import Parts, describe, whole_number
 from unitybridge.torch._slots import Reader, SlotReader
 
 
 class PoolReader(Reader):
-    options = ("share_policy", "group_reward_weight")
+    options = ("share_policy", "min_rows", "group_reward_weight")
 
     def __init__(
-        self, pool: Any, *, share_policy: bool = False, group_reward_weight: float | None = None
+        self,
+        pool: Any,
+        *,
+        share_policy: bool = False,
+        min_rows: int = 1,
+        group_reward_weight: float | None = None,
     ) -> None:
         super().__init__(pool)
+        self._min_rows = whole_number("min_rows", min_rows)
         self._share_policy, self._group_reward = share_policy, _GroupReward(group_reward_weight)
         self._behaviors = [pool.behaviors[0]]
         self.observation_space = pool.observation_space(self._behaviors[0])
@@ -53,7 +59,7 @@ class PoolReader(Reader):
 
     def read_on(self) -> None:
         while not self._waiting:
-            batches = self.env.recv()
+            batches = self.env.recv(min_rows=self._min_rows)
             for behavior in batches:
                 self._admit(behavior)
             for steps in batches.values():
