@@ -90,7 +90,7 @@ def test_the_release_and_the_working_tree_agree(fronts):
     ("right", "wrong"),
     [
         ("rows.interrupted & rows.done", "rows.interrupted & ~rows.done"),
-        ("(DRAINING,  None),", "(FRESH,     FIRST),"),
+        ("(DRAINING,  NOTHING),", "(FRESH,     FIRST),"),
     ],
     ids=["a_lost_truncation", "a_spoilt_episode_handed_out"],
 )

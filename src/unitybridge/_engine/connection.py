@@ -236,7 +236,7 @@ class Connection:
         phantoms = context.stats.phantoms
         early: Collection[int] = ()
         for tracker in self.served if self.pace.together else ():
-            if tracker.spec.name in batches and tracker.newcomers(batches[tracker.spec.name]):
+            if tracker.is_short(batches.get(tracker.spec.name)):
                 early = early_agents(self.served, batches)
                 break
         for name, rows in batches.items():

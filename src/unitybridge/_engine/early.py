@@ -17,14 +17,11 @@ from unitybridge._protocol.rows import Rows
 
 def early_agents(trackers: Sequence[Tracker], batches: Mapping[str, Rows]) -> set[int]:
     """The new ids that decide in this message, if it is not one in which all agents decide."""
-    deciding: set[int] = set()
-    ending: set[int] = set()
-    new: set[int] = set()
-    for tracker in trackers:
-        if (rows := batches.get(tracker.spec.name)) is not None:
-            deciding.update(rows.agent[~rows.done].tolist())
-            ending.update(rows.agent[rows.done].tolist())
-            new.update(tracker.newcomers(rows))
+    spoken = [(each, batches[each.spec.name]) for each in trackers if each.spec.name in batches]
+    if not (new := {agent for tracker, rows in spoken for agent in tracker.newcomers(rows)}):
+        return new
+    deciding = {agent for _, rows in spoken for agent in rows.agent[~rows.done].tolist()}
+    ending = {agent for _, rows in spoken for agent in rows.agent[rows.done].tolist()}
     spans = [(agent, *span) for tracker in trackers for agent, span in tracker.spans().items()]
     away = [
         (began, math.inf if agent in ending else ended)

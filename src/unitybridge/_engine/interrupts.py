@@ -21,21 +21,21 @@ from unitybridge._values.errors import UsageError
 
 Outcome = TypeVar("Outcome")
 
-_sigaction = None if sys.platform == "win32" else ctypes.PyDLL(None).sigaction
-_action = (ctypes.c_void_p * 32)()  # room for a `struct sigaction`, which starts with the handler
-_pythons_own: int | None = None
+_get_handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", ctypes.pythonapi))
+_pythons_own: int | None = None  # the address of the handler that Python gives the system
 
 
-def _set_handler(handler: Any) -> None:
+def _set_handler(handler: Any, *, native: bool) -> None:
     """Change what Python does at a Ctrl-C, and leave in place what a native library has set."""
     global _pythons_own
-    if _sigaction is not None:
-        _sigaction(_signal.SIGINT, None, _action)
+    if not native or sys.platform == "win32":  # there, libraries use console handlers
+        _signal.signal(_signal.SIGINT, handler)
+        return
+    sigaction, action = ctypes.PyDLL(None).sigaction, ctypes.create_string_buffer(256)
+    sigaction(_signal.SIGINT, None, action)
     _signal.signal(_signal.SIGINT, handler)
-    if _sigaction is not None and _action[0] != _pythons_own:
-        installed = type(_action)()
-        _sigaction(_signal.SIGINT, _action, installed)
-        _pythons_own = installed[0]
+    _pythons_own = _get_handler(_signal.SIGINT)
+    sigaction(_signal.SIGINT, action, None)
 
 
 class Guard:
@@ -49,7 +49,7 @@ class Guard:
     """
 
     def __init__(self) -> None:
-        self.on_entry: Callable[[], None] | None = None
+        self.on_entry: Callable[[], object] | None = None
         self.if_cut_off: list[Callable[[], None]] = []
         self.afterwards: Callable[[], None] | None = None
         self.inside = self.outside = 0.0
@@ -57,32 +57,35 @@ class Guard:
         self.depth = 0
         self._since = time.perf_counter()
         self._handler: Any = None
-        self._pending = False
+        self._pending = self._native = False
 
     def __enter__(self) -> None:
-        # Python runs signal handlers on the main thread alone.
+        # Python runs signal handlers on the main thread alone. This comes first, so that no Ctrl-C
+        # can leave the lock taken.
         on_main = not self.depth and threading.get_ident() == threading.main_thread().ident
         handler = _signal.getsignal(_signal.SIGINT) if on_main else None
-        if callable(handler):
-            _set_handler(self._note)
-        if not self.lock.acquire(blocking=False):
-            if callable(handler):
-                _set_handler(handler)
+        if holds := callable(handler):
+            self._native = _get_handler(_signal.SIGINT) != _pythons_own
+            _set_handler(self._note, native=self._native)
+        if not self.lock.acquire(False):
+            if holds:
+                _set_handler(handler, native=self._native)
             raise UsageError(
                 "Another thread is in a call of this env. Make one call at a time, with a lock "
                 "around them, or give each thread an env of its own. Nothing was sent."
             )
         self.depth += 1
-        if self.depth == 1:
-            self._handler = handler if callable(handler) else None
-            self.outside -= self._since - (now := time.perf_counter())
-            self._since = now
-            try:
-                if self.on_entry is not None:
-                    self.on_entry()
-            except BaseException:
-                self.__exit__(BaseException)
-                raise
+        if self.depth > 1:
+            return
+        self._handler = handler if holds else None
+        self.outside -= self._since - (now := time.perf_counter())
+        self._since = now
+        try:
+            if self.on_entry is not None:
+                self.on_entry()
+        except BaseException:
+            self.__exit__(BaseException)
+            raise
 
     def __exit__(self, kind: object, *_: object) -> None:
         if self.depth > 1:
@@ -100,8 +103,9 @@ class Guard:
                 handler, self._handler, self._since, self.depth = self._handler, None, now, 0
                 self.lock.release()
                 if handler is not None:
-                    _set_handler(handler)
-                    self._deliver(handler)
+                    _set_handler(handler, native=self._native)
+                    if self._pending:
+                        self._deliver(handler)
             if kind is None:
                 callbacks = []
         finally:

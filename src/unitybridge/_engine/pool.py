@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import itertools
 import math
 import os
@@ -36,6 +35,7 @@ from unitybridge._values.steps import Array, Steps
 
 _PAUSE_SECONDS: Final = 0.05
 _SHARED_PAUSE_SECONDS: Final = 0.001  # when a link that cannot ring is one of several
+_pools: weakref.WeakSet[Pool] = weakref.WeakSet()
 
 
 class Scene(NamedTuple):
@@ -83,8 +83,11 @@ class Pool:
         except BaseException:
             self.close()
             raise
-        # It holds no reference to the pool, which must be collected as soon as it is dropped.
-        self.guard.on_entry = functools.partial(_check_call, self._players, self._owner)
+        if channels_of := [each.channels for each in self._players if each.channels.channels]:
+            # A message that is too large is refused before anything else is sent. The function
+            # holds no reference to the pool, which must be collected as soon as it is dropped.
+            self.guard.on_entry = lambda: [each.collect() for each in channels_of]
+        _pools.add(self)
 
     def __reduce__(self) -> NoReturn:
         raise UsageError(
@@ -261,7 +264,7 @@ class Pool:
     def close(self) -> None:
         """During a call, as from a signal handler or another thread, it ends that call first."""
         if os.getpid() != self._owner:
-            self._finalizer.detach()
+            self._closing = True
             return
         self._closing = True
         self._context.bell.ring()
@@ -276,7 +279,7 @@ class Pool:
             _close(self._players, self._owner, borrowed=True)
 
     def _check_open(self) -> None:
-        if self._closing or not self._finalizer.alive:
+        if self._closing:
             raise UsageError("This env or pool is closed. Create a new one.")
 
     def _chosen(self, players: Collection[int] | None) -> list[Supervisor]:
@@ -291,7 +294,8 @@ class Pool:
         started = None
         while players := pending():
             self.guard.checkpoint()
-            self._check_open()
+            if self._closing:
+                self._check_open()
             if started is not None and time.perf_counter() >= deadline:
                 return False
             started = started or time.perf_counter()
@@ -383,16 +387,24 @@ def _positions(ids: Array) -> dict[int, int]:
     return positions
 
 
-def _check_call(players: list[Supervisor], owner: int) -> None:
-    links = (each.connection.link for each in players)
-    if os.getpid() != owner and any(link.rings or link.borrowed for link in links):
-        raise UsageError(
-            "This env was opened in another process, and a forked one cannot reach its players. "
-            "Open it in the worker, as in AsyncVectorEnv([lambda: UnityEnv(path)])."
-        )
-    for player in players:
-        if player.channels.channels:
-            player.channels.collect()  # a message that is too large is refused before anything goes
+def _after_fork() -> None:
+    """A fake player in this process is copied with it. Any other stays with the parent."""
+    for pool in _pools:
+        if any(
+            each.connection.link.rings or each.connection.link.borrowed for each in pool._players
+        ):
+            pool.guard.on_entry = _refuse_inherited
+
+
+def _refuse_inherited() -> None:
+    raise UsageError(
+        "This env was opened in another process, and a forked one cannot reach its players. "
+        "Open it in the worker, as in AsyncVectorEnv([lambda: UnityEnv(path)])."
+    )
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 def _scene(player: Supervisor) -> Scene:

@@ -94,7 +94,7 @@ def reset(
     """The player must be waiting for our reply."""
     connection, history = player.connection, player.history
     states = b"".join([tracker.states for tracker in connection.served])
-    acted = table.DECIDING in states or table.RUNNING in states or table.REPEATING in states
+    acted = table.PLAYING in states or table.REPEATING in states
     history.resets_after_one_action += acted and history.sends == 1
     facts = Facts(
         seed=nth_seed(seeds, 0),

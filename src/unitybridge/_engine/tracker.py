@@ -1,13 +1,16 @@
 """Runs the table over one behavior of one player, and gathers the actions for the reply.
 
-Agents are kept in arrays by index, so that one message moves all of them at once. A record is a
-decision or a terminal as Unity sent it, and a row is what we report. There is no I/O or clock here.
+A record is a decision or a terminal as Unity sent it, and a row is what we report. The decisions of
+agents that are PLAYING change no state, so only the other records are visited. There is no I/O or
+clock here.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
-from typing import Any, Final
+import re
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Final, NamedTuple
 
 import numpy as np
 
@@ -15,7 +18,7 @@ from unitybridge._engine import table
 from unitybridge._engine.context import Context
 from unitybridge._engine.identity import Identities
 from unitybridge._engine.package import Package
-from unitybridge._engine.table import ABORT, FIRST, FRESH, IDLE, LAST, MID, NOTHING
+from unitybridge._engine.table import ABORT, FIRST, FRESH, IDLE, LAST, NOTHING, PLAYING, TRANSITIONS
 from unitybridge._protocol.rows import Rows
 from unitybridge._values.actions import Actions
 from unitybridge._values.errors import PlayerError, SceneError
@@ -23,56 +26,41 @@ from unitybridge._values.specs import BehaviorSpec
 from unitybridge._values.steps import Array, Info, Steps, join
 
 _NOBODY: Final = -1  # the index of an id that has none. The arrays end in an entry that stays IDLE
-_NONE: Final[Array] = np.zeros(0, np.intp)
-_WAITS: Final = bytes(kind <= MID for kind in range(256))
-_COLUMNS: Final = {
-    "_state": np.int8,
-    "_episode": np.int64,  # the id of the open episode, or of the last one
-    "_message": object,  # the Rows that hold the open episode's latest record
-    "_record": np.intp,  # and which record that is
-    "_began": np.float64,
-    "_ended": np.float64,
-    "_return": np.float64,  # this and the next two cover the records after the first
-    "_group_return": np.float64,
-    "_length": np.int64,
-    "_parameters": object,  # what Unity had been sent when the open or the next episode began
-}
+_USUAL_KIND: Final = bytes([TRANSITIONS[PLAYING, table.DECISION][1]])
+_NOT_PLAYING: Final = re.compile(b"[^%c]" % PLAYING)
+_WAITS: Final = bytes(kind <= table.MID for kind in range(256))
+_DECIDERS_REMEMBERED: Final = 16
+
+
+@dataclass(slots=True)
+class _Agent:
+    """What is known of an agent's open or last episode, and changes only at its ends."""
+
+    began: float = 0.0
+    ended: float = 0.0
+    parameters: Any = ()  # what Unity had been sent when the open or the next episode began
+
+
+class _Deciders(NamedTuple):
+    ids: list[int]
+    indices: list[int]
+    array: Array  # the indices again
 
 
 class Tracker:
     """Where each of the behavior's agents stands.
 
     Attributes:
+        states: by the agent's index.
         unanswered: how many episodes wait for an action.
         asking: their ids in wire order as bytes, if they are all of the message's decisions.
-        parked: the ids whose decision in this message belongs to no episode.
+        parked: the agents whose decision in this message belongs to no episode.
         hooked: false once an agent without the Unity package's hooks has begun.
         parameters: the environment parameters that Unity has been sent.
         repeats: the most decisions that one action has answered, under single_step.
-        grouped: whether this message has any group reward.
+        grouped: whether any group reward has come.
         error: why this message cannot be played on from, if so.
     """
-
-    _state: Array
-    _episode: Array
-    _message: Array
-    _record: Array
-    _began: Array
-    _ended: Array
-    _return: Array
-    _group_return: Array
-    _length: Array
-    _parameters: Array
-    # These are about the current message. The arrays and the notes go by record.
-    _rows: Rows | None
-    _kinds: Array
-    _ids: Array
-    _indices: Array
-    _notes: dict[int, Info]
-    _asking: Array
-    _waiting: dict[int, int] | None
-    _by_record: Actions | None
-    _reply: Actions | None
 
     def __init__(
         self, spec: BehaviorSpec, player: int, who: Identities, package: Package, context: Context
@@ -82,25 +70,41 @@ class Tracker:
         self.hooked, self.grouped, self.repeats = True, False, 0
         self.parameters: dict[str, Any] = {}
         self.error: SceneError | None = None
-        self._package, self._context, self._has_groups = package, context, False
+        self._package, self._context = package, context
         self._single_step = self.served and context.options.single_step
         self._suspects: set[int] = set()  # the ids whose next episode a RESET may have disturbed
         self._early: dict[int, tuple[float, float, Any]] = {}  # each one's rewards and parameters
-        self._known: tuple[bytes, Array] = b"", _NONE  # the last deciders' ids, and their indices
-        vars(self).update({name: np.zeros(0, kind) for name, kind in _COLUMNS.items()})
+        self._deciders: dict[bytes, _Deciders] = {}  # by the bytes of their ids
+        self._newest: tuple[Rows, Array] | None = None  # a message, and its deciders' indices
+        # These go by the agent's index. The totals leave out an episode's first record.
+        self.states = bytearray()
+        self._agents: list[_Agent] = []
+        self._episode: Array = np.zeros(0, np.int64)
+        self._length: Array = np.zeros(0, np.int64)
+        self._return: Array = np.zeros(0)
+        self._group_return: Array = np.zeros(0)
+        self._earlier: Array = np.zeros(0, object)  # its latest message, if the newest has it not
         self._repeated = Actions.zeros(spec.actions, 0)
         self._grow()
+        # These are about the current message, and go by record.
+        self._kinds, self._ids, self._indices = bytearray(), self._episode, self._episode
+        self._notes: dict[int, Info] = {}
         self._leave_message()
 
-    @property
-    def states(self) -> bytes:
-        return self._state.tobytes()
+    def _leave_message(self) -> None:
+        self.unanswered, self.asking = 0, b""
+        self.parked: list[int] = []
+        self._rows: Rows | None = None
+        self._fresh: dict[int, int] = {}  # the index of each FRESH episode, by its record
+        self._waiting: dict[int, int] | None = {}
+        self._by_record: Actions | None = None
+        self._reply: Actions | None = None
 
     @property
     def waiting(self) -> dict[int, int]:
         """The record of each episode that waits for an action, in wire order."""
         if self._waiting is None:
-            records = self._asking
+            records = np.frombuffer(self._kinds.translate(_WAITS), bool).nonzero()[0]
             self._waiting = dict(zip(self._ids[records].tolist(), records.tolist(), strict=True))
         return self._waiting
 
@@ -112,26 +116,30 @@ class Tracker:
         The decisions of the `early` ids get zeros, and their episodes start at their next ones.
         """
         if after_reset:  # a scene can make new agents while it handles the RESET
-            self._suspects |= (
-                {*rows.agent.tolist()} - self.who.index.keys() - self.who.former.keys()
-            )
-        count = len(rows.agent)
-        self._rows, self.error, self._notes = rows, None, {}
-        self._kinds, self._ids = np.empty(count, np.int8), np.empty(count, np.int64)
-        self._indices = np.empty(count, np.intp)
-        self.grouped = rows.group_reward.tobytes() != bytes(rows.group_reward.nbytes)
-        for terminals, records in self._in_turn(rows):
-            if early and not terminals:
-                records = self._put_off(rows, records, early)
-            (self._read_terminals if terminals else self._read_decisions)(rows, records, now)
-        steps = self._steps(rows, self._kinds, self._ids, self._indices, self._notes)
-        self._asking, self._waiting = steps.waiting.nonzero()[0], None
-        self.unanswered = len(self._asking)
-        if self.unanswered == rows.done.tobytes().count(0):
-            self.asking = self._ids.take(self._asking).tobytes()
-        hidden = self._kinds.tobytes().count(NOTHING)
+            self._suspects |= {*rows.agent.tolist()} - self.who.index.keys() - {*self.who.former}
+        flags = rows.done.tobytes()
+        count, decisions = len(flags), flags.count(0)
+        self._rows, self.error, self._notes, self._waiting = rows, None, {}, None
+        self._kinds = kinds = bytearray(_USUAL_KIND * count)
+        self._ids, self._indices = np.empty(count, np.int64), np.empty(count, np.int64)
+        self.grouped = self.grouped or rows.group_reward.tobytes() != bytes(4 * count)
+        decided: list[Array] = []
+        for terminals, at, records in self._turns(rows, flags, early):
+            if terminals:
+                self._read_terminals(rows, at, records, now, late=bool(decided))
+            else:
+                decided.append(self._read_decisions(rows, at, records, now))
+        hidden = kinds.count(NOTHING)
+        self.unanswered = count - hidden - kinds.count(LAST)
+        self._remember(rows, decided)
+        steps = self._steps(rows, kinds, self._ids, self._indices, self._notes)
+        if self.unanswered == decisions:
+            usual = 1 not in flags[count - decisions :]
+            self.asking = self._ids[
+                slice(count - decisions, None) if usual else ~rows.done
+            ].tobytes()
         if hidden:
-            steps = steps[self._kinds != NOTHING]
+            steps = steps[steps.kind != NOTHING]
             notes = map(self._notes.__getitem__, sorted(self._notes))
             steps._notes = dict(zip(steps._notes, notes, strict=True))
         if self.grouped and (weight := self._context.options.group_reward_weight):
@@ -141,15 +149,18 @@ class Tracker:
     def act(self, episodes: Iterable[int] | None, actions: Actions) -> None:
         """Each of these must be waiting. None stands for those that `asking` names."""
         if episodes is None:
-            records, self._reply, self._waiting = self._asking, actions, {}
+            started = list(self._fresh.values())
+            self._reply, self._waiting, self._fresh, self.unanswered = actions, {}, {}, 0
         else:
-            records = np.fromiter(map(self.waiting.pop, episodes), np.intp)
+            records = list(map(self.waiting.pop, episodes))
+            started = [self._fresh.pop(record) for record in records if record in self._fresh]
             self._answer(records, actions)
-        indices = self._indices.take(records)
-        self._advance(indices, table.ONLY_ACTION if self._single_step else table.ACTION)
-        if self._single_step:
-            self._repeated.put(indices, actions)
-        self.unanswered, self.asking = self.unanswered - len(records), b""
+            self.unanswered -= len(records)
+        self.asking, event = b"", table.ONLY_ACTION if self._single_step else table.ACTION
+        for index in started:
+            self._advance(index, event)
+        if self._single_step:  # every episode that waits is FRESH then
+            self._repeated.put(np.array(started), actions)
 
     def answers(self) -> Actions | None:
         """One action for each decision of the message. Those of no episode get zeros."""
@@ -162,212 +173,207 @@ class Tracker:
 
     def waiting_rows(self) -> Steps:
         assert self._rows is not None
-        at = np.fromiter(self.waiting.values(), np.intp)
-        notes = self._notes
-        notes = {row: dict(notes[old]) for row, old in enumerate(at.tolist()) if old in notes}
-        rows = self._rows.take(at)
-        return self._steps(rows, self._kinds[at], self._ids[at], self._indices[at], notes)
+        records, notes = list(self.waiting.values()), self._notes
+        notes = {row: dict(notes[old]) for row, old in enumerate(records) if old in notes}
+        kinds = bytearray(map(self._kinds.__getitem__, records))
+        at = np.array(records)
+        return self._steps(self._rows.take(at), kinds, self._ids[at], self._indices[at], notes)
+
+    def is_short(self, rows: Rows | None) -> bool:
+        """Whether fewer agents decide than the behavior has had at once."""
+        return (rows.done.tobytes().count(0) if rows else 0) < len(self.who.agents)
 
     def newcomers(self, rows: Rows) -> list[int]:
         """The ids that decide for the first time, and not as parked agents."""
-        known, flags = self._known[0], rows.done.tobytes()
-        if flags.count(0) == len(self._known[1]) and rows.agent.tobytes().endswith(known):
-            return []
         unknown = set(rows.agent[~rows.done].tolist()) - self.who.index.keys() - self._early.keys()
         return [a for a in unknown if not (self.who.knows(a) or self._package.ignores(a))]
 
     def spans(self) -> dict[int, tuple[float, float | None]]:
         """By id, when each agent's latest episode began and, unless it is open, when it ended."""
-        times = zip(self.states, self._began.tolist(), self._ended.tolist(), strict=True)
         return {
-            agent.id: (began, ended if state == IDLE else None)
-            for agent, (state, began, ended) in zip(self.who.agents, times, strict=False)
+            identity.id: (agent.began, agent.ended if state == IDLE else None)
+            for identity, agent, state in zip(
+                self.who.agents, self._agents, self.states, strict=False
+            )
         }
-
-    def show_parameters(self) -> None:
-        """For the FIRST rows that were made before anybody asked for their parameters."""
-        for record in self.waiting.values():
-            if record in self._notes:
-                held = self._parameters[self._indices[record]]
-                self._notes[record].setdefault("parameters", dict(held or ()))
 
     def present(self) -> list[int]:
         """The ids that have an open episode or are parked, by index."""
-        agents = zip(self.who.agents, self.states, strict=False)
-        parked = set(self.parked)
+        agents, parked = zip(self.who.agents, self.states, strict=False), set(self.parked)
         return [agent.id for agent, state in agents if state != IDLE or agent.id in parked]
 
     def agent_of(self, episode: int) -> int | None:
         """The id of the agent whose open or last episode this is."""
-        found = ((self._episode == episode) & (self._began > 0)).nonzero()[0]
-        return self.who.agents[found[0]].id if len(found) else None
+        found = (self._episode == episode).tobytes().find(1)
+        return self.who.agents[found].id if found >= 0 and episode >= 0 else None
+
+    def show_parameters(self) -> None:
+        """For the FIRST rows that were made before anybody asked for their parameters."""
+        for record, index in self._fresh.items():
+            self._notes[record].setdefault("parameters", dict(self._agents[index].parameters))
 
     def abandon(self, agents: Collection[int] | None = None) -> Steps | None:
         """Abort these agents' episodes, or all, and return their ABORT rows."""
-        index = self.who.index
-        chosen = index.values() if agents is None else {index.get(a, _NOBODY) for a in agents}
-        indices = np.fromiter(chosen, np.intp)
-        indices = indices[self._state[indices] != IDLE]
-        indices = indices[self._episode[indices].argsort()]
-        for episode in self._episode[indices].tolist():
-            self.waiting.pop(episode, None)
+        known = self.who.index
+        chosen = known.values() if agents is None else {known.get(a, _NOBODY) for a in agents}
+        indices = [index for index in chosen if self.states[index] != IDLE]
+        now = max((self._agents[index].began for index in indices), default=0.0)
+        for index in indices:
+            self._fresh.pop(self.waiting.pop(self._episode.item(index), -1), None)
+            self._agents[index].ended = now
         self.unanswered, self.asking = len(self.waiting), b""
-        aborted = indices[self._advance(indices, table.ABANDON)[1] == ABORT]
+        aborted = [index for index in indices if self._advance(index, table.ABANDON) == ABORT]
         self._context.stats.aborted += len(aborted)
+        self.who.end(aborted)
         aborts = self._aborts(aborted)
-        self._close(indices, self._began.max())
-        self.who.end(aborted.tolist())
+        self._earlier[indices] = None
         return aborts
 
     def on_reset(self, parameters: dict[str, Any]) -> None:
         """After `abandon`. RESET lands in mid-step, and runs any pending action as zeros."""
         self._suspects, self.error = {*self.who.index, *self.who.former, *self._early}, None
-        self._parameters.fill(parameters)
+        for agent in self._agents:
+            agent.parameters = parameters
         self._leave_message()
 
     def reissue(self) -> Steps | None:
-        """Give the waiting episodes, all unplayed, new ids. Returns the ABORTs of the old ones."""
-        records = np.fromiter(self.waiting.values(), np.intp)
-        indices = self._indices[records]
-        aborts = self._aborts(indices)
-        self._ids[records] = self._episode[indices] = self._new_ids(len(records))
-        self._asking, self._waiting, self.asking = records, None, b""
+        """Give the unplayed episodes new ids. Returns the ABORTs of the old ones."""
+        aborts = self._aborts(list(self._fresh.values()))
+        self._ids, self._waiting, self.asking = self._ids.copy(), {}, b""
+        for record, index in self._fresh.items():
+            self._ids[record] = self._episode[index] = self._context.next_episode
+            self._waiting[self._context.next_episode] = record
+            self._context.next_episode += 1
         return aborts
 
-    def _advance(self, indices: Array, event: int | Array) -> tuple[Array, Array]:
-        """The only place where a state changes. Returns the states before, and what to report."""
-        before = self._state.take(indices)
-        after = table.NEXT[event, before]
-        if table.MISSING in after.tobytes():
-            agent = self.who.agents[indices[after.argmax()]].id
-            raise PlayerError(
-                f"Agent {agent} of {self.spec.name!r} asked for two decisions in one message, "
-                "which ML-Agents never does. Check that its package is unmodified."
-            )
-        self._state[indices] = after
-        return before, table.REPORTED[event, before]
+    def _advance(self, index: int, event: str) -> int:
+        """The only place where a state changes. Returns what to report."""
+        self.states[index], kind = TRANSITIONS[self.states[index], event]
+        return kind
 
-    def _in_turn(self, rows: Rows) -> list[tuple[bool, Array]]:
-        """The records in turns of terminals or decisions, with no agent twice in one turn."""
-        flags, agents = rows.done.tobytes(), rows.agent
-        ends = flags.count(1)
-        if 1 not in flags[ends:] and (
-            (agents[ends:].tobytes() == self._known[0] or _distinct(agents[ends:]))
-            and (ends < 2 or _distinct(agents[:ends]))
+    def _turns(
+        self, rows: Rows, flags: bytes, early: Collection[int]
+    ) -> list[tuple[bool, Any, Sequence[int]]]:
+        """The records in turns of terminals or decisions, with no agent twice in one turn.
+
+        Each turn has whether it is of terminals, an index for numpy, and its records.
+        """
+        agents, ends, count = rows.agent, flags.count(1), len(flags)
+        if not (early or 1 in flags[ends:]) and (
+            agents[ends:].tobytes() in self._deciders or _distinct(agents[ends:].tolist())
         ):
-            turns = [(True, np.arange(ends))] if ends else []
-            return [*turns, (False, np.arange(ends, len(flags)))] if 0 in flags else turns
+            turns = (True, slice(ends), range(ends)), (False, slice(ends, None), range(ends, count))
+            return [turn for turn in turns if turn[2]]
         latest: dict[int, int] = {}
         by_turn: dict[int, list[int]] = {}
         for record, agent in enumerate(agents.tolist()):
-            turn = latest.get(agent, -1) + 1
-            latest[agent] = turn = turn + (turn % 2 == flags[record])  # terminals take even turns
-            by_turn.setdefault(turn, []).append(record)
-        return [(not turn % 2, np.array(by_turn[turn])) for turn in sorted(by_turn)]
+            turn = latest.get(agent, -1) + 1  # terminals take the even ones
+            if turn and turn % 2 == 0 and not flags[record]:
+                raise PlayerError(
+                    f"Agent {agent} of {self.spec.name!r} asked for two decisions in one message, "
+                    "which ML-Agents never does. Check that its package is unmodified."
+                )
+            latest[agent] = turn = turn + (turn % 2 == flags[record])
+            if agent in early and not flags[record]:
+                rewards = rows.reward.item(record), rows.group_reward.item(record)
+                self._early[agent], self._kinds[record] = (*rewards, self.parameters), NOTHING
+                self._context.stats.early_decisions += 1
+            else:
+                by_turn.setdefault(turn, []).append(record)
+        return [(not turn % 2, np.array(own), own) for turn, own in sorted(by_turn.items())]
 
-    def _put_off(self, rows: Rows, records: Array, early: Collection[int]) -> Array:
-        """Returns the other decisions."""
-        chosen = np.isin(rows.agent[records], list(early))
-        for record in records[chosen].tolist():
-            rewards = rows.reward.item(record), rows.group_reward.item(record)
-            self._early[rows.agent.item(record)] = *rewards, self.parameters
-            self._kinds[record] = NOTHING
-            self._context.stats.early_decisions += 1
-        rest: Array = records[~chosen]
-        return rest
+    def _read_decisions(self, rows: Rows, at: Any, records: Sequence[int], now: float) -> Array:
+        agents = rows.agent[at]
+        ids, indices, array = self._deciders.get(agents.tobytes()) or self._identify(
+            agents, rows.group[at], now
+        )
+        repeating = []
+        for found in _NOT_PLAYING.finditer(self._states.take(array).tobytes()):
+            record, index = records[place := found.start()], indices[place]
+            if self.states[index] == IDLE:
+                self._open(rows, record, ids[place], index, now)
+            else:
+                self._kinds[record] = self._advance(index, table.DECISION)
+                repeating += [record] if self.states[index] == table.REPEATING else []
+        self._ids[at], self._indices[at] = self._episode.take(array), array
+        self._length[array] += 1
+        self._return[array] += rows.reward[at]
+        if self.grouped:
+            self._group_return[array] += rows.group_reward[at]
+        if repeating:
+            self._repeat(repeating)
+        return array
 
-    def _read_decisions(self, rows: Rows, records: Array, now: float) -> None:
-        agents = rows.agent.take(records)
-        indices = self._identify(rows, records, agents, now)
-        event: int | Array = table.DECISION
-        if self._suspects or self._package.members:
-            event = np.full(len(records), table.DECISION)
-            idle = (self._state.take(indices) == IDLE).nonzero()[0]
-            event[idle] = list(map(self._first_event, agents[idle].tolist()))
-        before, kinds = self._advance(indices, event)
-        self._message[indices], self._record[indices] = rows, records
-        self._count(rows, records, indices)
-        if IDLE in before.tobytes():
-            at = (before == IDLE).nonzero()[0]
-            self._open(rows, records.take(at), indices.take(at), kinds.take(at), now)
-        if table.REPEATING in before.tobytes():
-            at = (before == table.REPEATING).nonzero()[0]
-            self._repeat(records.take(at), indices.take(at))
-        self._kinds[records], self._indices[records] = kinds, indices
-        self._ids[records] = self._episode.take(indices)
-
-    def _identify(self, rows: Rows, records: Array, agents: Array, now: float) -> Array:
-        if agents.tobytes() != self._known[0]:
-            ids, index, members = agents.tolist(), self.who.index, self._package.members
-            if unknown := set(ids) - index.keys():
-                newcomers = {
-                    agent: (members[agent].name if agent in members else None, group)
-                    for agent, group in zip(ids, rows.group[records].tolist(), strict=True)
-                    if agent in unknown
-                }
-                self.who.admit(newcomers, self._vacant(set(ids)), now)
-                self._grow()
-                self._parameters[[index[agent] for agent in newcomers]] = self.parameters
-            self._known = agents.tobytes(), np.fromiter(map(index.__getitem__, ids), np.intp)
-        return self._known[1]
+    def _identify(self, agents: Array, groups: Array, now: float) -> _Deciders:
+        ids, index, members = agents.tolist(), self.who.index, self._package.members
+        indices = list(map(index.get, ids))
+        if None in indices or len(self._deciders) >= _DECIDERS_REMEMBERED:
+            self._deciders.clear()
+        if None in indices:
+            new = [place for place, each in enumerate(indices) if each is None]
+            names = {a: members[a].name for a in map(ids.__getitem__, new) if a in members}
+            looks = {ids[at]: (names.get(ids[at]), groups.item(at)) for at in new}
+            self.who.admit(looks, self._vacant(set(ids)), now)
+            self._grow()
+            for place in new:
+                indices[place] = index[ids[place]]
+                self._agents[index[ids[place]]].parameters = self.parameters
+        known: Any = indices
+        found = self._deciders[agents.tobytes()] = _Deciders(ids, known, np.array(known))
+        return found
 
     def _vacant(self, present: set[int]) -> dict[int, tuple[float, float]]:
         """The indices whose agents may have left, with the times of their last episodes."""
-        agents, members = self.who.agents, self._package.members
+        identities, members = self.who.agents, self._package.members
         return {
-            index: (self._began.item(index), self._ended.item(index))
-            for index in (self._state[: len(agents)] == IDLE).nonzero()[0].tolist()
-            if agents[index].id not in present and agents[index].id not in members
+            index: (self._agents[index].began, self._agents[index].ended)
+            for index in (self._states[: len(identities)] == IDLE).nonzero()[0].tolist()
+            if identities[index].id not in present and identities[index].id not in members
         }
 
-    def _first_event(self, agent: int) -> int:
-        if self._package.ignores(agent):
-            return table.IGNORED_DECISION
-        drains = self._single_step and not self._context.options.scene_reset
-        return table.SPOILT_DECISION if drains and not self._is_clean(agent) else table.DECISION
-
-    def _is_clean(self, agent: int) -> bool:
-        return agent not in self._suspects or self._package.began_cleanly(agent)
-
-    def _open(self, rows: Rows, records: Array, indices: Array, kinds: Array, now: float) -> None:
-        """For the decisions of agents that had no episode."""
-        if NOTHING in kinds.tobytes():
-            parked = self._state[indices] == IDLE
-            self.parked += rows.agent[records[parked]].tolist()
-            records, indices, kinds = records[~parked], indices[~parked], kinds[~parked]
-        self._episode[indices], self._began[indices] = self._new_ids(len(indices)), now
-        self._return[indices] = self._group_return[indices] = self._length[indices] = 0
-        package, suspects, notes = self._package, self._suspects, self._notes
-        self.hooked &= not len(records) or bool(package.members or package.left)
-        facts = rows.agent.take(records), rows.reward.take(records), rows.group_reward.take(records)
-        for record, kind, agent, reward, group_reward in zip(
-            records.tolist(), kinds.tolist(), *map(np.ndarray.tolist, facts), strict=True
-        ):
-            # The rewards that come with a first observation belong to no action.
-            info = {"clean_start": True, "reward_before_start": reward}
-            if agent in self._early:
-                early_reward, early_group_reward, parameters = self._early.pop(agent)
-                info |= {"reward_before_start": reward + early_reward, "early_decisions": 1}
-                group_reward += early_group_reward
-                self._parameters[self.who.index[agent]] = parameters
-            if group_reward:
+    def _open(self, rows: Rows, record: int, agent: int, index: int, now: float) -> None:
+        """For the decision of an agent that has no episode."""
+        package, context, event = self._package, self._context, table.DECISION
+        clean = agent not in self._suspects or package.began_cleanly(agent)
+        if package.present and package.ignores(agent):
+            event = table.PARKED_DECISION
+        elif not clean and self._single_step and not context.options.scene_reset:
+            event = table.SPOILT_DECISION
+        self._kinds[record] = kind = self._advance(index, event)
+        if event is table.PARKED_DECISION:
+            self.parked.append(agent)
+            return
+        own, reward = self._agents[index], rows.reward.item(record)
+        own.began, self._episode[index] = now, context.next_episode
+        context.next_episode += 1
+        # The rewards that come with a first observation belong to no action.
+        info = {"clean_start": clean, "reward_before_start": reward}
+        self._length[index], self._return[index], rows.reward[record] = -1, 0.0, 0.0
+        if self.grouped:
+            if group_reward := rows.group_reward.item(record):
                 info["group_reward_before_start"] = group_reward
-            if agent in suspects:
-                info["clean_start"] = self._is_clean(agent)
-                suspects.discard(agent)
-            if package.present:
-                info |= package.first_info(agent)
-                self.hooked &= agent in package.members or agent in package.left
-                if agent in package.members and package.members[agent].began:
-                    self._parameters[self.who.index[agent]] = package.members[agent].parameters
-            if self._context.shows_parameters:
-                info["parameters"] = dict(self._parameters[self.who.index[agent]] or ())
-            if kind == FIRST:
-                notes[record] = info
-        rows.reward[records] = rows.group_reward[records] = 0.0
-        self._context.stats.begun += kinds.tobytes().count(FIRST)
+            self._group_return[index] = rows.group_reward[record] = 0.0
+        if agent in self._early:
+            early_reward, group_reward, own.parameters = self._early.pop(agent)
+            info |= {"reward_before_start": reward + early_reward, "early_decisions": 1}
+            if group_reward := group_reward + info.get("group_reward_before_start", 0.0):
+                info["group_reward_before_start"] = group_reward
+        if self._suspects:
+            self._suspects.discard(agent)
+        if agent in package.members:
+            info |= package.first_info(agent)
+            if (parameters := package.members[agent].parameters) is not None:
+                own.parameters = parameters
+        elif agent not in package.left:
+            self.hooked = False
+        if context.shows_parameters:
+            info["parameters"] = dict(own.parameters)
+        if kind == FIRST:
+            self._notes[record], self._fresh[record] = info, index
+            context.stats.begun += 1
 
-    def _repeat(self, records: Array, indices: Array) -> None:
+    def _repeat(self, records: list[int]) -> None:
+        indices = self._indices.take(records)
         self._answer(records, self._repeated.take(indices))
         index = indices[self._length.take(indices).argmax()]
         repeats, limit = self._length.item(index), self._context.options.max_repeats
@@ -380,146 +386,149 @@ class Tracker:
                 f"raise max_repeats from {limit}."
             )
 
-    def _read_terminals(self, rows: Rows, records: Array, now: float) -> None:
-        agents, index = rows.agent.take(records).tolist(), self.who.index
-        indices = np.array([index.get(agent, _NOBODY) for agent in agents])
-        before, kinds = self._advance(indices, table.TERMINAL)
-        self._kinds[records], self._indices[records] = kinds, indices
-        self._ids[records] = self._episode.take(indices)
-        self._count(rows, records, indices)
-        self._suspects.difference_update(agents)
-        if self.parameters:  # EndEpisode has begun the next episode already
-            self._parameters[indices] = self.parameters
-        states, stats = before.tobytes(), self._context.stats
-        if FRESH in states or table.DECIDING in states:
-            at = (before == FRESH) | (before == table.DECIDING)
-            self._withdraw(rows, records[at], indices[at])
-            stats.begun -= states.count(FRESH)
-        if NOTHING in kinds.tobytes():
-            for at in (kinds == NOTHING).nonzero()[0].tolist():
-                stats.phantoms += states[at] != IDLE or agents[at] not in self._package.between
-                if agents[at] not in index:
-                    self.who.remember(agents[at])
-                    self._early.pop(agents[at], None)
-            self._finish(rows, records[kinds == LAST], indices[kinds == LAST], now)
-            indices = indices[before != IDLE]
-        else:
-            self._finish(rows, records, indices, now)
-        self._close(indices, now)
+    def _read_terminals(
+        self, rows: Rows, at: Any, records: Sequence[int], now: float, *, late: bool
+    ) -> None:
+        """`late` terminals may follow their agents' decisions in the same message."""
+        known, stats, finished = self.who.index, self._context.stats, []
+        for record, agent in zip(records, rows.agent[at].tolist(), strict=True):
+            index = known.get(agent, _NOBODY)
+            own, was_open = self._agents[index], self.states[index] != IDLE
+            if late and was_open:
+                self._withdraw(rows, record, index)
+            self._kinds[record] = kind = self._advance(index, table.TERMINAL)
+            own.parameters = self.parameters  # EndEpisode has begun the next episode already
+            if was_open:
+                own.ended, self._earlier[index] = now, None
+            if self._suspects:
+                self._suspects.discard(agent)
+            if kind == LAST:
+                self._ids[record], self._indices[record] = self._episode.item(index), index
+                finished.append((record, agent, index))
+                continue
+            stats.phantoms += was_open or agent not in self._package.between
+            if index == _NOBODY:
+                self.who.remember(agent)
+                self._early.pop(agent, None)
+        if finished:
+            self._finish(rows, finished, now)
 
-    def _withdraw(self, rows: Rows, terminals: Array, indices: Array) -> None:
+    def _withdraw(self, rows: Rows, terminal: int, index: int) -> None:
         """A decision that its terminal follows in one message gets no row, and no action."""
-        decisions = self._record[indices]
-        self._kinds[decisions] = NOTHING
-        self._length[indices] -= 1
-        rows.reward[terminals] += rows.reward[decisions]
-        rows.group_reward[terminals] += rows.group_reward[decisions]
-        for record in decisions.tolist():
-            self._notes.pop(record, None)
+        own = (rows.agent[:terminal] == rows.agent[terminal]) & ~rows.done[:terminal]
+        decision = own.tobytes().rfind(1)
+        if decision >= 0 and self._kinds[decision] != NOTHING:
+            self._context.stats.begun -= self.states[index] == FRESH
+            self._kinds[decision] = NOTHING
+            self._notes.pop(decision, None)
+            self._fresh.pop(decision, None)
+            self._length[index] -= 1
+            self._return[index] -= rows.reward.item(decision)
+            self._group_return[index] -= rows.group_reward.item(decision)
+            rows.reward[terminal] += rows.reward[decision]
+            rows.group_reward[terminal] += rows.group_reward[decision]
 
-    def _finish(self, rows: Rows, records: Array, indices: Array, now: float) -> None:
-        """For the terminals that are reported."""
-        infos: list[Info]
-        if self._single_step:
-            rows.reward[records] = self._return.take(indices)
-            rows.group_reward[records] = self._group_return.take(indices)
-            infos = [{"repeats": length - 1} for length in self._length.take(indices).tolist()]
-        else:
-            infos = [{} for _ in range(len(records))]
-        if self._package.present:
-            self.who.end(indices.tolist())
-            for record, info in zip(records.tolist(), infos, strict=True):
-                agent, interrupted = rows.agent.item(record), rows.interrupted.item(record)
-                info |= self._package.last_info(agent, interrupted)
-        self._notes.update(zip(records.tolist(), infos, strict=True))
-        self._context.stats.finished += len(infos)
-        if self.served and infos:
-            self._sum_up(indices, infos, now)
+    def _finish(self, rows: Rows, finished: list[tuple[int, int, int]], now: float) -> None:
+        """Make the infos of LAST rows, and add their episodes to the metrics."""
+        context, package = self._context, self._package
+        weight, timed = context.options.group_reward_weight or 0, context.options.episode_stats
+        returns = groups = lengths = group = 0.0
+        for record, agent, index in finished:
+            info: Info = (
+                package.last_info(agent, rows.interrupted.item(record)) if package.present else {}
+            )
+            own = self._return.item(index) + rows.reward.item(record)
+            length = self._length.item(index) + 1
+            if self.grouped:
+                group = self._group_return.item(index) + rows.group_reward.item(record)
+            if self._single_step:
+                info["repeats"], length = length - 1, 1
+                if info["repeats"]:
+                    rows.reward[record], rows.group_reward[record] = own, group
+            if timed:
+                seconds = round(now - self._agents[index].began, 6)
+                info["episode"] = {"r": own + weight * group, "l": length, "t": seconds}
+            self._notes[record] = info
+            returns, groups, lengths = returns + own, groups + group, lengths + length
+        context.stats.finished += len(finished)
+        if package.present:
+            self.who.end([index for _, _, index in finished])
+        if self.served:
+            totals = {"return": returns + weight * groups, "length": lengths}
+            if self.grouped:
+                totals["group_return"] = groups
+            if len(context.behaviors.served) > 1:
+                totals[f"return/{self.spec.name}"] = totals["return"]
+            for key, total in totals.items():
+                context.metrics.add(f"episode/{key}", total, len(finished))
 
-    def _sum_up(self, indices: Array, infos: list[Info], now: float) -> None:
-        """The totals of finished episodes, for `metrics` and `episode_stats`."""
-        context, count = self._context, len(infos)
-        returns, group = self._return.take(indices), self._group_return.take(indices)
-        if weight := context.options.group_reward_weight:
-            returns += weight * group
-        lengths = [1] * count if self._single_step else self._length.take(indices).tolist()
-        total = sum(returns.tolist())
-        context.metrics.add("episode/return", total, count)
-        context.metrics.add("episode/length", sum(lengths), count)
-        if len(context.behaviors.served) > 1:
-            context.metrics.add(f"episode/return/{self.spec.name}", total, count)
-        if self._has_groups:
-            context.metrics.add("episode/group_return", sum(group.tolist()), count)
-        if context.options.episode_stats:
-            seconds = (now - self._began.take(indices)).round(6).tolist()
-            for info, *totals in zip(infos, returns.tolist(), lengths, seconds, strict=True):
-                info["episode"] = dict(zip("rlt", totals, strict=True))
+    def _remember(self, rows: Rows, decided: list[Array]) -> None:
+        """An ABORT repeats its episode's latest record, which may be in an earlier message."""
+        if self._newest and len(self.states) - self.states.count(IDLE) > self.unanswered:
+            message, indices = self._newest
+            self._earlier[indices[self._states.take(indices) != IDLE]] = message
+        self._newest = None
+        if decided:
+            self._newest = rows, decided[0] if len(decided) == 1 else np.concatenate(decided)
 
-    def _count(self, rows: Rows, records: Array, indices: Array) -> None:
-        self._length[indices] += 1
-        self._return[indices] += rows.reward.take(records)
-        if self.grouped:
-            self._has_groups = True
-            self._group_return[indices] += rows.group_reward.take(records)
-
-    def _close(self, indices: Array, now: float) -> None:
-        self._message[indices], self._ended[indices] = None, now
-
-    def _aborts(self, indices: Array) -> Steps | None:
-        """Rows that repeat each episode's latest record, whichever message that came in."""
-        by_message: dict[Rows, list[int]] = {}
-        for index in indices[self._record[indices].argsort(kind="stable")].tolist():
-            by_message.setdefault(self._message[index], []).append(index)
+    def _aborts(self, indices: list[int]) -> Steps | None:
+        by_message: dict[Rows, dict[int, int]] = {}
+        newest, deciders = self._newest or (None, np.zeros(0))
+        for index, is_new in zip(indices, np.isin(indices, deciders).tolist(), strict=True):
+            message = newest if is_new else self._earlier[index]
+            assert message is not None
+            by_message.setdefault(message, {})[self.who.agents[index].id] = index
         parts = []
         for message, own in by_message.items():
-            rows, kinds = message.take(self._record[own]), np.full(len(own), ABORT, np.int8)
+            records = (np.isin(message.agent, list(own)) & ~message.done).nonzero()[0]
+            latest = dict(zip(message.agent[records].tolist(), records.tolist(), strict=True))
+            rows = message.take(np.array(list(latest.values())))
             rows.reward[:] = rows.group_reward[:] = 0.0
+            at, kinds = np.array([own[agent] for agent in latest]), bytearray([ABORT] * len(own))
             notes = {row: {"aborted": True} for row in range(len(own))}
-            parts.append(self._steps(rows, kinds, self._episode[own], np.array(own), notes))
-        return join(parts) if parts else None
+            parts.append((records[0], self._steps(rows, kinds, self._episode[at], at, notes)))
+        parts.sort(key=lambda part: (part[0], part[1].episode[0]))
+        return join([steps for _, steps in parts]) if parts else None
 
     def _steps(
-        self, rows: Rows, kinds: Array, ids: Array, indices: Array, notes: dict[int, Info]
+        self, rows: Rows, kinds: bytearray, ids: Array, indices: Array, notes: dict[int, Info]
     ) -> Steps:
         players = np.empty(len(ids), np.int32)
         players.fill(self.player)
         return Steps(
-            episode=ids.copy(),
-            player=players,
-            agent=rows.agent.copy(),
-            kind=kinds.copy(),
-            obs=rows.obs,
-            reward=rows.reward,
-            group_reward=rows.group_reward,
-            group=rows.group,
-            truncated=rows.interrupted & rows.done,
-            action_mask=rows.allowed,
-            waiting=np.frombuffer(bytearray(kinds).translate(_WAITS), bool),
-            _notes=notes,
-            _index=indices,
+            ids.copy(),
+            players,
+            rows.agent.copy(),
+            np.frombuffer(kinds.copy(), np.int8),
+            rows.obs,
+            rows.reward,
+            rows.group_reward,
+            rows.group,
+            rows.interrupted & rows.done,
+            rows.allowed,
+            np.frombuffer(kinds.translate(_WAITS), bool),
+            notes,
+            indices,
         )
 
-    def _new_ids(self, count: int) -> Array:
-        self._context.next_episode += count
-        return np.arange(self._context.next_episode - count, self._context.next_episode)
-
-    def _answer(self, records: Array, actions: Actions) -> None:
+    def _answer(self, records: list[int], actions: Actions) -> None:
         if self._by_record is None:
             self._by_record = Actions.zeros(self.spec.actions, len(self._ids))
         self._by_record.put(records, actions)
 
-    def _leave_message(self) -> None:
-        self.unanswered, self.asking = 0, b""
-        self.parked: list[int] = []
-        self._rows, self._waiting, self._by_record, self._reply = None, {}, None, None
-
     def _grow(self) -> None:
-        if len(self.who.agents) >= len(self._state):
-            more = 2 * len(self.who.agents) + 1 - len(self._state)
-            for name, kind in _COLUMNS.items():
-                setattr(self, name, np.append(getattr(self, name), np.zeros(more, kind)))
+        if len(self.who.agents) >= len(self.states):
+            more = 2 * len(self.who.agents) + 1 - len(self.states)
+            self.states = self.states + bytes(more)
+            self._states: Array = np.frombuffer(self.states, np.uint8)
+            self._agents += [_Agent() for _ in range(more)]
+            self._episode = np.append(self._episode, np.full(more, -1))
+            self._length, self._return, self._group_return, self._earlier = (
+                np.append(each, np.zeros(more, each.dtype))
+                for each in (self._length, self._return, self._group_return, self._earlier)
+            )
             self._repeated = Actions(*(np.pad(a, [(0, more), (0, 0)]) for a in self._repeated))
 
 
-def _distinct(agents: Array) -> bool:
-    return len(set(agents.tolist())) == len(agents)
+def _distinct(agents: list[int]) -> bool:
+    return len(set(agents)) == len(agents)

@@ -100,7 +100,7 @@ def take(batch: Any, rows: int | Array) -> Any:
     return None if batch is None else tuple(take(part, rows) for part in batch)
 
 
-def put(batch: Any, rows: Array, values: Any) -> None:
+def put(batch: Any, rows: int | Array, values: Any) -> None:
     """The reverse of `take`."""
     if isinstance(batch, np.ndarray):
         batch[rows] = values

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,29 +10,28 @@ import numpy as np
 from unitybridge._values.steps import Array, Info
 
 
-def batched(
-    slots: Sequence[int], infos: Collection[Info], count: int, *, inner: bool = False
-) -> Info:
+def batched(infos: Mapping[int, Info], count: int, *, inner: bool = False) -> Info:
     """From the infos of some of `count` slots. A dict in them, such as `report`, is batched too."""
     columns: Info = {}
-    for key in dict.fromkeys(itertools.chain.from_iterable(infos)):
-        values, own = [info[key] for info in infos if key in info], slots
-        if len(values) < len(infos):
-            own = [slot for slot, info in zip(slots, infos, strict=True) if key in info]
-        whole = isinstance(values[0], str | dict) or (inner and dict in map(type, values))
-        add_column(columns, key, own, np.array(values, object if whole else None), count)
-        if isinstance(values[0], dict) and not inner:
-            columns[key] = batched(own, values, count, inner=True)
-    return columns
+    nested: dict[str, dict[int, Info]] = {}
+    for slot, info in infos.items():
+        for key, value in info.items():
+            if key not in columns:
+                columns[key], columns[f"_{key}"] = _column(value, count), np.zeros(count, bool)
+            if type(value) is dict and inner:  # a sampler, among the numbers of other slots
+                columns[key] = columns[key].astype(object)
+            elif type(value) is dict:
+                nested.setdefault(key, {})[slot] = value
+            columns[key][slot], columns["_" + key][slot] = value, True
+    return columns | {key: batched(own, count, inner=True) for key, own in nested.items()}
 
 
-def add_column(columns: Info, key: str, slots: Any, values: Array, count: int) -> None:
-    blank = np.empty if values.dtype == object else np.zeros
-    columns[key], columns[f"_{key}"] = (
-        blank((count, *values.shape[1:]), values.dtype),
-        np.zeros(count, bool),
+def _column(value: Any, count: int) -> Array:
+    if isinstance(value, np.ndarray):
+        return np.zeros((count, *value.shape), value.dtype)
+    return (
+        np.empty(count, object) if isinstance(value, str | dict) else np.zeros(count, type(value))
     )
-    columns[key][slots], columns[f"_{key}"][slots] = values, True
 
 
 def by_slot(columns: Info, count: int) -> list[Info]:

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, Final
 
 import numpy as np
 
 from unitybridge._engine import Pool
-from unitybridge._front.gymnasium.infos import add_column, batched
+from unitybridge._front.gymnasium.infos import batched
 from unitybridge._values.actions import Actions, flatten_mask
 from unitybridge._values.errors import SceneError
+from unitybridge._values.infos import row_info
 from unitybridge._values.specs import BehaviorSpec
 from unitybridge._values.steps import Array, Info, StepKind, Steps, copy, put, take
+
+_FIRST: Final = int(StepKind.FIRST)
+_ABORT: Final = int(StepKind.ABORT)
 
 
 class Slots:
@@ -34,14 +38,19 @@ class Slots:
         self.player = np.repeat(np.arange(len(agents)), np.diff(bounds))
         self.starts: dict[int, Info] = {}
         self._pool, self._spec, self._flattened = pool, spec, flattened
-        self._first, self._sizes = np.array(bounds[:-1]), np.diff(bounds)
-        self._agent = np.concatenate(agents)
+        self._first, self._sizes = np.array(bounds[:-1]), list(map(len, agents))
+        self._agent = [agent for own in agents for agent in own]
+        self._in_order = np.arange(count, dtype=np.int64).tobytes()
+        self._everyone = np.ones(count, bool)
         self._episode = np.zeros(count, np.int64)
         self._waiting = np.zeros(count, bool)
         self._grouped: Array | None = None  # None until some agent has a group
         obs = {each.key: np.zeros((count, *each.shape), each.dtype) for each in spec.observed}
         mask = np.ones((count, sum(spec.actions.branches)), bool) if spec.actions.branches else None
-        self._newest = next(iter(obs.values())) if len(obs) == 1 else obs, mask
+        # Each slot's newest. While they are borrowed from the pool's rows, nothing may change them.
+        self._obs: Any = next(iter(obs.values())) if len(obs) == 1 else obs
+        self._mask: Any = mask
+        self._borrowed = False
         self.clear_outcomes()
 
     @property
@@ -53,7 +62,7 @@ class Slots:
     def clear_outcomes(self) -> None:
         self.reward, self._group_reward = np.zeros(self.count), np.zeros(self.count)
         self.truncated, self.ended = np.zeros(self.count, bool), np.zeros(self.count, bool)
-        self._ends: list[tuple[Array, Steps, Array]] = []  # slots, and their rows in some Steps
+        self._ends: dict[int, tuple[Steps, int]] = {}  # each ended slot's last row
 
     def send(self, actions: Actions, slots: Array | None) -> None:
         episodes, chosen = self._episode, slice(None) if slots is None else slots
@@ -85,18 +94,18 @@ class Slots:
 
     def observe(self, slots: Array | None, *, show_ends: bool = False) -> tuple[Any, Info]:
         """Each slot's newest observation, or with `show_ends` the last of an episode that ended."""
-        obs, mask = seen = copy(self._newest)
+        obs, mask = copy(self._obs), copy(self._mask)
         infos = self.starts
         if slots is not None or show_ends:
             infos = {slot: each for slot, each in infos.items() if slots is None or slots[slot]}
-        for ended, steps, rows in self._ends if show_ends else ():
-            put(seen, ended, take((steps.obs, steps.action_mask), rows))
-            infos.update(
-                zip(ended.tolist(), map(steps._notes.__getitem__, rows.tolist()), strict=True)
-            )
-        info = batched(list(infos), infos.values(), self.count) if infos else {}
+        for slot, (steps, row) in self._ends.items() if show_ends else ():
+            put((obs, mask), slot, take((steps.obs, steps.action_mask), row))
+            infos[slot] = steps._notes[row]
+        info = batched(infos, self.count) if infos else {}
         if mask is not None:
-            info["action_mask"], info["_action_mask"] = self._mask(mask), np.ones(self.count, bool)
+            branches = self._spec.actions.branches
+            info["action_mask"] = flatten_mask(mask, branches) if self._flattened else mask
+            info["_action_mask"] = self._everyone.copy()
         if self._grouped is not None and 1 in self._grouped.tobytes():
             info["group_reward"], info["_group_reward"] = self._group_reward, self._grouped.copy()
         return obs, info
@@ -105,42 +114,36 @@ class Slots:
         """Add the ended episodes' last observations and infos, as SAME_STEP has them."""
         if not self._ends:
             return
-        final, slots, masks, groups = np.empty(self.count, object), [], [], []
-        notes: list[Info] = []
-        for ended, steps, rows in self._ends:
-            final[ended] = _one_by_one(take(steps.obs, rows), len(rows))
-            slots += ended.tolist()
-            notes += map(steps._notes.__getitem__, rows.tolist())
-            masks.append(take(steps.action_mask, rows))
-            groups += ended[(steps.group[rows] != 0) | (steps.group_reward[rows] != 0)].tolist()
-        infos = batched(slots, notes, self.count)
-        if self._spec.actions.branches:
-            add_column(infos, "action_mask", slots, self._mask(np.concatenate(masks)), self.count)
-        if groups:
-            add_column(infos, "group_reward", groups, self._group_reward[groups], self.count)
+        final, infos, actions = np.empty(self.count, object), {}, self._spec.actions
+        for slot, (steps, row) in self._ends.items():
+            final[slot] = take(steps.obs, row)
+            infos[slot] = row_info(steps, row, actions, flattened=self._flattened)
         info["final_obs"], info["_final_obs"] = final, self.ended.copy()
-        info["final_info"], info["_final_info"] = infos, self.ended.copy()
-
-    def _mask(self, mask: Array) -> Array:
-        return flatten_mask(mask, self._spec.actions.branches) if self._flattened else mask
+        info["final_info"], info["_final_info"] = batched(infos, self.count), self.ended.copy()
 
     def _absorb(self, players: Collection[int] | None) -> bool:
         if (steps := self._pool.peek(players).get(self._spec.name)) is None:
             return False
-        slots, rows = steps._index, steps.waiting.nonzero()[0]
+        slots = steps._index
         if len(self.of_player) > 1:
             slots = slots + self._first.take(steps.player)
-        if steps._notes:  # those are exactly the rows that are not MID
+        kinds = steps.kind.tobytes()
+        if _FIRST in kinds:
             self._refuse_extra_agents(steps)
         self._pool.drop()
-        if steps._notes:
-            self._note(steps, slots)
-        seen = steps.episode, steps.reward, steps.obs, steps.action_mask
-        if len(rows) < len(slots):
-            slots, seen = slots.take(rows), take(seen, rows)
-        self._episode[slots], self._waiting[slots] = seen[0], True
-        self.reward[slots] += seen[1]  # added, since a FIRST's 0 follows a LAST's reward
-        put(self._newest, slots, seen[2:])
+        self._note(steps, slots, kinds)
+        # Usually the ends come first, and then all slots in order. Nothing is copied then.
+        flags = steps.waiting.tobytes()
+        rows: Any = slice(flags.count(0), None) if 0 not in flags.lstrip(b"\0") else steps.waiting
+        slots, obs, mask = slots[rows], _rows(steps.obs, rows), _rows(steps.action_mask, rows)
+        if slots.tobytes() == self._in_order:
+            slots, self._obs, self._mask, self._borrowed = slice(None), obs, mask, True
+        else:
+            if self._borrowed:
+                self._obs, self._mask, self._borrowed = copy(self._obs), copy(self._mask), False
+            put((self._obs, self._mask), slots, (obs, mask))
+        self._episode[slots], self._waiting[slots] = steps.episode[rows], True
+        self.reward[slots] += steps.reward[rows]  # added, since a FIRST's 0 follows a LAST's reward
         if self._grouped is None and steps.group.tobytes() != bytes(steps.group.nbytes):
             self._grouped = np.zeros(self.count, bool)
         if self._grouped is not None:
@@ -149,38 +152,36 @@ class Slots:
             self._group_reward[slots] += steps.group_reward[rows]
         return True
 
-    def _note(self, steps: Steps, slots: Array) -> None:
-        """Take in the ends of episodes, and then their starts."""
-        ends = (steps.kind >= StepKind.LAST).nonzero()[0]
-        self._waiting[slots.take(ends)] = False
-        if self.starts:  # an episode that was never played just vanishes
-            ends = ends[[self.starts.pop(slot, None) is None for slot in slots[ends].tolist()]]
-        if len(ends):
-            ended = slots.take(ends)
-            self._ends.append((ended, steps, ends))
-            self.ended[ended], self.reward[ended] = True, steps.reward.take(ends)
-            self.truncated[ended] = (steps.truncated | (steps.kind == StepKind.ABORT)).take(ends)
-            self._group_reward[ended] = steps.group_reward.take(ends)
-        firsts = (steps.kind == StepKind.FIRST).nonzero()[0]
-        begun = slots.take(firsts)
-        self._agent[begun] = steps.agent.take(firsts)
-        notes = map(steps._notes.__getitem__, firsts.tolist())
-        self.starts.update(zip(begun.tolist(), notes, strict=True))
+    def _note(self, steps: Steps, slots: Array, kinds: bytes) -> None:
+        """Take in the starts and ends of episodes, which are the rows that have a note."""
+        for row, note in steps._notes.items():
+            slot = slots.item(row)
+            if kinds[row] == _FIRST:
+                self.starts[slot], self._agent[slot] = note, steps.agent.item(row)
+            elif self.starts.pop(slot, None) is not None:  # one that was never played just vanishes
+                self._waiting[slot] = False
+            else:
+                self._ends[slot], self._waiting[slot] = (steps, row), False
+                self.ended[slot], self.reward[slot] = True, steps.reward.item(row)
+                if kinds[row] == _ABORT or steps.truncated.item(row):
+                    self.truncated[slot] = True
+                if group_reward := steps.group_reward.item(row):
+                    self._group_reward[slot] = group_reward
 
     def _refuse_extra_agents(self, steps: Steps) -> None:
-        extra = (steps._index >= self._sizes.take(steps.player)).tobytes().find(1)
-        if extra >= 0:
-            agents = self._agent[self.of_player[steps.player[extra]]]
-            raise SceneError(
-                f"Agent {steps.agent[extra]} of {self._spec.name!r} wants an action, but its "
-                f"player's slots belong to the agents {agents.tolist()[:20]}. It was spawned late, "
-                "or decides on other steps than they do. Give all agents the same Decision "
-                "Period and Decision Step from the start, or use AgentPool."
-            )
+        for row in steps._notes:
+            if steps._index.item(row) >= self._sizes[steps.player.item(row)]:
+                agents = self._agent[self.of_player[steps.player[row]]]
+                raise SceneError(
+                    f"Agent {steps.agent[row]} of {self._spec.name!r} wants an action, but its "
+                    f"player's slots belong to the agents {agents[:20]}. It was spawned late, or "
+                    "decides on other steps than they do. Give all agents the same Decision "
+                    "Period and Decision Step from the start, or use AgentPool."
+                )
 
     def _refuse_if_blocked(self, own: slice, ready: Array) -> None:
         if self._waiting[own].any():
-            agents = self._agent[own]
+            agents = np.array(self._agent[own])
             asking, late = agents[self._waiting[own]].tolist(), agents[~ready[own]].tolist()
             raise SceneError(
                 f"Agents {asking[:20]} of {self._spec.name!r} want an action, "
@@ -191,8 +192,7 @@ class Slots:
             )
 
 
-def _one_by_one(batch: Any, count: int) -> Array:
-    """An array that holds one observation in each entry."""
+def _rows(batch: Any, rows: Any) -> Any:
     if isinstance(batch, dict):
-        batch = [dict(zip(batch, row, strict=True)) for row in zip(*batch.values(), strict=True)]
-    return np.fromiter(batch, object, count)
+        return {key: part[rows] for key, part in batch.items()}
+    return None if batch is None else batch[rows]
