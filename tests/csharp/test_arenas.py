@@ -7,10 +7,11 @@ import pytest
 
 from support import dotnet
 from support.arena_probe import arenas_of
-from unitybridge import AgentPool, SceneError, StepKind, UnityEnv, UnityVectorEnv
+from unitybridge import AgentPool, BridgeWarning, SceneError, StepKind, UnityEnv, UnityVectorEnv
 from unitybridge._protocol.channel import EndReason
 from unitybridge.testing import Episode
 
+pytestmark = pytest.mark.filterwarnings("error::unitybridge.BridgeWarning")
 MEMBER = {"level": 2, "shows_episode": True}
 each_kind = pytest.mark.parametrize("members", ["revive", "replace", "clear"])
 
@@ -193,7 +194,8 @@ def test_in_the_vector_env_an_arena_takes_its_first_slots_seed_and_keeps_in_step
     agents = [{"arena": n // 2} for n in range(4)]
     game = game_of(arenas_of([{"max_step": 7}, {"max_step": 15}], *agents, period=5, **MEMBER))
     with UnityVectorEnv(game.source) as env:
-        _, info = env.reset(seed=[40, 30, None, 10])
+        with pytest.warns(BridgeWarning, match="The seed 30 did not reach"):
+            _, info = env.reset(seed=[40, 30, None, 10])
         ends = [env.step(np.ones((4, 1)))[3].tolist() for _ in range(4)]
         assert [len(begins(game, arena)) for arena in range(2)] == [3, 2]
 
