@@ -12,6 +12,7 @@ import _unitybridge_compat
 from unitybridge import _fake_ids
 from unitybridge._front.agent_pool import AgentPool
 from unitybridge._front.gymnasium.env import UnityEnv
+from unitybridge._front.gymnasium.group_env import UnityGroupEnv
 from unitybridge._front.gymnasium.vector_env import UnityVectorEnv
 from unitybridge._front.stock.wrap import wrap
 from unitybridge._links.player import Player
@@ -39,6 +40,7 @@ __all__ = [
     "StepKind",
     "Steps",
     "UnityEnv",
+    "UnityGroupEnv",
     "UnityVectorEnv",
     "UsageError",
     "wrap",

@@ -15,6 +15,8 @@ Policy: TypeAlias = Callable[[Steps], Any]
 class Behaviors:
     """Serves every behavior that is not in `others`, or with `single` the one that `wanted` names.
 
+    With `teams`, all teams of a behavior count as one.
+
     Attributes:
         specs: of all that have spoken, by full name.
         served: the full names of those whose rows go to the front end.
@@ -26,6 +28,7 @@ class Behaviors:
         wanted: str | None = None,
         *,
         single: bool = False,
+        teams: bool = False,
     ) -> None:
         others = {} if others is None else others
         if not isinstance(others, Mapping) or not all(map(callable, others.values())):
@@ -37,7 +40,7 @@ class Behaviors:
         self.served: list[str] = []
         self.wanted = wanted
         self._others = others
-        self._single = single
+        self._single, self._teams = single, teams
 
     @property
     def label(self) -> str | None:
@@ -53,9 +56,11 @@ class Behaviors:
                     f"The behavior {spec.name!r} differs between players: {_outline(known)} in one "
                     f"and {_outline(spec)} in another. Use one build for all of them."
                 )
+        fitting = list(filter(self._fits, self.specs))
+        if self._teams and (self.served or len({*map(without_team, fitting)}) == 1):
+            self._serve_teams(fitting)
         if self._single and self.served:
             return
-        fitting = list(filter(self._fits, self.specs))
         if self._single and len(fitting) > 1:
             raise (SceneError if self.wanted is None else UsageError)(
                 f"The scene has the behaviors {list(self.specs)}, and this env serves one. Name it "
@@ -78,6 +83,18 @@ class Behaviors:
             f"Unity cannot go on without them. Pass others={{{name!r}: function}}, or use "
             "AgentPool."
         )
+
+    def _serve_teams(self, fitting: list[str]) -> None:
+        first = self.specs[(self.served or fitting)[0]]
+        teams = [name for name in fitting if without_team(name) == without_team(first.name)]
+        for spec in map(self.specs.__getitem__, teams):
+            if (spec.sensors, spec.actions) != (first.sensors, first.actions):
+                raise SceneError(
+                    f"{first.name!r} has {_outline(first)}, but {spec.name!r} has "
+                    f"{_outline(spec)}, so they cannot share a batch. Pass "
+                    f"behavior={first.name!r} and others={{{spec.name!r}: function}}."
+                )
+        self.served = teams
 
     def _fits(self, name: str) -> bool:
         if self.wanted is None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Final, NamedTuple
 
 from unitybridge._engine import checks
@@ -40,12 +40,14 @@ class Pace(NamedTuple):
     Attributes:
         hold: an `EpisodeAgent` that has ended stays parked until it is released, or until a reset.
         together: the front end needs the served agents to decide on the same steps.
+        group_size: where it serves groups, how many members the game of a group id has had.
     """
 
     ahead: bool = False
     lockstep: bool = False
     hold: bool = False
     together: bool = False
+    group_size: Callable[[int], int] | None = None
 
 
 class Lasting(NamedTuple):
@@ -236,8 +238,8 @@ class Connection:
         phantoms = context.stats.phantoms
         early: Collection[int] = ()
         for tracker in self.served if self.pace.together else ():
-            if tracker.is_short(batches.get(tracker.spec.name)):
-                early = early_agents(self.served, batches)
+            if self.pace.group_size or tracker.is_short(batches.get(tracker.spec.name)):
+                early = early_agents(self.served, batches, self.pace.group_size)
                 break
         for name, rows in batches.items():
             tracker = self.trackers[name]

@@ -8,14 +8,19 @@ early decision gets zeros, which is what the others run until their own first de
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 
 from unitybridge._engine.identity import last_game
 from unitybridge._engine.tracker import Tracker
 from unitybridge._protocol.rows import Rows
 
 
-def early_agents(trackers: Sequence[Tracker], batches: Mapping[str, Rows]) -> set[int]:
+def early_agents(
+    trackers: Sequence[Tracker],
+    batches: Mapping[str, Rows],
+    group_size: Callable[[int], int] | None,
+) -> set[int]:
     """The new ids that decide in this message, if it is not one in which all agents decide."""
     spoken = [(each, batches[each.spec.name]) for each in trackers if each.spec.name in batches]
     if not (new := {agent for tracker, rows in spoken for agent in tracker.newcomers(rows)}):
@@ -23,6 +28,12 @@ def early_agents(trackers: Sequence[Tracker], batches: Mapping[str, Rows]) -> se
     deciding = {agent for _, rows in spoken for agent in rows.agent[~rows.done].tolist()}
     ending = {agent for _, rows in spoken for agent in rows.agent[rows.done].tolist()}
     spans = [(agent, *span) for tracker in trackers for agent, span in tracker.spans().items()]
+    late = any(ended is None and a not in deciding and a not in ending for a, _, ended in spans)
+    if group_size is not None:
+        if late or deciding != new:
+            return new if late else set()
+        counts = Counter(each for _, rows in spoken for each in rows.group[~rows.done].tolist())
+        return new if any(count < group_size(group) for group, count in counts.items()) else set()
     away = [
         (began, math.inf if agent in ending else ended)
         for agent, began, ended in spans
@@ -30,7 +41,7 @@ def early_agents(trackers: Sequence[Tracker], batches: Mapping[str, Rows]) -> se
     ]
     if not away:  # nobody is missing, so the newcomers have not come back but joined
         return set()
-    if any(ended is None and agent not in deciding | ending for agent, _, ended in spans):
+    if late:
         return new
     if deciding - new or all(tracker.who.ids_last is False for tracker in trackers):
         return set()

@@ -45,6 +45,7 @@ class Scene(NamedTuple):
         agents: the ids of the served agents that decided first, by behavior and then by index.
         levels: the Unity package's level of each agent that has it. None without the package.
         returned: the ids that were taken to have left, and then decided again.
+        groups: by id, the group that each served agent was in when it first decided.
     """
 
     agents: dict[str, list[int]]
@@ -52,6 +53,7 @@ class Scene(NamedTuple):
     seed: int
     ml_agents: tuple[int, ...] | None
     returned: list[int]
+    groups: dict[int, int]
 
 
 class Pool:
@@ -193,10 +195,12 @@ class Pool:
         players: Collection[int] | None = None,
         unplayed: Unplayed = Unplayed.RESAMPLE,
         reissue: bool = False,
+        slots: Sequence[Sequence[int]] = (),
     ) -> Seeds:
         """A list gives each slot a seed of its own.
 
         An adopted episode's FIRST row is not delivered a second time, unless with `reissue`.
+        Where slots are groups, `slots` has for each player the id of one member of each.
         """
         self._check_open()
         known = range(len(self._players))
@@ -204,14 +208,17 @@ class Pool:
             raise UsageError(f"players={players!r} cannot be used. Pass a list of {list(known)}.")
         parsed = ResetOptions(options)
         chosen = self._chosen(None if players is None else sorted({*players}))
-        seeds = resets.share_seeds(seed, [max(each.population, 1) for each in self._players])
+        slots = slots or [()] * len(known)
+        counts = [len(slots[each.index]) or each.population or 1 for each in self._players]
+        seeds = resets.share_seeds(seed, counts)
         self._wait(lambda: [each for each in chosen if not each.connection.holding])
         for player in chosen:
             player.raise_new_error()  # a reset recovers from one, but must not hide it
             if options and resets.has_package(player.connection):
                 parsed.for_package()  # bad options are refused before any player is touched
         plans = {
-            p: resets.reset(p, seeds[p.index], parsed, unplayed, self._context) for p in chosen
+            p: resets.reset(p, seeds[p.index], slots[p.index], parsed, unplayed, self._context)
+            for p in chosen
         }
         result = Seeds(self._context)
         for player, plan in plans.items():
@@ -229,7 +236,7 @@ class Pool:
         self._check_open()
         resets.restart(self._players, list(_positions(episodes)), seed, options)
 
-    def pace(self, player: int, **pace: bool) -> None:
+    def pace(self, player: int, **pace: Any) -> None:
         """Set how the player's agents begin their next episodes. See `Pace`."""
         self._players[player].connection.set_pace(Pace(**pace))
 
@@ -413,7 +420,9 @@ def _scene(player: Supervisor) -> Scene:
     version = connection.decoder.package
     agents = connection.first_agents
     returned = [agent for tracker in connection.served for agent in tracker.who.returned]
-    return Scene(agents, levels if package.present else None, connection.seed, version, returned)
+    groups = {each.id: each.looks[1] for t in connection.served for each in t.who.agents}
+    known = levels if package.present else None
+    return Scene(agents, known, connection.seed, version, returned, groups)
 
 
 def _close(players: list[Supervisor], owner: int, *, borrowed: bool) -> None:

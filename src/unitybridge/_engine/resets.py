@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -87,11 +88,12 @@ def has_package(connection: Connection) -> bool:
 def reset(
     player: Supervisor,
     seeds: Sequence[int | None],
+    slots: Sequence[int],
     options: ResetOptions,
     unplayed: Unplayed,
     context: Context,
 ) -> Plan:
-    """The player must be waiting for our reply."""
+    """The player must be waiting for our reply. The agents in `slots` get the first seeds."""
     connection, history = player.connection, player.history
     states = b"".join([tracker.states for tracker in connection.served])
     acted = table.PLAYING in states or table.REPEATING in states
@@ -130,7 +132,9 @@ def reset(
     if plan.order:
         served = [agent for tracker in connection.served for agent in tracker.who.agents]
         others = {a for t in connection.trackers.values() if not t.served for a in t.who.index}
-        owed = dict(enumerate(sorted(served, key=lambda agent: agent.first_id)))
+        places, later = {agent: at for at, agent in enumerate(slots)}, itertools.count(len(slots))
+        served.sort(key=lambda agent: agent.first_id)
+        owed = {places[each.id] if each.id in places else next(later): each for each in served}
         together = connection.pace.together
         connection.package.order = Order(seeds, options.for_package(), owed, others, together)
         if plan.command is Command.BEGIN:  # after a RESET, the next message shows who is left

@@ -185,7 +185,9 @@ class Tracker:
 
     def newcomers(self, rows: Rows) -> list[int]:
         """The ids that decide for the first time, and not as parked agents."""
-        unknown = set(rows.agent[~rows.done].tolist()) - self.who.index.keys() - self._early.keys()
+        if (agents := rows.agent[~rows.done]).tobytes() in self._deciders:
+            return []
+        unknown = set(agents.tolist()) - self.who.index.keys() - self._early.keys()
         return [a for a in unknown if not (self.who.knows(a) or self._package.ignores(a))]
 
     def spans(self) -> dict[int, tuple[float, float | None]]:
@@ -453,7 +455,7 @@ class Tracker:
         context.stats.finished += len(finished)
         if package.present:
             self.who.end([index for _, _, index in finished])
-        if self.served:
+        if self.served and not context.options.by_group:
             totals = {"return": returns + weight * groups, "length": lengths}
             if self.grouped:
                 totals["group_return"] = groups

@@ -63,6 +63,29 @@ def check_actions(
     )
 
 
+def check_member_actions(
+    spec: ActionSpec, actions: Any, alive: Array, *, flattened: bool = False
+) -> Actions:
+    """Check actions by group and member, and give a row for each place. Only `alive` ones count."""
+    branches = min(len(spec.branches), 1) if flattened else len(spec.branches)
+    parts = {}
+    for part, value, width in zip(
+        Actions._fields, _split(spec, actions), (spec.continuous, branches), strict=True
+    ):
+        if width:
+            array, wanted = _array(value, part), (*alive.shape, width)
+            if array.shape != wanted and (width > 1 or array.shape != alive.shape):
+                raise UsageError(
+                    f"The {part} action has shape {array.shape}. Pass shape {wanted}: a row for "
+                    f"each place of each group, alive or not. {_UNHARMED}"
+                )
+            parts[part] = array.reshape(-1, width)
+            if 0 in alive.tobytes():
+                parts[part] = np.where(alive.reshape(-1, 1), parts[part], array.dtype.type(0))
+    flat = parts if len(parts) > 1 else next(iter(parts.values()), None)
+    return check_actions(spec, flat, alive.size, flattened=flattened)
+
+
 def flatten_mask(mask: Array, branches: tuple[int, ...]) -> Array:
     """From `[..., sum(branches)]` to `[..., prod(branches)]`, the last branch varying fastest."""
     first, *rest = np.split(mask, np.cumsum(branches)[:-1], axis=-1)

@@ -15,7 +15,8 @@ from unitybridge._values.errors import UsageError
 class Options:
     """`AgentPool` documents most, and `UnityEnv` the weight.
 
-    `stock_images` is for `wrap`: floats, in the declared layout.
+    `stock_images` is for `wrap`: floats, in the declared layout. With `by_group`, the front end
+    counts its groups' games, so agents' episodes are left out of the metrics.
     """
 
     single_step: bool = False
@@ -29,6 +30,7 @@ class Options:
     episode_stats: bool = False
     group_reward_weight: float | None = None
     stock_images: bool = dataclasses.field(default=False, metadata={"internal": True})
+    by_group: bool = dataclasses.field(default=False, metadata={"internal": True})
 
     @classmethod
     def from_keywords(cls, keywords: dict[str, Any]) -> Options:

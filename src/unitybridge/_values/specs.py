@@ -68,3 +68,9 @@ class BehaviorSpec:
 def without_team(behavior: str) -> str:
     """`Soccer` for `Soccer?team=1`."""
     return behavior.partition("?team=")[0]
+
+
+def team_of(behavior: str) -> int:
+    """1 for `Soccer?team=1`."""
+    team = behavior.rpartition("?team=")[2]
+    return int(team) if team.removeprefix("-").isdecimal() else 0

@@ -1,0 +1,134 @@
+"""Which group has which slot of a `UnityGroupEnv`, and which member has which place in it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from unitybridge._values.errors import SceneError
+from unitybridge._values.specs import team_of
+from unitybridge._values.steps import Array
+
+
+class Member(NamedTuple):
+    """`name` is None without the Unity package."""
+
+    player: int
+    group: int
+    agent: int
+    behavior: str
+    name: str | None = None
+
+
+class Places:
+    """A place is counted over all slots, as `slot * width + column`.
+
+    Attributes:
+        player, team, group: by slot. `group` is the id that the slot held last.
+        alive: by place, whether a member's episode is open there.
+        holders: by place, who has it or had it last.
+        sizes: by slot, the most members that its game has had at once. 0 while it stands empty.
+    """
+
+    def __init__(self, members: Sequence[Member], width: int | None) -> None:
+        groups = sorted(_by_group(members).items())
+        self.count = len(groups)
+        self.width = width or max(len(own) for _, own in groups)
+        self.player, self.group = np.array([key for key, _ in groups]).T.copy()
+        self.team = np.array([team_of(own[0].behavior) for _, own in groups])
+        self.alive = np.zeros(self.count * self.width, bool)
+        self.holders: list[Member | None] = [None] * len(self.alive)
+        self.sizes = np.zeros(self.count, np.intp)
+        self.seat(members, np.zeros(self.count, bool), self.alive)
+        self.alive[:] = False
+
+    def size_of(self, player: int, group: int) -> int:
+        return int(self.sizes[(self.player == player) & (self.group == group)].sum())
+
+    def first_members(self) -> list[list[int]]:
+        """For each player, the id of the agent in each of its slots' first place."""
+        ids = np.array([each.agent if each else -1 for each in self.holders[:: self.width]])
+        return [ids[self.player == player].tolist() for player in range(self.player[-1] + 1)]
+
+    def seat(self, members: Sequence[Member], ended: Array, vacated: Array) -> dict[Member, int]:
+        """Give each a place, or refuse them all.
+
+        `ended` are the slots that a new group id tries first. `vacated` are the places that a
+        newcomer tries last, since the step still has their members' last rewards.
+        """
+        groups, found = _by_group(members), {}
+        slots = self._slots(groups, ended)
+        for key, own in groups.items():
+            found.update(self._places(slots[key], own, vacated))
+        for (_, group), slot in slots.items():
+            self.group[slot] = group
+        for member, place in found.items():
+            self.holders[place] = member
+        self.alive[list(found.values())] = True
+        return found
+
+    def _slots(
+        self, groups: dict[tuple[int, int], list[Member]], ended: Array
+    ) -> dict[tuple[int, int], int]:
+        keys = zip(self.player.tolist(), self.group.tolist(), strict=True)
+        slots = {key: slot for slot, key in enumerate(keys) if key in groups}
+        for key in sorted(groups.keys() - slots.keys()):
+            first = groups[key][0]
+            free = (self.player == first.player) & (self.team == team_of(first.behavior))
+            free &= ~self.alive.reshape(self.count, -1).any(1)
+            free[list(slots.values())] = False
+            if not free.any():
+                raise SceneError(
+                    f"The agents {_ids(groups[key])} of {first.behavior!r} are in the new group "
+                    f"{first.group}, and no slot of their team is empty: their player's slots "
+                    f"belong to the groups {self.group[self.player == first.player].tolist()[:20]}"
+                    ". Have every group in the scene from its first step, or use AgentPool."
+                )
+            slots[key] = int((free & ended if (free & ended).any() else free).argmax())
+        return slots
+
+    def _places(self, slot: int, members: list[Member], vacated: Array) -> dict[Member, int]:
+        own = range(slot * self.width, (slot + 1) * self.width)
+        free = {place: self.holders[place] for place in own if not self.alive[place]}
+        if len(members) > len(free):
+            size = self.width - len(free) + len(members)
+            raise SceneError(
+                f"With the agents {_ids(members)} of {members[0].behavior!r}, the group "
+                f"{members[0].group} has {size} members, and a slot has {self.width} places. Pass "
+                f"max_members={size}, or the most that any group will have."
+            )
+        found: dict[Member, int] = {}
+        for field in ("agent", "name"):
+            last = {getattr(each, field): at for at, each in reversed(free.items()) if each}
+            for member in members:
+                key = getattr(member, field)
+                if key is not None and key in last and member not in found:
+                    found[member] = last.pop(key)
+                    del free[found[member]]
+        # A place that has a name waits for that agent, as long as there is another.
+        rest = sorted(
+            free, key=lambda at: (getattr(free[at], "name", None) is not None, vacated[at])
+        )
+        return found | dict(
+            zip((each for each in members if each not in found), rest, strict=False)
+        )
+
+
+def _by_group(members: Sequence[Member]) -> dict[tuple[int, int], list[Member]]:
+    if alone := [each for each in members if not each.group]:
+        raise SceneError(
+            f"The agents {_ids(alone)} of {alone[0].behavior!r} are in no group, so they have no "
+            "slot. Register each with a SimpleMultiAgentGroup, also after it has been disabled. "
+            "For agents that play alone, use UnityVectorEnv."
+        )
+    groups = defaultdict(list)
+    for member in sorted(members):
+        groups[member.player, member.group].append(member)
+    return groups
+
+
+def _ids(members: Sequence[Member]) -> list[int]:
+    return [each.agent for each in members[:20]]
