@@ -142,21 +142,14 @@ class Games:
         for part in parts:
             steps, slots = part.steps, part.places // places.width
             self.member_reward[part.places] = part.take(steps.reward)
-            self._pay_groups(part, slots)
+            aborted = part.take(steps.kind) == _ABORT
+            # A member reports the group's reward until it leaves, so the last to speak counts.
+            self.group_reward[slots[~aborted]] = part.take(steps.group_reward)[~aborted]
             if 1 in (last := empty.take(slots)).tobytes():
-                rows, slots = part.take(np.arange(len(steps)))[last], slots[last]
-                aborted = steps.kind.take(rows) == _ABORT
+                rows, slots, aborted = part.take(np.arange(len(steps)))[last], slots[last], aborted[last]
                 self.ended[slots] = self.aborted[slots[aborted]] = True
                 self.terminated[slots[~(aborted | steps.truncated.take(rows))]] = True
                 self.lasted.append(Part(steps, rows, part.places[last]))
-
-    def _pay_groups(self, part: Part, slots: Array) -> None:
-        """Each member reports the group's reward until it leaves, so the last to speak has most."""
-        steps = part.steps
-        reward, group = part.take((steps.group_reward, steps.group))
-        left = (group == 0) & (self.group_reward.take(slots) == 0)  # it was unregistered first
-        for told in (left, (group != 0) & (part.take(steps.kind) != _ABORT)):
-            self.group_reward[slots[told]] = reward[told]
 
     def _pay(self, part: Part) -> None:
         places, (reward, group_reward) = (
