@@ -8,7 +8,7 @@ import time
 
 import numpy as np
 
-from load.script import ACTION_CYCLE, Frame
+from load.script import ACTION_CYCLE, GROUP_REWARD, Frame
 
 
 class Loop:
@@ -122,6 +122,22 @@ class TwoPlayers(Vector):
     players = 2
 
 
+class Groups(Vector):
+    def open(self, ports):
+        import unitybridge
+
+        env = unitybridge.UnityGroupEnv(unitybridge.Player(port=ports[0]))
+        self.actions = [each.reshape(env.action_space.shape) for each in self.script.actions]
+        env.reset()
+        return env
+
+    def seen(self):
+        obs, _, terminated, _, info = self.result
+        np.testing.assert_equal(info["group_reward"], GROUP_REWARD)
+        ended = terminated.repeat(self.script.scene.members)
+        yield Frame([np.concatenate(obs["members"])], info["member_reward"].ravel(), ended, None)
+
+
 class Pool(Loop):
     def open(self, ports):
         import unitybridge
@@ -221,6 +237,7 @@ LOOPS = {
     "vector": Vector,
     "single_step": SingleStep,
     "two_players": TwoPlayers,
+    "groups": Groups,
     "pool": Pool,
     "episodes": Episodes,
     "echo": Echo,

@@ -14,7 +14,7 @@ from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessagePro
 from PIL import Image
 
 from load.rows import Scene
-from load.script import BRANCHES, CONTINUOUS, Script
+from load.script import BRANCHES, CONTINUOUS, GROUP_REWARD, Script
 
 METHOD = "/communicator_objects.UnityToExternalProto/Exchange"
 OK = {"status": 200}
@@ -44,6 +44,10 @@ def serialize(script, replies):
             add_record(records, frame, row, id=ending[row], reward=frame.reward[row], done=True)
         for row, reward in enumerate(np.where(frame.ended, 0, frame.reward)):
             add_record(records, frame, row, id=ids[row], reward=reward)
+        if script.scene.members:
+            rows = [*np.flatnonzero(frame.ended), *range(len(ids))]
+            for record, row in zip(records, rows, strict=True):
+                record.group_id, record.group_reward = 1 + row // script.scene.members, GROUP_REWARD
         if not replies:
             discrete = {"num_discrete_actions": len(BRANCHES), "discrete_branch_sizes": BRANCHES}
             actions = discrete if script.scene.masks else {"num_continuous_actions": CONTINUOUS}

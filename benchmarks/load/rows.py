@@ -8,7 +8,7 @@ class Scene:
     """`agents` is for each behavior. A sensor with three dimensions sends PNGs.
 
     A `staggered` scene has two such sets of agents, which decide in turn. With `new_ids`, each
-    episode has a new id.
+    episode has a new id. With `members`, that many agents in a row are a group, and end together.
     """
 
     agents: int
@@ -19,6 +19,7 @@ class Scene:
     frame_seconds: float = 0.0
     staggered: bool = False
     new_ids: bool = False
+    members: int = 0
 
     @property
     def records(self):
@@ -85,6 +86,13 @@ ROWS = {
     ),
     "new-ids": Row(
         "256 with new ids, against plain", Scene(256, new_ids=True), base="vector", **PLAIN
+    ),
+    "groups": Row(
+        "64 groups of 4, against UnityVectorEnv",
+        Scene(256, members=4),
+        ours="groups",
+        base="vector",
+        **PLAIN,
     ),
     "wrap-1": Row("wrap(env), 1 x 8", ONE, AT_MOST_A_TENTH_MORE, **WRAP),
     "wrap-16": Row("wrap(env), 16 x 64", SIXTEEN, AT_MOST_A_TENTH_MORE, **WRAP),

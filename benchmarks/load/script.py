@@ -10,6 +10,7 @@ import numpy as np
 CONTINUOUS = 4
 BRANCHES = (3, 3, 3)
 ACTION_CYCLE = 7
+GROUP_REWARD = -0.25
 _OTHER_IDS = 40_000
 
 
@@ -59,9 +60,10 @@ class Script:
         if self.scene.new_ids:  # each agent ends twice, so that the cycle returns to its first id
             turns = self._random.permutation(self.scene.agents) % (self.length // 2)
             return np.arange(self.length)[:, None] % (self.length // 2) == turns
-        rows = self.length * self.scene.agents
+        together = self.scene.members or 1
+        rows = self.length * self.scene.agents // together
         ends = self._random.permutation(rows) < round(self.scene.ending * rows)
-        return ends.reshape(self.length, -1)
+        return ends.reshape(self.length, -1).repeat(together, 1)
 
     def _frame(self, ended):
         count, random = self.scene.agents, self._random

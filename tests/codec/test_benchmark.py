@@ -30,6 +30,7 @@ def run_worker(start, loop, **scene):
         ("single_step", {"agents": 3}),
         ("pool", {"agents": 3, "ending": 0.1, "staggered": True}),
         ("vector", {"agents": 9, "new_ids": True}),
+        ("groups", {"agents": 9, "ending": 0.1, "members": 3}),
     ],
 )
 def test_a_loop_passes_the_benchmarks_checks(loop, scene):

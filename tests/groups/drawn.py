@@ -1,4 +1,4 @@
-"""Group scenes whose rules are drawn at random. A member's number is its team's, plus a multiple of 2."""
+"""Group scenes whose rules are drawn at random. A member's team is its number modulo 2."""
 
 from typing import NamedTuple
 

@@ -4,6 +4,7 @@ It fits any scene whose observations are the stamps of `unity_examples`, and who
 each group reward as theirs do.
 """
 
+import itertools
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
@@ -65,7 +66,7 @@ class Ledger:
     def read(self, log):
         events = log.events
         self._parked = {each.agent for each in events if each.kind == "member_begin"}
-        for (kind, _, agent, data), following in zip(events, events[1:], strict=False):
+        for (kind, _, agent, data), following in itertools.pairwise(events):
             if kind == "disconnect":
                 break
             if kind == "action" and self._deciding:

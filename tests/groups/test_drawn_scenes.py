@@ -4,9 +4,9 @@ from collections import Counter
 
 import numpy as np
 import pytest
-
 from groups import drawn
 from groups.ledger import Ledger, play
+
 from support.unity_examples import GROUP_EXAMPLES
 from unitybridge import UnityGroupEnv
 from unitybridge.testing import FakePlayer
@@ -51,7 +51,7 @@ def hold_drawn(seed, kind):
 
 @pytest.mark.parametrize(("kind", "scenes"), [(drawn.Manager, 40), (drawn.Arena, 20)])
 def test_every_step_of_drawn_scenes_is_what_the_game_played(kind, scenes):
-    seen = sum((hold_drawn(seed, kind) for seed in range(scenes)), Counter())
+    seen = sum((hold_drawn(seed, kind) for seed in [*range(scenes), 164]), Counter())
 
     cases = {"terminated", "truncated", "dropped", "joined", "empty"}
     assert {case for case in seen if seen[case] > 20} >= cases

@@ -129,6 +129,10 @@ class Tracker:
                 self._read_terminals(rows, at, records, now, late=bool(decided))
             else:
                 decided.append(self._read_decisions(rows, at, records, now))
+        if early:  # last, since a phantom may come first, and makes us forget an early decision
+            for record in (np.isin(rows.agent, [*early]) & ~rows.done).nonzero()[0].tolist():
+                rewards = rows.reward.item(record), rows.group_reward.item(record)
+                self._early[rows.agent.item(record)] = *rewards, self.parameters
         hidden = kinds.count(NOTHING)
         self.unanswered = count - hidden - kinds.count(LAST)
         self._remember(rows, decided)
@@ -277,8 +281,7 @@ class Tracker:
                 )
             latest[agent] = turn = turn + (turn % 2 == flags[record])
             if agent in early and not flags[record]:
-                rewards = rows.reward.item(record), rows.group_reward.item(record)
-                self._early[agent], self._kinds[record] = (*rewards, self.parameters), NOTHING
+                self._kinds[record] = NOTHING
                 self._context.stats.early_decisions += 1
             else:
                 by_turn.setdefault(turn, []).append(record)

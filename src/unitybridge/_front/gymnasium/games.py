@@ -146,7 +146,11 @@ class Games:
             # A member reports the group's reward until it leaves, so the last to speak counts.
             self.group_reward[slots[~aborted]] = part.take(steps.group_reward)[~aborted]
             if 1 in (last := empty.take(slots)).tobytes():
-                rows, slots, aborted = part.take(np.arange(len(steps)))[last], slots[last], aborted[last]
+                rows, slots, aborted = (
+                    part.take(np.arange(len(steps)))[last],
+                    slots[last],
+                    aborted[last],
+                )
                 self.ended[slots] = self.aborted[slots[aborted]] = True
                 self.terminated[slots[~(aborted | steps.truncated.take(rows))]] = True
                 self.lasted.append(Part(steps, rows, part.places[last]))
