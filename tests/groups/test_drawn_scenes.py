@@ -53,9 +53,11 @@ def hold_drawn(seed, kind):
 def test_every_step_of_drawn_scenes_is_what_the_game_played(kind, scenes):
     seen = sum((hold_drawn(seed, kind) for seed in [*range(scenes), 164]), Counter())
 
-    cases = {"terminated", "truncated", "dropped", "joined", "empty"}
-    assert {case for case in seen if seen[case] > 20} >= cases
-    assert bool(seen["early"]) == (kind is drawn.Manager)
+    assert min(seen[case] for case in ("terminated", "truncated", "dropped", "joined")) > 20
+    if kind is drawn.Manager:
+        assert min(seen["early"], seen["empty"]) > 20
+    else:  # an arena's members wait for their step, so none of their decisions is passed over
+        assert not seen["early"]
 
 
 @pytest.mark.parametrize("arenas", [1, 3])

@@ -1,12 +1,12 @@
 """Gathers the pool's rows into the steps of groups.
 
 The wire has no row for a group. A group's game is over when its last open episode ends, and a
-message's terminals count before its decisions.
+message's terminals count before its decisions. Only FIRST and final rows are visited one by one.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,63 +16,58 @@ from unitybridge._front.gymnasium.places import Member, Places
 from unitybridge._values.actions import Actions
 from unitybridge._values.errors import SceneError
 from unitybridge._values.specs import BehaviorSpec
-from unitybridge._values.steps import Array, Info, StepKind, Steps, put, take
+from unitybridge._values.steps import Array, Info, StepKind, Steps, put
 
 _FIRST, _MID, _LAST, _ABORT = map(int, StepKind)
 
 
-class Part(NamedTuple):
-    """Some rows of `steps`, or with None all, and their places."""
+class Asking(NamedTuple):
+    """The rows of `steps` that want an action, and their places."""
 
     steps: Steps
-    rows: Array | None
+    rows: Array | slice
     places: Array
-
-    def take(self, column: Any) -> Any:
-        return column if self.rows is None else take(column, self.rows)
-
-    def notes(self) -> Iterator[tuple[int, Info]]:
-        assert self.rows is not None
-        notes = map(self.steps._notes.__getitem__, self.rows.tolist())
-        return zip(self.places.tolist(), notes, strict=True)
 
 
 class Games:
     """One step of all groups. An error leaves it so that `fill` can be called again.
 
     Attributes:
-        member_reward, vacated: by place. The second says where a member's episode has ended.
-        group_reward, ended, terminated, aborted: by slot.
-        lasted: the terminal rows of the members that lasted to their game's end.
-        asking, joined: after `fill`, the rows that want an action, and the FIRST rows among them.
+        member_reward: by place.
+        group_reward, terminated, truncated: by slot.
+        lasted: by slot and column, the final rows of the members that lasted to a game's end.
+        joined: by slot and column, the first infos of the members that have not acted yet.
     """
 
     def __init__(self, pool: Pool, spec: BehaviorSpec, places: Places) -> None:
         self._pool, self._spec, self._places = pool, spec, places
         self._players = places.player.item(-1) + 1
-        self._episode = np.zeros(len(places.alive), np.int64)  # by place
+        self._open: dict[int, int] = {}  # each episode's place
         self._tables: dict[str, Array] = {}  # each behavior's places, by player and agent index
+        self._begin_step()
+
+    def _begin_step(self) -> None:
         self._arrived: list[tuple[str, Steps]] = []  # those with rows that want an action
-        self._ready: set[int] = set()  # the players that those came from
+        self._ready: set[int] = set()  # the players that they came from
         self._restarted: set[int] = set()
-        self.asking: list[Part] = []
-        self.joined: list[Part] = []
+        self._unseated: dict[int, tuple[Member, int, Info]] = {}  # by episode, with its index
+        self._asking: list[Asking] = []
+        self.joined: dict[int, dict[int, Info]] = {}
         self.clear_outcomes()
 
     def clear_outcomes(self) -> None:
-        count, size = self._places.count, len(self._episode)
-        self.member_reward, self.group_reward = np.zeros(size), np.zeros(count)
-        self.ended, self.terminated, self.aborted = np.zeros((3, count), bool)
-        self.vacated = np.zeros(size, bool)
-        self.lasted: list[Part] = []
+        count, width = self._places.count, self._places.width
+        self.member_reward, self.group_reward = np.zeros(count * width), np.zeros(count)
+        self.terminated, self.truncated = np.zeros(count, bool), np.zeros(count, bool)
+        self.lasted: dict[int, dict[int, tuple[Steps, int]]] = {}
+        self._vacated: set[int] = set()
 
     def send(self, actions: Actions) -> None:
         """`actions` has a row for each place."""
-        asking, self.asking, self.joined, self._arrived = self.asking, [], [], []
-        self._ready, self._restarted = set(), set()
-        for part in asking:
-            self._pool.send(part.take(part.steps.episode), actions.take(part.places))
-        self.clear_outcomes()
+        for steps, rows, places in self._asking:
+            own = Actions(actions.continuous.take(places, 0), actions.discrete.take(places, 0))
+            self._pool.send(steps.episode[rows], own)
+        self._begin_step()  # while the players work
 
     def drain(self) -> None:
         """Take in the rows that have arrived already, such as a reset's ABORTs."""
@@ -85,169 +80,151 @@ class Games:
             self._absorb({*range(self._players)} - self._ready if self._ready else None)
             if stepping and self._pool.options.scene_reset:
                 self._reset_scenes()
-        self._seat()
-        self.asking = []
-        for name, steps in self._arrived:
-            rows = steps.waiting.nonzero()[0] if 0 in steps.waiting.tobytes() else None
-            self.asking.append(self._part(name, steps, rows))
+        if self._unseated:
+            self._seat()
+        self._asking = [self._find_places(*each) for each in self._arrived]
         self._refuse_strays()
-        for part in self.asking:
-            self._pay(part)
+        for steps, rows, places in self._asking:
+            self.member_reward[places] += steps.reward[rows]  # a FIRST adds 0 to a LAST's
+            if self.joined:
+                rows = steps.kind == _MID
+                places = places[rows[steps.waiting]]
+            self.group_reward[self._places.slot.take(places)] = steps.group_reward[rows]
 
-    def observe(self, parts: list[Part]) -> tuple[Any, Array | None]:
-        """Observations and action masks by place. Zeros, and all allowed, where there is no row."""
-        size, spec = len(self._episode), self._spec
-        obs = {each.key: np.zeros((size, *each.shape), each.dtype) for each in spec.observed}
-        mask = np.ones((size, sum(spec.actions.branches)), bool) if spec.actions.branches else None
-        seen = next(iter(obs.values())) if len(obs) == 1 else obs, mask
-        for part in parts:
-            put(seen, part.places, part.take((part.steps.obs, part.steps.action_mask)))
+    def observe(self) -> tuple[Any, Array | None]:
+        """Observations and action masks by place. Zeros, and all allowed, where nobody is."""
+        seen = self._blank(len(self.member_reward))
+        for steps, rows, places in self._asking:
+            put(seen, places, _select(steps, rows))
         return seen
 
+    def observe_end(self, slot: int) -> tuple[Any, Array | None]:
+        """The same by column, for the members that lasted to the end of the slot's game."""
+        seen = self._blank(self._places.width)
+        for column, (steps, row) in self.lasted[slot].items():
+            put(seen, column, _select(steps, row))
+        return seen
+
+    def _blank(self, size: int) -> tuple[Any, Array | None]:
+        spec = self._spec
+        obs = {each.key: np.zeros((size, *each.shape), each.dtype) for each in spec.observed}
+        mask = np.ones((size, sum(spec.actions.branches)), bool) if spec.actions.branches else None
+        return next(iter(obs.values())) if len(obs) == 1 else obs, mask
+
     def _absorb(self, players: Collection[int] | None) -> bool:
+        """A batch has at most one message from each player, after any ABORTs."""
         if not (batch := self._pool.peek(players)):
             return False
         self._pool.drop()
-        ends = []
+        ends: dict[int, dict[int, tuple[Steps, int]]] = {}
         for name, steps in batch.items():
-            if _ABORT in (kinds := steps.kind.tobytes()):
-                ends.append(self._aborts(name, steps))
-            if _LAST in kinds:
-                ends.append(self._part(name, steps, (steps.kind == _LAST).nonzero()[0]))
-        if ends:
-            self._end(ends)
+            kinds = steps.kind.tobytes()
+            if _ABORT in kinds:
+                self._withdraw(steps[steps.kind == _ABORT])
+            for row, note in steps._notes.items():  # those are exactly the rows that are not MID
+                episode = steps.episode.item(row)
+                if kinds[row] == _FIRST:
+                    member = member_of(name, steps, row)
+                    self._unseated[episode] = member, steps._index.item(row), note
+                elif self._unseated.pop(episode, None) is None:  # or else it just vanishes
+                    slot, column = self._leave(self._open.pop(episode), steps, row)
+                    ends.setdefault(slot, {})[column] = steps, row
+        for slot, members in ends.items():
+            if not self._places.is_playing(slot):
+                cut = all(s.truncated[at] or s.kind[at] == _ABORT for s, at in members.values())
+                (self.truncated if cut else self.terminated)[slot] = True
+                self.lasted[slot] = members
         for name, steps in batch.items():
             if 1 in steps.waiting.tobytes():
                 self._arrived.append((name, steps))
-                self._ready.update(
-                    steps.player[steps.waiting].tolist() if self._players > 1 else [0]
-                )
+                players = steps.player[steps.waiting].tolist() if self._players > 1 else [0]
+                self._ready.update(players)
         return True
 
-    def _aborts(self, name: str, steps: Steps) -> Part:
-        """An episode that has no place yet just vanishes."""
-        aborted = steps.kind == _ABORT
-        self._ready.difference_update(steps.player[aborted].tolist())
-        for _, earlier in self._arrived:
-            earlier.waiting = earlier.waiting & ~np.isin(earlier.episode, steps.episode[aborted])
-        aborted &= np.isin(steps.episode, self._episode[self._places.alive])
-        return self._part(name, steps, aborted.nonzero()[0])
+    def _withdraw(self, aborts: Steps) -> None:
+        self._ready.difference_update(aborts.player.tolist())
+        for _, steps in self._arrived:
+            steps.waiting = steps.waiting & ~np.isin(steps.episode, aborts.episode)
 
-    def _end(self, parts: list[Part]) -> None:
-        """For the terminals of one message from each player."""
-        places = self._places
-        for part in parts:
-            places.alive[part.places], self.vacated[part.places] = False, True
-        empty = ~places.alive.reshape(places.count, -1).any(1)
-        for part in parts:
-            steps, slots = part.steps, part.places // places.width
-            self.member_reward[part.places] = part.take(steps.reward)
-            aborted = part.take(steps.kind) == _ABORT
+    def _leave(self, place: int, steps: Steps, row: int) -> tuple[int, int]:
+        slot, column = divmod(place, self._places.width)
+        self._places.taken[place] = False
+        self._vacated.add(place)
+        self.joined.pop(slot, None)  # only a reset ends a member that has not acted
+        if steps.kind.item(row) == _LAST:
+            self.member_reward[place] = steps.reward.item(row)
             # A member reports the group's reward until it leaves, so the last to speak counts.
-            self.group_reward[slots[~aborted]] = part.take(steps.group_reward)[~aborted]
-            if 1 in (last := empty.take(slots)).tobytes():
-                rows, slots, aborted = (
-                    part.take(np.arange(len(steps)))[last],
-                    slots[last],
-                    aborted[last],
-                )
-                self.ended[slots] = self.aborted[slots[aborted]] = True
-                self.terminated[slots[~(aborted | steps.truncated.take(rows))]] = True
-                self.lasted.append(Part(steps, rows, part.places[last]))
-
-    def _pay(self, part: Part) -> None:
-        places, (reward, group_reward) = (
-            part.places,
-            part.take((part.steps.reward, part.steps.group_reward)),
-        )
-        if self.joined:
-            going_on = part.take(part.steps.kind) == _MID
-            places, reward, group_reward = take(
-                (places, reward, group_reward), going_on.nonzero()[0]
-            )
-        self.member_reward[places] = reward
-        self.group_reward[places // self._places.width] = group_reward
+            self.group_reward[slot] = steps.group_reward.item(row)
+        return slot, column
 
     def _seat(self) -> None:
-        firsts, members = [], {}
-        for name, steps in self._arrived:
-            if _FIRST in steps.kind.tobytes():
-                rows = ((steps.kind == _FIRST) & steps.waiting).nonzero()[0]
-                firsts.append((name, steps, rows))
-                for member, *key in zip(
-                    members_of(name, steps, rows),
-                    steps._index.take(rows).tolist(),
-                    steps.episode.take(rows).tolist(),
-                    strict=True,
-                ):
-                    members[member] = key
-        if self.joined:  # a reset has taken over episodes that have their places
-            seated = set(self._episode[self._places.alive].tolist())
-            members = {member: key for member, key in members.items() if key[1] not in seated}
-        if members:
-            vacated = self.vacated & ~self.ended.repeat(self._places.width)
-            for member, place in self._places.seat(list(members), self.ended, vacated).items():
-                index, self._episode[place] = members[member]
-                self._table(member.behavior, index)[member.player, index] = place
-        self.joined = [self._part(*each) for each in firsts]
+        members = [member for member, _, _ in self._unseated.values()]
+        found = self._places.seat(members, self.lasted, self._vacated)
+        for episode, (member, index, note) in self._unseated.items():
+            place = self._open[episode] = found[member]
+            table = self._tables.get(member.behavior)
+            if table is None or index >= table.shape[1]:
+                table = np.zeros((self._players, 0), np.intp) if table is None else table
+                table = self._tables[member.behavior] = np.pad(table, [(0, 0), (0, index + 1)])
+            table[member.player, index] = place
+            slot, column = divmod(place, self._places.width)
+            self.joined.setdefault(slot, {})[column] = note
+        self._unseated = {}
 
-    def _table(self, name: str, index: int = 0) -> Array:
-        table = self._tables.get(name)
-        if table is None:
-            table = self._tables[name] = np.zeros((self._players, len(self._episode)), np.intp)
-        if index >= table.shape[1]:
-            table = self._tables[name] = np.pad(table, [(0, 0), (0, index)])
-        return table
-
-    def _part(self, name: str, steps: Steps, rows: Array | None) -> Part:
-        key = steps.player, steps._index
-        return Part(steps, rows, self._table(name)[key if rows is None else take(key, rows)])
+    def _find_places(self, behavior: str, steps: Steps) -> Asking:
+        waiting = steps.waiting.tobytes()
+        first = max(waiting.find(1), 0)  # a message's terminals usually come before its decisions
+        rows = steps.waiting.nonzero()[0] if 0 in waiting[first:] else slice(first, None)
+        return Asking(steps, rows, self._tables[behavior][steps.player[rows], steps._index[rows]])
 
     def _reset_scenes(self) -> None:
         """Under `scene_reset`, a player whose games have all ended needs its RESET."""
         places = self._places
-        playing = places.player[places.alive.reshape(places.count, -1).any(1)]
-        over = {*places.player[self.ended & ~self.aborted].tolist()} - {*playing.tolist()}
-        if due := over - self._restarted:
+        over = [
+            slot
+            for slot, members in self.lasted.items()
+            if all(steps.kind[row] == _LAST for steps, row in members.values())
+        ]
+        playing = places.player[places.slot[places.alive]].tolist()
+        if due := {*places.player[over].tolist()} - {*playing} - self._restarted:
             self._pool.reset(players=due)
             self._restarted |= due
             self.drain()
 
     def _refuse_strays(self) -> None:
         places = self._places
-        for part in self.asking:
-            groups = part.take(part.steps.group)
-            if 1 in (moved := groups != places.group.take(part.places // places.width)).tobytes():
+        for steps, rows, own in self._asking:
+            if 1 in (moved := steps.group[rows] != places.group_at.take(own)).tobytes():
                 raise SceneError(
-                    f"The agents {self._agents(part.places[moved])} of {self._label} have left "
-                    "their group in the middle of an episode, and go on deciding. Disable an "
-                    "agent, or end its episode, when it leaves its group. Or use AgentPool."
+                    f"The agents {self._agents(own[moved])} have left their group in the middle "
+                    "of an episode, and go on deciding. Disable an agent, or end its episode, "
+                    "when it leaves its group. Or use AgentPool."
                 )
-        if sum(len(part.places) for part in self.asking) < places.alive.tobytes().count(1):
-            asking = np.concatenate([part.places for part in self.asking])
+        if sum(len(each.places) for each in self._asking) < len(self._open):
+            asking = np.concatenate([each.places for each in self._asking])
             late = np.setdiff1d(places.alive.nonzero()[0], asking)
-            players = places.player.repeat(places.width)
+            players = places.player[places.slot]
             asking, late = (own[players[own] == players[late[0]]] for own in (asking, late))
             raise SceneError(
-                f"The agents {self._agents(asking)} of {self._label} want an action, but the "
-                f"agents {self._agents(late)} have not asked yet. Unity cannot go on without an "
-                "answer, so they cannot share one step(). Give them the same Decision Period and "
-                "Decision Step, or use AgentPool."
+                f"The agents {self._agents(asking)} want an action, but the agents "
+                f"{self._agents(late)} have not asked yet. Unity cannot go on without an answer, "
+                "so they cannot share one step(). Give them the same Decision Period and Decision "
+                "Step, or use AgentPool."
             )
 
-    @property
-    def _label(self) -> str:
-        return " and ".join(map(repr, self._tables))
-
-    def _agents(self, places: Array) -> list[int]:
-        holders = map(self._places.holders.__getitem__, places[:20].tolist())
-        return [each.agent for each in holders if each]
+    def _agents(self, places: Array) -> str:
+        members = [each for each in map(self._places.holders.__getitem__, places[:20]) if each]
+        return f"{[each.agent for each in members]} of {members[0].behavior!r}"
 
 
-def members_of(behavior: str, steps: Steps, rows: Array) -> list[Member]:
-    """For FIRST rows."""
-    columns = (each.take(rows).tolist() for each in (steps.player, steps.group, steps.agent))
-    return [
-        Member(player, group, agent, behavior, steps._notes[row].get("agent_name"))
-        for row, player, group, agent in zip(rows.tolist(), *columns, strict=True)
-    ]
+def member_of(behavior: str, steps: Steps, row: int) -> Member:
+    """For a FIRST row."""
+    name = steps._notes[row].get("agent_name")
+    player, group = steps.player.item(row), steps.group.item(row)
+    return Member(player, group, steps.agent.item(row), behavior, name)
+
+
+def _select(steps: Steps, rows: int | slice | Array) -> tuple[Any, Array | None]:
+    obs, mask = steps.obs, steps.action_mask
+    obs = {key: obs[key][rows] for key in obs} if isinstance(obs, dict) else obs[rows]
+    return obs, None if mask is None else mask[rows]

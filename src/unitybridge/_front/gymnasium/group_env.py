@@ -18,12 +18,12 @@ from gymnasium.vector.utils import batch_space
 from unitybridge._engine import Behaviors, Level, Policy, Pool, Source
 from unitybridge._front import camera, spaces
 from unitybridge._front.base import FrontEnd
-from unitybridge._front.gymnasium.games import Games, members_of
-from unitybridge._front.gymnasium.group_infos import by_group, first_info, last_info
+from unitybridge._front.gymnasium.games import Games, member_of
+from unitybridge._front.gymnasium.group_infos import first_info, last_info
 from unitybridge._front.gymnasium.infos import batched
 from unitybridge._front.gymnasium.places import Member, Places
 from unitybridge._front.gymnasium.vector_env import Outcome
-from unitybridge._values.actions import check_member_actions, flatten_mask
+from unitybridge._values.actions import Actions, check_member_actions, flatten_mask
 from unitybridge._values.errors import UsageError
 from unitybridge._values.metrics import Metrics
 from unitybridge._values.options import Options
@@ -87,7 +87,7 @@ class UnityGroupEnv(VectorEnv[Any, Any, Any], FrontEnd):
         self._games = Games(pool, spec, places)
         self.metadata = camera.metadata(render_mode, [spec])
         self.metadata["autoreset_mode"] = self.autoreset_mode
-        self.num_envs, self.max_members = places.count, int(places.width)
+        self.num_envs, self.max_members = places.count, places.width
         self.single_observation_space = gym_spaces.Dict(
             members=batch_space(self.member_observation_space, places.width),
             alive=gym_spaces.Box(0, 1, (places.width,), np.bool_),  # type: ignore[arg-type]
@@ -96,8 +96,9 @@ class UnityGroupEnv(VectorEnv[Any, Any, Any], FrontEnd):
         self.observation_space = batch_space(self.single_observation_space, places.count)
         self.action_space = batch_space(self.single_action_space, places.count)
         self._started = False
-        # Of each slot's game: its return, its group's return, its length, and when it began.
-        self._totals, self._metrics = np.zeros((4, places.count)), Metrics()
+        self._all, self._metrics = np.ones(places.count, bool), Metrics()
+        self._return, self._group_return, self._began = np.zeros((3, places.count))
+        self._length = np.zeros(places.count, np.int64)
 
     @property
     def behavior(self) -> str:
@@ -131,21 +132,22 @@ class UnityGroupEnv(VectorEnv[Any, Any, Any], FrontEnd):
             self._started = False
             games.drain()
             games.clear_outcomes()
+            played = (places.sizes > 0) & (self._length > 0)
             places.sizes[:] = 0
             games.fill(stepping=False)
-            played, self._totals[:3] = self._totals[2] > 0, 0
-            obs, info, starts = self._observe(cut_off=played)
+            starts, rebuilds = self._starts(), self._pool.options.scene_reset
+            for slot, start in starts.items():
+                # The package begins each agent cleanly, but only an arena begins the game anew.
+                if played[slot] and "episode_seed" in start and "arena" not in start:
+                    start["clean_start"] &= rebuilds
+                if seed is not None:
+                    player = places.player.item(slot)
+                    index = slot - int(places.player.searchsorted(player))
+                    start["seeded"] = seeds.took(player, index, start)
             self._started = True
-            if seed is not None:
-                firsts = places.player.searchsorted(places.player)
-                took = {
-                    slot: seeds.took(places.player.item(slot), slot - int(firsts[slot]), start)
-                    for slot, start in starts.items()
-                }
-                info |= batched({slot: {"seeded": took[slot]} for slot in took}, self.num_envs)
-            if not (self._pool.options.scene_reset or info["clean_start"][list(starts)].all()):
+            if not (rebuilds or all(start["clean_start"] for start in starts.values())):
                 self._pool.warn(_MID_GAME, once="mid-game reset")
-        return obs, info
+            return self._observe(starts)
 
     def step(self, actions: Any) -> Outcome:
         """Send an action for each place; only living members' count. Retry after a timeout."""
@@ -156,14 +158,14 @@ class UnityGroupEnv(VectorEnv[Any, Any, Any], FrontEnd):
         checked = check_member_actions(
             self._spec.actions, actions, self._acting, flattened=self.flatten_branches
         )
-        send = functools.partial(self._games.send, checked)
+        send = functools.partial(self._send, checked)
         outcome: Outcome = self._retry.step([checked], send, self._outcome)
         return outcome
 
     def render(self) -> tuple[Any, ...]:
         """One frame for each slot: the camera of its first living member, or black if none is."""
         first = self._places.alive.reshape(self.num_envs, -1).argmax(1)
-        obs, _ = self._games.observe(self._games.asking)
+        obs, _ = self._games.observe()
         obs = take(obs, first + np.arange(self.num_envs) * self.max_members)
         return tuple(camera.frames(self.render_mode, self._spec, obs if self._started else None))
 
@@ -176,86 +178,87 @@ class UnityGroupEnv(VectorEnv[Any, Any, Any], FrontEnd):
         if hasattr(self, "_pool"):  # Gymnasium also closes an env whose constructor failed
             self._pool.close()
 
+    def _send(self, actions: Actions) -> None:
+        self._games.send(actions)
+        self._length += self._places.sizes > 0
+
     def _outcome(self) -> Outcome:
         games, count = self._games, self.num_envs
         games.fill(stepping=True)
         member_reward = games.member_reward.reshape(count, -1)
         reward = member_reward.sum(1) + self._weight * games.group_reward
-        self._totals[0] += reward
-        self._totals[1] += games.group_reward
-        self._totals[2] += self._places.sizes > 0
+        self._return += reward
+        self._group_return += games.group_reward
         final = self._final() if games.lasted else {}
-        obs, info, _ = self._observe()
-        info["group_reward"], info["_group_reward"] = games.group_reward, np.ones(count, bool)
-        info["member_reward"], info["_member_reward"] = member_reward, np.ones(count, bool)
-        return obs, reward, games.terminated, games.ended & ~games.terminated, info | final
+        obs, info = self._observe(self._starts())
+        info["group_reward"], info["_group_reward"] = games.group_reward, self._all.copy()
+        info["member_reward"], info["_member_reward"] = member_reward, self._all.copy()
+        return obs, reward, games.terminated, games.truncated, info | final
 
-    def _observe(self, cut_off: Array | None = None) -> tuple[Any, Info, dict[int, Info]]:
-        """Also returns the first info of each slot that members join."""
-        games, places, count = self._games, self._places, self.num_envs
-        members, mask = self._by_slot(games.observe(games.asking))
-        alive, joined = places.alive.reshape(count, -1).copy(), np.zeros(len(places.alive), bool)
-        starts, info = {}, {}
-        if games.joined:
-            new = places.sizes == 0
-            for slot, own in by_group(games.joined, places.width).items():
-                starts[slot] = start = first_info(own, places.width, new_game=new[slot])
-                # The package begins each agent cleanly, but only an arena begins the game anew.
-                if cut_off is not None and cut_off[slot] and "episode_seed" in start:
-                    start["clean_start"] &= "arena" in start or self._pool.options.scene_reset
-            info = batched(starts, count)
-            for part in games.joined:
-                joined[part.places] = True
-            self._totals[3, new] = time.perf_counter()
-            np.maximum(places.sizes, alive.sum(1), out=places.sizes)
-        info["joined"], info["_joined"] = joined.reshape(count, -1), np.ones(count, bool)
+    def _starts(self) -> dict[int, Info]:
+        """Note the members that have joined, and return the first info of their slots."""
+        places, width, starts = self._places, self.max_members, {}
+        for slot, members in self._games.joined.items():
+            size = places.sizes.item(slot)
+            starts[slot] = first_info(members, width, new_game=not size)
+            places.sizes[slot] = max(size, places.taken.count(1, slot * width, (slot + 1) * width))
+            if not size:
+                self._return[slot] = self._group_return[slot] = self._length[slot] = 0
+                self._began[slot] = time.perf_counter()
+        return starts
+
+    def _observe(self, starts: dict[int, Info]) -> tuple[Any, Info]:
+        members, mask = self._games.observe()
+        shape = self.num_envs, self.max_members
+        info = batched(starts, self.num_envs)
+        info["joined"], info["_joined"] = np.zeros(shape, bool), self._all.copy()
+        for slot, columns in self._games.joined.items():
+            for column in columns:
+                info["joined"][slot, column] = True
         if mask is not None:
-            info["action_mask"], info["_action_mask"] = mask, np.ones(count, bool)
-        return {"members": members, "alive": alive}, info, starts
+            info["action_mask"] = self._mask(mask).reshape(*shape, -1)
+            info["_action_mask"] = self._all.copy()
+        if isinstance(members, dict):
+            members = {key: each.reshape(shape + each.shape[1:]) for key, each in members.items()}
+        else:
+            members = members.reshape(shape + members.shape[1:])
+        return {"members": members, "alive": self._places.alive.reshape(shape).copy()}, info
 
     def _final(self) -> Info:
         """The last observations and infos of the games that have ended, as SAME_STEP has them."""
-        games, count, width = self._games, self.num_envs, self.max_members
-        members, mask = self._by_slot(games.observe(games.lasted))
-        alive, final = np.zeros((count, width), bool), np.empty(count, object)
-        for part in games.lasted:
-            alive.flat[part.places] = True
-        infos = {slot: last_info(own) for slot, own in by_group(games.lasted, width).items()}
-        for slot in infos:
-            final[slot] = {"members": take(members, slot), "alive": alive[slot]}
-        self._sum_up(infos)
-        columns = batched(infos, count)
-        if mask is not None:
-            columns["action_mask"], columns["_action_mask"] = mask, games.ended.copy()
-        info: Info = {"final_obs": final, "_final_obs": games.ended.copy()}
-        info |= {"final_info": columns, "_final_info": games.ended.copy()}
-        return info | {key: columns[key] for key in ("episode", "_episode") if key in columns}
+        games, final, infos = self._games, np.empty(self.num_envs, object), {}
+        for slot, rows in games.lasted.items():
+            members, mask = games.observe_end(slot)
+            alive = np.array([column in rows for column in range(self.max_members)])
+            final[slot] = {"members": members, "alive": alive}
+            infos[slot] = last_info([steps._notes[row] for steps, row in rows.values()])
+            if "aborted" not in infos[slot]:
+                self._count(slot, infos[slot])
+            if mask is not None:
+                infos[slot]["action_mask"] = self._mask(mask)
+            self._places.sizes[slot] = 0
+        columns, ended = batched(infos, self.num_envs), games.terminated | games.truncated
+        info: Info = {"final_obs": final, "_final_obs": ended}
+        info["final_info"], info["_final_info"] = columns, ended.copy()
+        if "episode" in columns:  # where Gymnasium's recorder has it
+            info["episode"], info["_episode"] = columns["episode"], columns["_episode"]
+        return info
 
-    def _sum_up(self, infos: dict[int, Info]) -> None:
-        """Count the games that have ended. One that a relaunch cut off does not count."""
-        ended, teams = self._games.ended, self._places.team
-        slots, now = (ended & ~self._games.aborted).nonzero()[0], time.perf_counter()
-        by_team = len(self._pool.behaviors.served) > 1
-        for slot, totals in zip(slots.tolist(), self._totals.T[slots].tolist(), strict=True):
-            total, group_total, length, began = totals
-            self._metrics.add("episode/return", total)
-            self._metrics.add("episode/group_return", group_total)
-            self._metrics.add("episode/length", length)
-            if by_team:
-                self._metrics.add(f"episode/return/{self.behavior}?team={teams[slot]}", total)
-            if self._pool.options.episode_stats:
-                infos[slot]["episode"] = {"r": total, "l": int(length), "t": round(now - began, 6)}
-        self._totals[:, ended] = self._places.sizes[ended] = 0
+    def _count(self, slot: int, info: Info) -> None:
+        """Add a finished game to the metrics, and its totals to its last info."""
+        total, length = self._return.item(slot), self._length.item(slot)
+        self._metrics.add("episode/return", total)
+        self._metrics.add("episode/group_return", self._group_return.item(slot))
+        self._metrics.add("episode/length", length)
+        if len(self._pool.behaviors.served) > 1:
+            team = f"{self.behavior}?team={self._places.team[slot]}"
+            self._metrics.add(f"episode/return/{team}", total)
+        if self._pool.options.episode_stats:
+            seconds = round(time.perf_counter() - self._began.item(slot), 6)
+            info["episode"] = {"r": total, "l": length, "t": seconds}
 
-    def _by_slot(self, seen: tuple[Any, Array | None]) -> tuple[Any, Array | None]:
-        def split(array: Array) -> Array:
-            return array.reshape(self.num_envs, self.max_members, *array.shape[1:])
-
-        obs, mask = seen
-        if mask is not None and self.flatten_branches:
-            mask = flatten_mask(mask, self._spec.actions.branches)
-        obs = {key: split(obs[key]) for key in obs} if isinstance(obs, dict) else split(obs)
-        return obs, None if mask is None else split(mask)
+    def _mask(self, mask: Array) -> Array:
+        return flatten_mask(mask, self._spec.actions.branches) if self.flatten_branches else mask
 
 
 def _find_places(pool: Pool, width: int | None) -> Places:
@@ -273,9 +276,9 @@ def _find_places(pool: Pool, width: int | None) -> Places:
         for player, parks in enumerate(parking):
             pool.pace(player, lockstep=parks)
         members = [
-            member
+            member_of(behavior, steps, row)
             for behavior, steps in pool.peek(min_rows=sys.maxsize).items()
-            for member in members_of(behavior, steps, np.arange(len(steps)))
+            for row in range(len(steps))
         ]
     places = Places(members, width)
     for player, parks in enumerate(parking):

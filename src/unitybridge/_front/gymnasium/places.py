@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from unitybridge._values.errors import SceneError
 from unitybridge._values.specs import team_of
-from unitybridge._values.steps import Array
 
 
 class Member(NamedTuple):
@@ -28,22 +27,30 @@ class Places:
 
     Attributes:
         player, team, group: by slot. `group` is the id that the slot held last.
-        alive: by place, whether a member's episode is open there.
-        holders: by place, who has it or had it last.
         sizes: by slot, the most members that its game has had at once. 0 while it stands empty.
+        slot, group_at: by place.
+        taken, alive: by place, whether a member's episode is open there. They share their memory.
+        holders: by place, who has it or had it last.
     """
 
     def __init__(self, members: Sequence[Member], width: int | None) -> None:
         groups = sorted(_by_group(members).items())
         self.count = len(groups)
-        self.width = width or max(len(own) for _, own in groups)
+        self.width = int(width or max(len(own) for _, own in groups))
         self.player, self.group = np.array([key for key, _ in groups]).T.copy()
         self.team = np.array([team_of(own[0].behavior) for _, own in groups])
-        self.alive = np.zeros(self.count * self.width, bool)
-        self.holders: list[Member | None] = [None] * len(self.alive)
         self.sizes = np.zeros(self.count, np.intp)
-        self.seat(members, np.zeros(self.count, bool), self.alive)
+        self.slot = np.arange(self.count).repeat(self.width)
+        self.group_at = self.group[self.slot]
+        self.taken = bytearray(len(self.slot))
+        self.alive = np.frombuffer(self.taken, bool)
+        self.holders: list[Member | None] = [None] * len(self.slot)
+        self._held: dict[Member | None, int] = {}  # the reverse, for the slots' current groups
+        self.seat(members, (), ())
         self.alive[:] = False
+
+    def is_playing(self, slot: int) -> bool:
+        return 1 in self.taken[slot * self.width : (slot + 1) * self.width]
 
     def size_of(self, player: int, group: int) -> int:
         return int(self.sizes[(self.player == player) & (self.group == group)].sum())
@@ -53,25 +60,37 @@ class Places:
         ids = np.array([each.agent if each else -1 for each in self.holders[:: self.width]])
         return [ids[self.player == player].tolist() for player in range(self.player[-1] + 1)]
 
-    def seat(self, members: Sequence[Member], ended: Array, vacated: Array) -> dict[Member, int]:
-        """Give each a place, or refuse them all.
+    def seat(
+        self, members: Sequence[Member], ended: Collection[int], vacated: Collection[int]
+    ) -> Mapping[Member | None, int]:
+        """Give each a place, or refuse them all. The result has at least their places.
 
         `ended` are the slots that a new group id tries first. `vacated` are the places that a
         newcomer tries last, since the step still has their members' last rewards.
         """
-        groups, found = _by_group(members), {}
-        slots = self._slots(groups, ended)
-        for key, own in groups.items():
-            found.update(self._places(slots[key], own, vacated))
-        for (_, group), slot in slots.items():
-            self.group[slot] = group
-        for member, place in found.items():
-            self.holders[place] = member
-        self.alive[list(found.values())] = True
-        return found
+        if not all(map(self._held.__contains__, members)):
+            groups, found = _by_group(members), {}
+            slots = self._slots(groups, ended)
+            for key, own in groups.items():
+                found.update(self._places(slots[key], own, () if slots[key] in ended else vacated))
+            for (_, group), slot in slots.items():
+                if group != self.group[slot]:
+                    places = slice(slot * self.width, (slot + 1) * self.width)
+                    self.group[slot] = self.group_at[places] = group
+                    self._forget(self.holders[places])
+            self._forget([self.holders[place] for place in found.values()])
+            for member, place in found.items():
+                self.holders[place], self._held[member] = member, place
+        for member in members:
+            self.taken[self._held[member]] = True
+        return self._held
+
+    def _forget(self, members: list[Member | None]) -> None:
+        for member in members:
+            self._held.pop(member, None)
 
     def _slots(
-        self, groups: dict[tuple[int, int], list[Member]], ended: Array
+        self, groups: dict[tuple[int, int], list[Member]], ended: Collection[int]
     ) -> dict[tuple[int, int], int]:
         keys = zip(self.player.tolist(), self.group.tolist(), strict=True)
         slots = {key: slot for slot, key in enumerate(keys) if key in groups}
@@ -87,12 +106,14 @@ class Places:
                     f"belong to the groups {self.group[self.player == first.player].tolist()[:20]}"
                     ". Have every group in the scene from its first step, or use AgentPool."
                 )
-            slots[key] = int((free & ended if (free & ended).any() else free).argmax())
+            slots[key] = min(free.nonzero()[0].tolist(), key=lambda slot: slot not in ended)
         return slots
 
-    def _places(self, slot: int, members: list[Member], vacated: Array) -> dict[Member, int]:
+    def _places(
+        self, slot: int, members: list[Member], vacated: Collection[int]
+    ) -> dict[Member, int]:
         own = range(slot * self.width, (slot + 1) * self.width)
-        free = {place: self.holders[place] for place in own if not self.alive[place]}
+        free = {place: self.holders[place] for place in own if not self.taken[place]}
         if len(members) > len(free):
             size = self.width - len(free) + len(members)
             raise SceneError(
@@ -110,7 +131,7 @@ class Places:
                     del free[found[member]]
         # A place that has a name waits for that agent, as long as there is another.
         rest = sorted(
-            free, key=lambda at: (getattr(free[at], "name", None) is not None, vacated[at])
+            free, key=lambda at: (getattr(free[at], "name", None) is not None, at in vacated)
         )
         return found | dict(
             zip((each for each in members if each not in found), rest, strict=False)
