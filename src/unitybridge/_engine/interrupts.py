@@ -25,17 +25,17 @@ _get_handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(("PyOS_getsig", 
 _pythons_own: int | None = None  # the address of the handler that Python gives the system
 
 
-def _set_handler(handler: Any, *, native: bool) -> None:
-    """Change what Python does at a Ctrl-C, and leave in place what a native library has set."""
+def _set_beside_native(number: int, handler: Any) -> None:
+    """Change what Python does at a signal, and leave in place what a native library has set."""
     global _pythons_own
-    if not native or sys.platform == "win32":  # there, libraries use console handlers
-        _signal.signal(_signal.SIGINT, handler)
+    if sys.platform == "win32":  # there, libraries use console handlers
+        _signal.signal(number, handler)
         return
     sigaction, action = ctypes.PyDLL(None).sigaction, ctypes.create_string_buffer(256)
-    sigaction(_signal.SIGINT, None, action)
-    _signal.signal(_signal.SIGINT, handler)
-    _pythons_own = _get_handler(_signal.SIGINT)
-    sigaction(_signal.SIGINT, action, None)
+    sigaction(number, None, action)
+    _signal.signal(number, handler)
+    _pythons_own = _get_handler(number)
+    sigaction(number, action, None)
 
 
 class Guard:
@@ -60,16 +60,18 @@ class Guard:
         self._pending = self._native = False
 
     def __enter__(self) -> None:
-        # Python runs signal handlers on the main thread alone. This comes first, so that no Ctrl-C
-        # can leave the lock taken.
-        on_main = not self.depth and threading.get_ident() == threading.main_thread().ident
-        handler = _signal.getsignal(_signal.SIGINT) if on_main else None
+        # This comes first, so that no Ctrl-C can leave the lock taken.
+        handler = None if self.depth else _signal.getsignal(_signal.SIGINT)
         if holds := callable(handler):
-            self._native = _get_handler(_signal.SIGINT) != _pythons_own
-            _set_handler(self._note, native=self._native)
+            native = _get_handler(_signal.SIGINT) != _pythons_own
+            try:
+                (_set_beside_native if native else _signal.signal)(_signal.SIGINT, self._note)
+                self._native = native
+            except ValueError:  # Python runs signal handlers on the main thread alone
+                holds = False
         if not self.lock.acquire(False):
             if holds:
-                _set_handler(handler, native=self._native)
+                self._restore(handler)
             raise UsageError(
                 "Another thread is in a call of this env. Make one call at a time, with a lock "
                 "around them, or give each thread an env of its own. Nothing was sent."
@@ -103,7 +105,7 @@ class Guard:
                 handler, self._handler, self._since, self.depth = self._handler, None, now, 0
                 self.lock.release()
                 if handler is not None:
-                    _set_handler(handler, native=self._native)
+                    self._restore(handler)
                     if self._pending:
                         self._deliver(handler)
             if kind is None:
@@ -111,6 +113,9 @@ class Guard:
         finally:
             for callback in callbacks:
                 callback()
+
+    def _restore(self, handler: Any) -> None:
+        (_set_beside_native if self._native else _signal.signal)(_signal.SIGINT, handler)
 
     def restart_clock(self) -> None:
         self.inside, self.outside, self._since = 0.0, 0.0, time.perf_counter()

@@ -136,7 +136,7 @@ class Pool:
         def pending() -> list[Supervisor]:
             if not backlog:
                 return chosen
-            if aborts_suffice or backlog.has_news():
+            if aborts_suffice or backlog[0].news or backlog.has_news():
                 if not min_rows or backlog.waiting() >= min_rows or any(p.failed for p in chosen):
                     return []
                 # A scene that needs its RESET may fall silent if it is stepped on.
@@ -166,13 +166,14 @@ class Pool:
         while self._context.backlog or not (trackers := self._asking()):
             self.peek()
             self.drop()
-        return dict(sorted((each.spec.name, each.waiting_rows()) for each in trackers))
+        trackers.sort(key=lambda each: each.spec.name)
+        return {each.spec.name: each.waiting_rows() for each in trackers}
 
     def send(self, episodes: Array | Sequence[int], actions: Any) -> None:
         """Answer waiting episodes of one behavior. A player that has all its answers is let go."""
         self._check_open()
         found = _find(np.asarray(episodes, np.int64), self._asking())
-        if len(names := {tracker.spec.name for tracker, _, _ in found}) > 1:
+        if len(found) > 1 and len(names := {tracker.spec.name for tracker, _, _ in found}) > 1:
             raise UsageError(
                 f"These episodes belong to {sorted(names)}. Call send() once for each "
                 "behavior. Nothing was sent."
@@ -227,8 +228,9 @@ class Pool:
             self.guard.if_cut_off.append(player.history.will_retry)
             if reissue and plan.command is Command.ADOPT:
                 player.connection.reissue()
-        for cause in (cause for plan in plans.values() for cause in plan.warnings):
-            self.warn(WARNINGS[cause].format(options=parsed.left_out), once=cause)
+        for plan in plans.values():
+            for cause in plan.warnings:
+                self.warn(WARNINGS[cause].format(options=parsed.left_out[:20]), once=cause)
         return result
 
     def restart(self, episodes: Array, seed: int | None, options: Mapping[str, Any] | None) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import itertools
 import multiprocessing
 import os
@@ -54,6 +55,8 @@ def choose_seeds(players: list[Player], owner: object) -> list[int]:
     # A worker's envs cannot see its siblings', so each worker starts at a seed of its own.
     worker = multiprocessing.current_process()._identity
     start = zlib.crc32(repr(worker).encode()) >> 2 if worker else 0
+    if unseeded and any(start in each for each in list(_held.values())):
+        gc.collect()  # an env that was dropped unclosed must not decide the seed by chance
     with _lock:
         held = {seed for each in _held.values() for seed in each}
         for first in itertools.count(start):

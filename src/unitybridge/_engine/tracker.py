@@ -7,6 +7,7 @@ clock here.
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -104,8 +105,8 @@ class Tracker:
     def waiting(self) -> dict[int, int]:
         """The record of each episode that waits for an action, in wire order."""
         if self._waiting is None:
-            records = np.frombuffer(self._kinds.translate(_WAITS), bool).nonzero()[0]
-            self._waiting = dict(zip(self._ids[records].tolist(), records.tolist(), strict=True))
+            pairs = zip(self._ids.tolist(), itertools.count())
+            self._waiting = dict(itertools.compress(pairs, self._kinds.translate(_WAITS)))
         return self._waiting
 
     def read(
@@ -180,8 +181,9 @@ class Tracker:
         records, notes = list(self.waiting.values()), self._notes
         notes = {row: dict(notes[old]) for row, old in enumerate(records) if old in notes}
         kinds = bytearray(map(self._kinds.__getitem__, records))
-        at = np.array(records)
-        return self._steps(self._rows.take(at), kinds, self._ids[at], self._indices[at], notes)
+        adjacent = records[-1] - records[0] == len(records) - 1
+        at = slice(records[0], records[-1] + 1) if adjacent else np.array(records)
+        return self._steps(self._rows.view(at), kinds, self._ids[at], self._indices[at], notes)
 
     def is_short(self, rows: Rows | None) -> bool:
         """Whether fewer agents decide than the behavior has had at once."""
@@ -292,14 +294,16 @@ class Tracker:
         ids, indices, array = self._deciders.get(agents.tobytes()) or self._identify(
             agents, rows.group[at], now
         )
-        repeating = []
+        idle, repeating = [], []
         for found in _NOT_PLAYING.finditer(self._states.take(array).tobytes()):
             record, index = records[place := found.start()], indices[place]
             if self.states[index] == IDLE:
-                self._open(rows, record, ids[place], index, now)
+                idle.append((record, ids[place], index))
             else:
                 self._kinds[record] = self._advance(index, table.DECISION)
                 repeating += [record] if self.states[index] == table.REPEATING else []
+        if idle:
+            self._open(rows, idle, now)
         self._ids[at], self._indices[at] = self._episode.take(array), array
         self._length[array] += 1
         self._return[array] += rows.reward[at]
@@ -336,46 +340,60 @@ class Tracker:
             if identities[index].id not in present and identities[index].id not in members
         }
 
-    def _open(self, rows: Rows, record: int, agent: int, index: int, now: float) -> None:
-        """For the decision of an agent that has no episode."""
-        package, context, event = self._package, self._context, table.DECISION
-        clean = agent not in self._suspects or package.began_cleanly(agent)
-        if package.present and package.ignores(agent):
-            event = table.PARKED_DECISION
-        elif not clean and self._single_step and not context.options.scene_reset:
-            event = table.SPOILT_DECISION
-        self._kinds[record] = kind = self._advance(index, event)
-        if event is table.PARKED_DECISION:
-            self.parked.append(agent)
-            return
-        own, reward = self._agents[index], rows.reward.item(record)
-        own.began, self._episode[index] = now, context.next_episode
-        context.next_episode += 1
-        # The rewards that come with a first observation belong to no action.
-        info = {"clean_start": clean, "reward_before_start": reward}
-        self._length[index], self._return[index], rows.reward[record] = -1, 0.0, 0.0
-        if self.grouped:
-            if group_reward := rows.group_reward.item(record):
-                info["group_reward_before_start"] = group_reward
-            self._group_return[index] = rows.group_reward[record] = 0.0
+    def _open(self, rows: Rows, decisions: list[tuple[int, int, int]], now: float) -> None:
+        """For the decisions of agents that have no episode, each as its record, id and index."""
+        package, context, reward = self._package, self._context, rows.reward
+        plain = not (package.present or self._suspects or self._early or self.grouped)
+        plain &= not context.shows_parameters
+        episode, begun = context.next_episode, len(self._fresh)
+        for record, agent, index in decisions:
+            event = table.DECISION if plain else self._first_event(agent)
+            self._kinds[record] = kind = self._advance(index, event)
+            if event is table.PARKED_DECISION:
+                self.parked.append(agent)
+                continue
+            # The reward that comes with a first observation belongs to no action.
+            info = {"clean_start": True, "reward_before_start": reward.item(record)}
+            self._length[index], self._return[index], reward[record] = -1, 0.0, 0.0
+            self._agents[index].began, self._episode[index], episode = now, episode, episode + 1
+            if not plain:
+                self._describe_start(rows, record, agent, index, info)
+            if kind == FIRST:
+                self._notes[record], self._fresh[record] = info, index
+        context.next_episode = episode
+        context.stats.begun += len(self._fresh) - begun
+        self.hooked &= not plain
+
+    def _first_event(self, agent: int) -> str:
+        if self._package.ignores(agent):
+            return table.PARKED_DECISION
+        drains = self._single_step and not self._context.options.scene_reset
+        return table.SPOILT_DECISION if drains and self._is_spoilt(agent) else table.DECISION
+
+    def _is_spoilt(self, agent: int) -> bool:
+        return agent in self._suspects and not self._package.began_cleanly(agent)
+
+    def _describe_start(self, rows: Rows, record: int, agent: int, index: int, info: Info) -> None:
+        own, package, group_reward = (
+            self._agents[index],
+            self._package,
+            rows.group_reward.item(record),
+        )
+        self._group_return[index] = rows.group_reward[record] = 0.0
+        info["clean_start"] = not self._is_spoilt(agent)
+        self._suspects.discard(agent)
         if agent in self._early:
-            early_reward, group_reward, own.parameters = self._early.pop(agent)
-            info |= {"reward_before_start": reward + early_reward, "early_decisions": 1}
-            if group_reward := group_reward + info.get("group_reward_before_start", 0.0):
-                info["group_reward_before_start"] = group_reward
-        if self._suspects:
-            self._suspects.discard(agent)
-        if agent in package.members:
+            early_reward, early_group_reward, own.parameters = self._early.pop(agent)
+            info["reward_before_start"] += early_reward
+            info["early_decisions"], group_reward = 1, group_reward + early_group_reward
+        if group_reward:
+            info["group_reward_before_start"] = group_reward
+        if member := package.members.get(agent):
             info |= package.first_info(agent)
-            if (parameters := package.members[agent].parameters) is not None:
-                own.parameters = parameters
-        elif agent not in package.left:
-            self.hooked = False
-        if context.shows_parameters:
+            own.parameters = own.parameters if member.parameters is None else member.parameters
+        self.hooked &= member is not None or agent in package.left
+        if self._context.shows_parameters:
             info["parameters"] = dict(own.parameters)
-        if kind == FIRST:
-            self._notes[record], self._fresh[record] = info, index
-            context.stats.begun += 1
 
     def _repeat(self, records: list[int]) -> None:
         indices = self._indices.take(records)
@@ -395,23 +413,21 @@ class Tracker:
         self, rows: Rows, at: Any, records: Sequence[int], now: float, *, late: bool
     ) -> None:
         """`late` terminals may follow their agents' decisions in the same message."""
-        known, stats, finished = self.who.index, self._context.stats, []
-        for record, agent in zip(records, rows.agent[at].tolist(), strict=True):
+        agents, known, finished = rows.agent[at].tolist(), self.who.index, []
+        self._suspects.difference_update(agents)
+        for record, agent in zip(records, agents, strict=True):
             index = known.get(agent, _NOBODY)
             own, was_open = self._agents[index], self.states[index] != IDLE
-            if late and was_open:
-                self._withdraw(rows, record, index)
-            self._kinds[record] = kind = self._advance(index, table.TERMINAL)
             own.parameters = self.parameters  # EndEpisode has begun the next episode already
             if was_open:
                 own.ended, self._earlier[index] = now, None
-            if self._suspects:
-                self._suspects.discard(agent)
+                if late:
+                    self._withdraw(rows, record, index)
+            self._kinds[record] = kind = self._advance(index, table.TERMINAL)
             if kind == LAST:
-                self._ids[record], self._indices[record] = self._episode.item(index), index
-                finished.append((record, agent, index))
+                finished.append((record, index))
                 continue
-            stats.phantoms += was_open or agent not in self._package.between
+            self._context.stats.phantoms += was_open or agent not in self._package.between
             if index == _NOBODY:
                 self.who.remember(agent)
                 self._early.pop(agent, None)
@@ -433,19 +449,23 @@ class Tracker:
             rows.reward[terminal] += rows.reward[decision]
             rows.group_reward[terminal] += rows.group_reward[decision]
 
-    def _finish(self, rows: Rows, finished: list[tuple[int, int, int]], now: float) -> None:
-        """Make the infos of LAST rows, and add their episodes to the metrics."""
+    def _finish(self, rows: Rows, finished: list[tuple[int, int]], now: float) -> None:
+        """Make the LAST rows, each from its record and index, and add them to the metrics."""
         context, package = self._context, self._package
         weight, timed = context.options.group_reward_weight or 0, context.options.episode_stats
         returns = groups = lengths = group = 0.0
-        for record, agent, index in finished:
-            info: Info = (
-                package.last_info(agent, rows.interrupted.item(record)) if package.present else {}
-            )
+        for record, index in finished:
+            self._ids[record], self._indices[record] = self._episode.item(index), index
+            info: Info = {}
+            self._notes[record] = info
             own = self._return.item(index) + rows.reward.item(record)
             length = self._length.item(index) + 1
             if self.grouped:
                 group = self._group_return.item(index) + rows.group_reward.item(record)
+                groups += group
+            if package.present:
+                info |= package.last_info(rows.agent.item(record), rows.interrupted.item(record))
+                self.who.end([index])
             if self._single_step:
                 info["repeats"], length = length - 1, 1
                 if info["repeats"]:
@@ -453,19 +473,16 @@ class Tracker:
             if timed:
                 seconds = round(now - self._agents[index].began, 6)
                 info["episode"] = {"r": own + weight * group, "l": length, "t": seconds}
-            self._notes[record] = info
-            returns, groups, lengths = returns + own, groups + group, lengths + length
-        context.stats.finished += len(finished)
-        if package.present:
-            self.who.end([index for _, _, index in finished])
+            returns, lengths = returns + own, lengths + length
+        count, add = len(finished), context.metrics.add
+        context.stats.finished += count
         if self.served and not context.options.by_group:
-            totals = {"return": returns + weight * groups, "length": lengths}
+            add("episode/return", returns + weight * groups, count)
+            add("episode/length", lengths, count)
             if self.grouped:
-                totals["group_return"] = groups
+                add("episode/group_return", groups, count)
             if len(context.behaviors.served) > 1:
-                totals[f"return/{self.spec.name}"] = totals["return"]
-            for key, total in totals.items():
-                context.metrics.add(f"episode/{key}", total, len(finished))
+                add(f"episode/return/{self.spec.name}", returns + weight * groups, count)
 
     def _remember(self, rows: Rows, decided: list[Array]) -> None:
         """An ABORT repeats its episode's latest record, which may be in an earlier message."""

@@ -100,6 +100,13 @@ def take(batch: Any, rows: int | Array) -> Any:
     return None if batch is None else tuple(take(part, rows) for part in batch)
 
 
+def view(batch: Any, rows: slice | Array) -> Any:
+    """As `take`, for an array, a dict of them or None, but a slice copies nothing."""
+    if isinstance(batch, dict):
+        return {name: part[rows] for name, part in batch.items()}
+    return None if batch is None else batch[rows]
+
+
 def put(batch: Any, rows: int | Array, values: Any) -> None:
     """The reverse of `take`."""
     if isinstance(batch, np.ndarray):

@@ -2,36 +2,35 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from unitybridge._values.steps import Array, Info
+from unitybridge._values.steps import Info
 
 
 def batched(infos: Mapping[int, Info], count: int, *, inner: bool = False) -> Info:
     """From the infos of some of `count` slots. A dict in them, such as `report`, is batched too."""
     columns: Info = {}
-    nested: dict[str, dict[int, Info]] = {}
-    for slot, info in infos.items():
-        for key, value in info.items():
-            if key not in columns:
-                columns[key], columns[f"_{key}"] = _column(value, count), np.zeros(count, bool)
-            if type(value) is dict and inner:  # a sampler, among the numbers of other slots
-                columns[key] = columns[key].astype(object)
-            elif type(value) is dict:
-                nested.setdefault(key, {})[slot] = value
-            columns[key][slot], columns["_" + key][slot] = value, True
-    return columns | {key: batched(own, count, inner=True) for key, own in nested.items()}
-
-
-def _column(value: Any, count: int) -> Array:
-    if isinstance(value, np.ndarray):
-        return np.zeros((count, *value.shape), value.dtype)
-    return (
-        np.empty(count, object) if isinstance(value, str | dict) else np.zeros(count, type(value))
-    )
+    for key in dict.fromkeys(itertools.chain.from_iterable(infos.values())) if infos else ():
+        own = {slot: info[key] for slot, info in infos.items() if key in info}
+        given, first = bytearray(count), next(iter(own.values()))
+        if type(first) is dict and not inner:
+            column: Any = batched(own, count, inner=True)
+        elif type(first) is str or (inner and dict in map(type, own.values())):  # a sampler
+            column = np.empty(count, object)
+        elif isinstance(first, np.ndarray):
+            column = np.zeros((count, *first.shape), first.dtype)
+        else:
+            column = np.zeros(count, type(first))
+        for slot, value in own.items():
+            given[slot] = True
+            if type(column) is not dict:
+                column[slot] = value
+        columns[key], columns["_" + key] = column, np.frombuffer(given, bool)
+    return columns
 
 
 def by_slot(columns: Info, count: int) -> list[Info]:

@@ -14,7 +14,7 @@ from unitybridge._values.actions import Actions, flatten_mask
 from unitybridge._values.errors import SceneError
 from unitybridge._values.infos import row_info
 from unitybridge._values.specs import BehaviorSpec
-from unitybridge._values.steps import Array, Info, StepKind, Steps, copy, put, take
+from unitybridge._values.steps import Array, Info, StepKind, Steps, copy, put, take, view
 
 _FIRST: Final = int(StepKind.FIRST)
 _ABORT: Final = int(StepKind.ABORT)
@@ -101,7 +101,7 @@ class Slots:
         for slot, (steps, row) in self._ends.items() if show_ends else ():
             put((obs, mask), slot, take((steps.obs, steps.action_mask), row))
             infos[slot] = steps._notes[row]
-        info = batched(infos, self.count) if infos else {}
+        info = batched(infos, self.count)
         if mask is not None:
             branches = self._spec.actions.branches
             info["action_mask"] = flatten_mask(mask, branches) if self._flattened else mask
@@ -117,7 +117,9 @@ class Slots:
         final, infos, actions = np.empty(self.count, object), {}, self._spec.actions
         for slot, (steps, row) in self._ends.items():
             final[slot] = take(steps.obs, row)
-            infos[slot] = row_info(steps, row, actions, flattened=self._flattened)
+            infos[slot] = steps._notes[row]
+            if actions.branches or self._grouped is not None or self._group_reward.item(slot):
+                infos[slot] = row_info(steps, row, actions, flattened=self._flattened)
         info["final_obs"], info["_final_obs"] = final, self.ended.copy()
         info["final_info"], info["_final_info"] = batched(infos, self.count), self.ended.copy()
 
@@ -127,16 +129,17 @@ class Slots:
         slots = steps._index
         if len(self.of_player) > 1:
             slots = slots + self._first.take(steps.player)
-        kinds = steps.kind.tobytes()
-        if _FIRST in kinds:
-            self._refuse_extra_agents(steps)
-        self._pool.drop()
-        self._note(steps, slots, kinds)
         # Usually the ends come first, and then all slots in order. Nothing is copied then.
         flags = steps.waiting.tobytes()
-        rows: Any = slice(flags.count(0), None) if 0 not in flags.lstrip(b"\0") else steps.waiting
-        slots, obs, mask = slots[rows], _rows(steps.obs, rows), _rows(steps.action_mask, rows)
-        if slots.tobytes() == self._in_order:
+        rows = steps.waiting if 0 in flags.lstrip(b"\0") else slice(flags.count(0), None)
+        in_order = slots[rows].tobytes() == self._in_order
+        if not in_order or len(self.of_player) > 1:
+            self._refuse_extra_agents(steps)
+        self._pool.drop()
+        if steps._notes:
+            self._note(steps, slots)
+        slots, obs, mask = slots[rows], view(steps.obs, rows), view(steps.action_mask, rows)
+        if in_order:
             slots, self._obs, self._mask, self._borrowed = slice(None), obs, mask, True
         else:
             if self._borrowed:
@@ -152,21 +155,24 @@ class Slots:
             self._group_reward[slots] += steps.group_reward[rows]
         return True
 
-    def _note(self, steps: Steps, slots: Array, kinds: bytes) -> None:
+    def _note(self, steps: Steps, slots: Array) -> None:
         """Take in the starts and ends of episodes, which are the rows that have a note."""
+        kinds, truncated = steps.kind.tobytes(), steps.truncated.tobytes()
         for row, note in steps._notes.items():
             slot = slots.item(row)
             if kinds[row] == _FIRST:
                 self.starts[slot], self._agent[slot] = note, steps.agent.item(row)
-            elif self.starts.pop(slot, None) is not None:  # one that was never played just vanishes
+            elif slot in self.starts:  # one that was never played just vanishes
+                del self.starts[slot]
                 self._waiting[slot] = False
             else:
-                self._ends[slot], self._waiting[slot] = (steps, row), False
+                self._ends[slot] = steps, row
                 self.ended[slot], self.reward[slot] = True, steps.reward.item(row)
-                if kinds[row] == _ABORT or steps.truncated.item(row):
+                if kinds[row] == _ABORT or truncated[row]:
                     self.truncated[slot] = True
-                if group_reward := steps.group_reward.item(row):
-                    self._group_reward[slot] = group_reward
+                if self._grouped is not None or steps.group_reward.item(row):
+                    self._group_reward[slot] = steps.group_reward.item(row)
+                self._waiting[slot] = False
 
     def _refuse_extra_agents(self, steps: Steps) -> None:
         for row in steps._notes:
@@ -190,9 +196,3 @@ class Slots:
                 "them the same Decision Period and Decision Step (with single_step, also "
                 "episodes of one length), or use AgentPool."
             )
-
-
-def _rows(batch: Any, rows: Any) -> Any:
-    if isinstance(batch, dict):
-        return {key: part[rows] for key, part in batch.items()}
-    return None if batch is None else batch[rows]
