@@ -124,8 +124,8 @@ def test_restarting_one_member_restarts_its_arena_and_the_others_equal_a_control
     assert all(restarted[index] == control[index] for index in range(6))
     assert [(begin["seed"], begin["x"]) for begin in played[:2]] == [(16, -1), (99, 4)]
     assert restarted[8][4][0] is StepKind.ABORT
-    kind, _, _, truncated, info = restarted[7][4]
-    assert (kind, truncated, info["end_reason"]) == (StepKind.LAST, True, "restarted")
+    kind, _, _, truncated, info = restarted[7][4]  # its action never ran, so it has no outcome
+    assert (kind, truncated, info) == (StepKind.ABORT, False, {"aborted": True})
     for index in (6, 7, 8):
         assert infos(restarted[index], StepKind.FIRST)[1]["episode_seed"] == 99
 

@@ -4,10 +4,14 @@ import ast
 import importlib.util
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
+from support.agents import Countdown
 from support.outside import ROOT
+from unitybridge import UnityEnv
+from unitybridge.testing import FakePlayer
 
 PACKAGE = ROOT / "src" / "unitybridge"
 LAYERS = ["_values", "_protocol", "_links", "_engine", "_front"]
@@ -139,6 +143,21 @@ def test_the_pool_has_no_other_public_member():
     names |= {node.attr for node in attributes if ast.unparse(node.value) == "self"}
 
     assert {name for name in names if not name.startswith("_")} == INTERFACE
+
+
+def test_a_step_to_its_terminal_runs_code_in_seven_files_of_the_engine_and_front_end():
+    files = set()
+    with UnityEnv(FakePlayer(Countdown(steps=1), process=True)) as env:
+        env.reset()
+        sys.setprofile(lambda frame, *_: files.add(Path(frame.f_code.co_filename)))
+        try:
+            terminated = env.step([0.5])[2]
+        finally:
+            sys.setprofile(None)
+
+    ours = {path.stem for path in files if {"_engine", "_front"} & {*path.parts}}
+    assert terminated
+    assert ours == {"env", "interrupts", "pool", "supervisor", "connection", "tracker", "backlog"}
 
 
 def test_nothing_imports_the_stock_modules_that_go_to_the_network():

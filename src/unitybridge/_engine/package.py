@@ -108,6 +108,10 @@ class Package:
             return False
         return member.level == Level.EPISODE_AGENT or member.began.cause == BeginCause.REQUESTED
 
+    def restarted(self) -> set[int]:
+        """The ids whose terminal in the current message comes from a restart that we asked for."""
+        return {agent for agent, end in self._ends.items() if end.reason == EndReason.RESTARTED}
+
     def first_info(self, agent: int) -> Info:
         member = self.members.get(agent)
         if member is None or member.began is None:

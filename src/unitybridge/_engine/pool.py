@@ -88,7 +88,7 @@ class Pool:
         if channels_of := [each.channels for each in self._players if each.channels.channels]:
             # A message that is too large is refused before anything else is sent. The function
             # holds no reference to the pool, which must be collected as soon as it is dropped.
-            self.guard.on_entry = lambda: [each.collect() for each in channels_of]
+            self.guard.on_entry = lambda: list(map(SideChannels.collect, channels_of))
         _pools.add(self)
 
     def __reduce__(self) -> NoReturn:

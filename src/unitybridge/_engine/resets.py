@@ -162,9 +162,6 @@ def restart(
             )
         by_player.setdefault(player, {})[agent] = nth_seed(seeds, place)
     for player, agents in by_player.items():
-        members = player.connection.package.members
-        if arenas := {members[agent].arena for agent in agents} - {""}:  # each restarts as a whole
-            agents |= {a: None for a in members if members[a].arena in arenas and a not in agents}
         player.connection.touched = True
         player.connection.abandon(agents)
         player.connection.package.begin(agents, checked)

@@ -135,7 +135,7 @@ class Tracker:
                 rewards = rows.reward.item(record), rows.group_reward.item(record)
                 self._early[rows.agent.item(record)] = *rewards, self.parameters
         hidden = kinds.count(NOTHING)
-        self.unanswered = count - hidden - kinds.count(LAST)
+        self.unanswered = kinds.count(FIRST) + kinds.count(table.MID)
         self._remember(rows, decided)
         steps = self._steps(rows, kinds, self._ids, self._indices, self._notes)
         if self.unanswered == decisions:
@@ -415,6 +415,7 @@ class Tracker:
         """`late` terminals may follow their agents' decisions in the same message."""
         agents, known, finished = rows.agent[at].tolist(), self.who.index, []
         self._suspects.difference_update(agents)
+        restarted = self._package.restarted() if self._package.present and not late else ()
         for record, agent in zip(records, agents, strict=True):
             index = known.get(agent, _NOBODY)
             own, was_open = self._agents[index], self.states[index] != IDLE
@@ -423,9 +424,16 @@ class Tracker:
                 own.ended, self._earlier[index] = now, None
                 if late:
                     self._withdraw(rows, record, index)
-            self._kinds[record] = kind = self._advance(index, table.TERMINAL)
+            event = table.ABANDON if was_open and agent in restarted else table.TERMINAL
+            self._kinds[record] = kind = self._advance(index, event)
             if kind == LAST:
                 finished.append((record, index))
+                continue
+            if kind == ABORT:  # its arena was restarted for another member, and took no action
+                self._ids[record], self._indices[record] = self._episode.item(index), index
+                rows.reward[record] = rows.group_reward[record] = rows.interrupted[record] = 0
+                self._notes[record] = {"aborted": True}
+                self._context.stats.aborted += 1
                 continue
             self._context.stats.phantoms += was_open or agent not in self._package.between
             if index == _NOBODY:
