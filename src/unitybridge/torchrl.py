@@ -17,9 +17,11 @@ from gymnasium import Space, spaces
 from unitybridge._engine import Policy, Source
 from unitybridge._front import camera
 from unitybridge._front.gymnasium.adapter import VectorAdapter
+from unitybridge._front.gymnasium.group_env import UnityGroupEnv
+from unitybridge._front.gymnasium.vector_env import UnityVectorEnv
 from unitybridge._values.errors import UsageError, needs_extra
 from unitybridge._values.seeds import check_seed
-from unitybridge._values.steps import Array, Info
+from unitybridge._values.steps import Array, Info, take
 
 with needs_extra("torchrl", "unitybridge.torchrl"):
     import torch
@@ -37,6 +39,10 @@ class UnityTorchRLEnv(VectorAdapter, EnvBase):  # type: ignore[misc]
     without an outcome) and, with discrete actions, `action_mask`. Discrete actions are indices.
     `set_seed` applies to the next `reset`, which also takes `options=`.
 
+    With `groups=True` it fits the scenes of `UnityGroupEnv`, and a row is a group. As in TorchRL's
+    multi-agent envs, the key `agents` then holds each member's `observation`, `action` and
+    `action_mask`, a `mask` of those that are alive, and their `member_reward`.
+
     Args:
         sources, behavior, others, flatten_branches: as in `UnityVectorEnv`.
         device: where the tensors go.
@@ -51,27 +57,32 @@ class UnityTorchRLEnv(VectorAdapter, EnvBase):  # type: ignore[misc]
         others: Mapping[str, Policy] | None = None,
         flatten_branches: bool = False,
         device: torch.device | str | None = None,
+        groups: bool = False,
         **options: Any,
     ) -> None:
         super().__init__(device=device)
-        env = self._launch(
-            sources, behavior=behavior, others=others, flatten_branches=flatten_branches, **options
-        )
+        options |= {"behavior": behavior, "others": others, "flatten_branches": flatten_branches}
+        env = self._launch(sources, UnityGroupEnv if groups else UnityVectorEnv, **options)
+        self._groups = groups
         count = env.num_envs
         self.batch_size = torch.Size([count])
         self._next_seed: int | None = None
         self._ended = np.zeros(count, bool)
         self._newest: tuple[Any, Info] = None, {}
         self._finals: Any = None  # the last observations of the rows that have ended
-        observed = {
-            "observation": _spec(env.single_observation_space),
-            "group_reward": data.Unbounded((1,)),
-            "aborted": _flags(1),
-        }
-        if size := _mask_size(env.single_action_space):
+        obs_space = env.member_observation_space if groups else env.single_observation_space
+        action_space = env.member_action_space if groups else env.single_action_space
+        observed = data.Composite(observation=_spec(obs_space))
+        if size := _mask_size(action_space):
             observed["action_mask"] = _flags(size)
-        self.observation_spec = data.Composite(observed).expand(count)
-        actions = data.Composite(action=_spec(env.single_action_space))
+        actions = data.Composite(action=_spec(action_space))
+        if groups:
+            observed["member_reward"] = data.Unbounded((1,))
+            observed["mask"] = data.Categorical(2, dtype=torch.bool)
+            observed = data.Composite(agents=observed.expand(env.max_members))
+            actions = data.Composite(agents=actions.expand(env.max_members))
+        observed["group_reward"], observed["aborted"] = data.Unbounded((1,)), _flags(1)
+        self.observation_spec = observed.expand(count)
         self.full_action_spec = actions.expand(count)
         self.reward_spec = data.Unbounded((count, 1))
         ends = {key: _flags(1) for key in ("done", "terminated", "truncated")}
@@ -88,7 +99,9 @@ class UnityTorchRLEnv(VectorAdapter, EnvBase):  # type: ignore[misc]
         env = self._unity
         frames = np.stack(env.render())
         for row in np.flatnonzero(self._ended).tolist():
-            frames[row] = camera.frames(env.render_mode, env._spec, self._finals[row])
+            obs = self._finals[row]
+            obs = take(obs["members"], int(obs["alive"].argmax())) if self._groups else obs
+            frames[row] = camera.frames(env.render_mode, env._spec, obs)
         return frames
 
     def _set_seed(self, seed: int | None) -> None:
@@ -116,7 +129,7 @@ class UnityTorchRLEnv(VectorAdapter, EnvBase):  # type: ignore[misc]
                 f"The rows {np.flatnonzero(self._ended).tolist()} have ended. Reset them first, as "
                 "collectors, step_and_maybe_reset() and rollout(break_when_any_done=False) do."
             )
-        action = tensordict.get("action")
+        action = tensordict.get(("agents", "action") if self._groups else "action")
         obs, reward, terminated, truncated, info = self._unity.step(
             action.to_dict() if isinstance(action, TensorDictBase) else action
         )
@@ -128,19 +141,24 @@ class UnityTorchRLEnv(VectorAdapter, EnvBase):  # type: ignore[misc]
             obs, info.get("action_mask"), outcome | {"group_reward": info.get("group_reward")}
         )
         for row in np.flatnonzero(self._ended).tolist():
-            last = {"observation": self._finals[row]}
-            if "action_mask" in finals:
-                last["action_mask"] = finals["action_mask"][row]
-            rows[row] = TensorDict(last, device=self.device)
+            last = self._seen(self._finals[row], take(finals.get("action_mask"), row))
+            rows[row].update_(TensorDict(last, device=self.device))
+        if self._groups:
+            rows["agents", "member_reward"][..., 0] = torch.as_tensor(info["member_reward"])
         return rows
+
+    def _seen(self, obs: Any, mask: Array | None) -> Info:
+        masks = {} if mask is None else {"action_mask": mask}
+        if self._groups:
+            return {"agents": {"observation": obs["members"], "mask": obs["alive"], **masks}}
+        return {"observation": obs, **masks}
 
     def _rows(self, obs: Any, mask: Array | None, columns: Info) -> TensorDictBase:
         rows: TensorDictBase = self.observation_spec.zero().update(self.full_done_spec.zero())
         if "reward" in columns:
             rows.update(self.full_reward_spec.zero())
         given = {key: column[:, None] for key, column in columns.items() if column is not None}
-        given |= {"observation": obs} | ({} if mask is None else {"action_mask": mask})
-        return rows.update_(TensorDict(given, self.batch_size))
+        return rows.update_(TensorDict(given | self._seen(obs, mask), self.batch_size))
 
 
 def _flags(size: int) -> data.TensorSpec:

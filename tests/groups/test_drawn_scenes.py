@@ -4,9 +4,9 @@ from collections import Counter
 
 import numpy as np
 import pytest
+
 from groups import drawn
 from groups.ledger import Ledger, play
-
 from support.unity_examples import GROUP_EXAMPLES
 from unitybridge import UnityGroupEnv
 from unitybridge.testing import FakePlayer

@@ -7,6 +7,7 @@ from typing import Any, Final
 
 import numpy as np
 from gymnasium import spaces
+from gymnasium.vector.utils import batch_space
 
 from unitybridge._values.errors import SceneError
 from unitybridge._values.specs import ActionSpec, BehaviorSpec, SensorSpec
@@ -29,6 +30,15 @@ def action_space(spec: ActionSpec, *, flattened: bool = False) -> spaces.Space[A
     if not spec.continuous:
         return discrete
     return spaces.Dict({"continuous": continuous, "discrete": discrete})
+
+
+def by_member(space: spaces.Space[Any], count: int) -> spaces.Space[Any]:
+    """A group's space. Unlike Gymnasium's `batch_space`, it keeps discrete branches discrete."""
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict([(key, by_member(part, count)) for key, part in space.items()])
+    if isinstance(space, spaces.MultiDiscrete):
+        return spaces.MultiDiscrete(np.tile(space.nvec, (count, 1)))
+    return batch_space(space, count)
 
 
 def _sensor_space(sensor: SensorSpec) -> spaces.Box:

@@ -34,7 +34,7 @@ _MOST_MEMORIES: Final = 2**16
 class Policy:
     """A model's actions for an env, with masks honoured and a fresh memory for each episode.
 
-    Call it as `policy(obs, info)` with what a `UnityEnv` or `UnityVectorEnv` last returned, or as
+    Call it as `policy(obs, info)` with what one of the Gymnasium envs last returned, or as
     `policy(steps)` with a behavior's `Steps`, for the actions of the waiting rows.
 
     Each episode's memory starts from zeros, as in training. In Unity it may not: see `check`.
@@ -87,15 +87,39 @@ class Policy:
                 "This model needs info, a dict with the masks and the starts of episodes. "
                 "Call policy(obs, info) with both as a UnityEnv or a UnityVectorEnv returned them."
             )
+        info = info if isinstance(info, Mapping) else {}
+        if hasattr(self._subject.source, "max_members"):
+            return self._for_groups(self._subject, obs, info)
         single = _is_single(spec, obs)
         batches = sensor_batches(spec, _with_batch_axis(obs) if single else obs, "obs")
         count = len(next(iter(batches.values()), [0]))
-        info = info if isinstance(info, Mapping) else {}
         starts = np.broadcast_to(info.get("_clean_start", "clean_start" in info), count)
         agents = [(-1, slot) for slot in range(count)]
         actions = self._act(spec, batches, self._mask(info, count), agents, starts)
         result = env_actions(spec.actions, actions, self._subject.flattened)
         return take(result, 0) if single else result
+
+    def _for_groups(self, subject: Subject, obs: Any, info: Mapping[str, Any]) -> Any:
+        """Only living members are run, and the other places get zeros."""
+        if not (isinstance(obs, Mapping) and obs.keys() == {"members", "alive"}):
+            raise UsageError("obs is not a UnityGroupEnv's. Pass its whole dict, with info.")
+        spec, alive = subject.spec, numbers(obs["alive"], "obs['alive']") != 0
+        places, members = np.flatnonzero(alive), obs["members"]
+        members = (
+            {k: members[k][alive] for k in members} if isinstance(members, dict) else members[alive]
+        )
+        masks = {key: info[key][alive] for key in info.keys() & {"action_mask"}}
+        acted = self._act(
+            spec,
+            sensor_batches(spec, members, "obs['members']"),
+            self._mask(masks, len(places)),
+            [(-1, place) for place in places.tolist()],
+            info.get("joined", alive)[alive],
+        )
+        actions = Actions.zeros(spec.actions, alive.size)
+        actions.put(places, acted)
+        by_place = np.arange(alive.size).reshape(alive.shape)
+        return take(env_actions(spec.actions, actions, subject.flattened), by_place)
 
     def _for_steps(self, steps: Steps) -> Any:
         subject = self._subject or self._adopt(_guess(self._model, steps))

@@ -28,7 +28,8 @@ class Collector:
 
     It takes a Gymnasium env or vector env, an SB3 `VecEnv`, a PettingZoo env, an `AgentPool` or
     the result of `wrap`. All its agents share one pair of spaces. It begins each next episode as
-    that env requires, and leaves closing the env to you.
+    that env requires, and leaves closing the env to you. For a `UnityGroupEnv`, an agent here is
+    a whole group.
 
     Args:
         frames: above 1, stack that many observations, as `FrameStack` does.
@@ -195,7 +196,8 @@ def _reader_type(env: Any) -> type[Reader]:
     if isinstance(env, gymnasium.Env):
         return _readers.SingleReader
     if isinstance(env, gymnasium.vector.VectorEnv):
-        return _readers.VectorReader
+        in_groups = hasattr(env.unwrapped, "max_members")
+        return _readers.GroupReader if in_groups else _readers.VectorReader
     # Each other kind is known by one of its methods, so that no optional library is imported.
     for method, reader in _BY_METHOD.items():
         if hasattr(env, method):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Hashable
+from typing import Any, Final
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
@@ -12,6 +13,8 @@ from unitybridge._values.errors import UsageError
 from unitybridge._values.steps import Array, Info
 from unitybridge.torch._slots import SlotReader
 from unitybridge.torch._transitions import each_array
+
+_OF_THE_STEP: Final = ("group_reward", "member_reward")  # they belong to the action before
 
 
 class SingleReader(SlotReader):
@@ -65,16 +68,44 @@ class VectorReader(SlotReader):
         for slot, now in enumerate(iterate(self.env.observation_space, obs)):
             info, outcome = _info_of(infos, slot), (reward[slot], terminated[slot], truncated[slot])
             if self._mode is AutoresetMode.SAME_STEP and (terminated[slot] or truncated[slot]):
-                self.advance(slot, info.pop("final_obs"), *outcome, info.pop("final_info", {}))
+                self.advance(slot, info.pop("final_obs"), *outcome, self._last_info(info))
                 self.begin(slot, now, info)
             else:
                 self.advance(slot, now, *outcome, info)
+
+    def _last_info(self, info: Info) -> Info:
+        return dict(info.pop("final_info", {}))
 
     def _begin_idle(self, obs: Any, infos: Info) -> None:
         busy = set(self.waiting())
         for slot, now in enumerate(iterate(self.env.observation_space, obs)):
             if slot not in busy:
                 self.begin(slot, now, _info_of(infos, slot))
+
+
+class GroupReader(VectorReader):
+    """A `UnityGroupEnv`, in which a row is a whole group. One that stands empty has no row."""
+
+    def begin(self, key: Hashable, obs: Any, info: Info) -> None:
+        if "clean_start" in info:
+            super().begin(key, obs, {name: info[name] for name in info.keys() - _OF_THE_STEP})
+
+    def send(self, actions: list[Array]) -> None:
+        given, waiting = self.as_sampled(actions), self.waiting()
+        batches = [np.zeros((self.env.num_envs, *rows.shape[1:]), rows.dtype) for rows in given]
+        for batch, rows in zip(batches, given, strict=True):
+            batch[waiting] = rows
+        self._step(batches)
+
+    def read_on(self) -> None:
+        """Some group decides in every step."""
+
+    def _last_info(self, info: Info) -> Info:
+        return super()._last_info(info) | {name: info[name] for name in _OF_THE_STEP}
+
+    def _mask_of(self, obs: Any, info: Info) -> Array | None:
+        """The members' masks go end to end."""
+        return info["action_mask"].reshape(1, -1).copy() if self._action.choices else None
 
 
 def _info_of(infos: Info, slot: int) -> Info:

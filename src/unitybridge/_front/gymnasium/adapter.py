@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from gymnasium.vector import AutoresetMode
-
 from unitybridge._engine import Source
 from unitybridge._front.base import FrontEnd
 from unitybridge._front.gymnasium.vector_env import UnityVectorEnv
@@ -15,12 +13,14 @@ from unitybridge._values.errors import UsageError
 class VectorAdapter(FrontEnd):
     """Goes before the library's base class. It uses SAME_STEP, which fits every vector scene."""
 
-    def _launch(self, sources: Source | list[Source], **options: Any) -> UnityVectorEnv:
+    def _launch(
+        self, sources: Source | list[Source], kind: type[Any] = UnityVectorEnv, /, **options: Any
+    ) -> Any:
         if "autoreset_mode" in options:
             raise UsageError(
                 f"{type(self).__name__} resets as its library expects. Leave autoreset_mode out."
             )
-        self._unity = UnityVectorEnv(sources, autoreset_mode=AutoresetMode.SAME_STEP, **options)
+        self._unity: UnityVectorEnv = kind(sources, **options)
         self._pool = self._unity._pool
         return self._unity
 

@@ -53,9 +53,9 @@ class Games:
         self._unseated: dict[int, tuple[Member, int, Info]] = {}  # by episode, with its index
         self._asking: list[Asking] = []
         self.joined: dict[int, dict[int, Info]] = {}
-        self.clear_outcomes()
+        self._clear_outcomes()
 
-    def clear_outcomes(self) -> None:
+    def _clear_outcomes(self) -> None:
         count, width = self._places.count, self._places.width
         self.member_reward, self.group_reward = np.zeros(count * width), np.zeros(count)
         self.terminated, self.truncated = np.zeros(count, bool), np.zeros(count, bool)
@@ -69,7 +69,13 @@ class Games:
             self._pool.send(steps.episode[rows], own)
         self._begin_step()  # while the players work
 
-    def drain(self) -> None:
+    def start_over(self) -> None:
+        """After a reset. The games that it has cut off are no step's outcome."""
+        self._clear_outcomes()  # the caller of the last step still has those arrays
+        self._drain()
+        self._clear_outcomes()
+
+    def _drain(self) -> None:
         """Take in the rows that have arrived already, such as a reset's ABORTs."""
         while self._absorb(()):
             pass
@@ -87,7 +93,7 @@ class Games:
         for steps, rows, places in self._asking:
             self.member_reward[places] += steps.reward[rows]  # a FIRST adds 0 to a LAST's
             if self.joined:
-                rows = steps.kind == _MID
+                rows = (steps.kind == _MID) & steps.waiting
                 places = places[rows[steps.waiting]]
             self.group_reward[self._places.slot.take(places)] = steps.group_reward[rows]
 
@@ -189,7 +195,7 @@ class Games:
         if due := {*places.player[over].tolist()} - {*playing} - self._restarted:
             self._pool.reset(players=due)
             self._restarted |= due
-            self.drain()
+            self._drain()
 
     def _refuse_strays(self) -> None:
         places = self._places

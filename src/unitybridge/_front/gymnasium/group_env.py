@@ -89,10 +89,10 @@ class UnityGroupEnv(VectorEnv[Any, Any, Any], FrontEnd):
         self.metadata["autoreset_mode"] = self.autoreset_mode
         self.num_envs, self.max_members = places.count, places.width
         self.single_observation_space = gym_spaces.Dict(
-            members=batch_space(self.member_observation_space, places.width),
+            members=spaces.by_member(self.member_observation_space, places.width),
             alive=gym_spaces.Box(0, 1, (places.width,), np.bool_),  # type: ignore[arg-type]
         )
-        self.single_action_space = batch_space(self.member_action_space, places.width)
+        self.single_action_space = spaces.by_member(self.member_action_space, places.width)
         self.observation_space = batch_space(self.single_observation_space, places.count)
         self.action_space = batch_space(self.single_action_space, places.count)
         self._started = False
@@ -119,10 +119,12 @@ class UnityGroupEnv(VectorEnv[Any, Any, Any], FrontEnd):
     ) -> tuple[Any, Info]:
         """Slot i gets `seed + i`. An arena takes the seed of its first slot."""
         if isinstance(options, Mapping) and "reset_mask" in options:
-            raise UsageError(
-                "UnityGroupEnv resets all slots together, and a group that ends begins again by "
-                "itself. Leave reset_mask out."
-            )
+            options = dict(options)
+            if not np.array_equal(options.pop("reset_mask"), self._all):
+                raise UsageError(
+                    "UnityGroupEnv resets all slots together, and a group that ends begins again "
+                    "by itself. Leave reset_mask out, or use AgentPool.restart with EpisodeArena."
+                )
         games, places = self._games, self._places
         with self._pool.guard:
             seeds = self._pool.reset(seed, options, slots=places.first_members())
@@ -130,8 +132,7 @@ class UnityGroupEnv(VectorEnv[Any, Any, Any], FrontEnd):
                 super().reset(seed=seed)
             self._retry.forget()
             self._started = False
-            games.drain()
-            games.clear_outcomes()
+            games.start_over()
             played = (places.sizes > 0) & (self._length > 0)
             places.sizes[:] = 0
             games.fill(stepping=False)
