@@ -30,10 +30,11 @@ _KEEP_FLOATS: Final = (
     "Pass images='float32', and for a CNN also policy_kwargs={'normalize_images': False}."
 )
 _SHARED_ATTRIBUTES: Final = ("action_space", "behavior", "observation_space", "render_mode")
+_SHARED_METHODS: Final = ("metrics", "set_parameters")
 
 
 class UnityVecEnv(VectorAdapter, VecEnv):
-    """Pass it to any algorithm as it is, or in `VecMonitor` to have returns logged.
+    """Pass it to any algorithm as it is. With `episode_stats=True`, SB3 logs the returns.
 
     An episode's last info has `terminal_observation` and `TimeLimit.truncated`. `MaskablePPO` finds
     the masks by itself. A seed and options apply to the next `reset` only.
@@ -57,7 +58,7 @@ class UnityVecEnv(VectorAdapter, VecEnv):
         **options: Any,
     ) -> None:
         if images not in ("uint8", "float32"):
-            raise UsageError(f"images={images!r} is not one of ('uint8', 'float32').")
+            raise UsageError(f"images={images!r:.80} is not one of ('uint8', 'float32').")
         env = self._launch(
             sources, behavior=behavior, others=others, flatten_branches=flatten_branches, **options
         )
@@ -68,7 +69,6 @@ class UnityVecEnv(VectorAdapter, VecEnv):
         except BaseException:
             env.close()
             raise
-        self._actions: Any = None
         self._opened = time.perf_counter()
         self._masks: Array | None = None
         self.render_mode = env.render_mode
@@ -79,8 +79,8 @@ class UnityVecEnv(VectorAdapter, VecEnv):
         if isinstance(options, list):
             if len(options) != self.num_envs or any(each != options[0] for each in options):
                 raise UsageError(
-                    f"Got the options {options!r} for {self.num_envs} envs, which must all have "
-                    "the same. Pass one dict. For options by agent, use AgentPool.restart."
+                    f"Got the options {options!r:.200} for {self.num_envs} envs, which must all "
+                    "have the same. Pass one dict. For options by agent, use AgentPool.restart."
                 )
             options = options[0]
         super().set_options(options)
@@ -91,18 +91,17 @@ class UnityVecEnv(VectorAdapter, VecEnv):
         obs, info = self._unity.reset(seed=seeds, options=self._options[0] or None)
         self._reset_seeds()
         self._reset_options()
-        self._actions, self._masks = None, info.get("action_mask")
+        self._masks = info.get("action_mask")
         self.reset_infos = by_slot(info, self.num_envs)
         return self._sensors.convert(obs)
 
     def step_async(self, actions: Array) -> None:
-        self._actions = actions
+        """The players start on these actions at once."""
+        self._unity._step_async(actions)
 
     def step_wait(self) -> tuple[Any, Array, Array, list[Info]]:
-        if self._actions is None:
-            raise UsageError("step_wait() has no actions to send. Call step_async() first.")
-        obs, reward, terminated, truncated, info = self._unity.step(self._actions)
-        self._actions, self._masks = None, info.get("action_mask")
+        obs, reward, terminated, truncated, info = self._unity._step_wait()
+        self._masks = info.get("action_mask")
         final_obs, final_info = info.pop("final_obs", None), info.pop("final_info", {})
         infos, finals = by_slot(info, self.num_envs), by_slot(final_info, self.num_envs)
         done = terminated | truncated
@@ -121,27 +120,34 @@ class UnityVecEnv(VectorAdapter, VecEnv):
         return self._unity.render()
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
-        """Each env has its spaces, `behavior`, `render_mode` and, if discrete, `action_masks`."""
+        """All envs share their attributes, apart from `action_masks`."""
         slots = self._get_indices(indices)
-        if attr_name in _SHARED_ATTRIBUTES:
+        if attr_name in _SHARED_ATTRIBUTES + _SHARED_METHODS:
             return [getattr(self, attr_name) for _ in slots]
         if attr_name == "action_masks" and not isinstance(self.action_space, spaces.Box):
             return [functools.partial(self._mask, slot) for slot in slots]
         raise AttributeError(
-            f"The envs of a UnityVecEnv have no {attr_name!r}. They have "
-            f"{', '.join(_SHARED_ATTRIBUTES)} and, with discrete actions, action_masks."
+            f"The envs of a UnityVecEnv have no {attr_name!r:.80}. They have "
+            f"{', '.join(_SHARED_ATTRIBUTES + _SHARED_METHODS)} and, with discrete actions, "
+            "action_masks."
         )
 
     def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
         raise UsageError(
-            f"{attr_name!r} cannot be set, since the envs live in Unity. Send it with "
-            "set_options() and reset(), or through a side channel."
+            f"{attr_name!r:.80} cannot be set, since the envs live in Unity. Send it with "
+            "set_parameters(), with set_options() and reset(), or through a side channel."
         )
 
     def env_method(
         self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any
     ) -> list[Any]:
-        return [method(*args, **kwargs) for method in self.get_attr(method_name, indices)]
+        """`metrics` and `set_parameters` run once, for all envs, and each env gets the result."""
+        methods = self.get_attr(method_name, indices)
+        if method_name not in _SHARED_METHODS:
+            return [method(*args, **kwargs) for method in methods]
+        if len(set(self._get_indices(indices))) < self.num_envs:
+            raise UsageError(f"{method_name}() covers all envs at once. Leave `indices` out.")
+        return [methods[0](*args, **kwargs)] * len(methods)
 
     def env_is_wrapped(
         self, wrapper_class: type[Wrapper[Any, Any, Any, Any]], indices: VecEnvIndices = None

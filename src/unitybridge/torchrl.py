@@ -37,6 +37,7 @@ class UnityTorchRLEnv(VectorAdapter, EnvBase):  # type: ignore[misc]
 
     Beside `observation` it gives `group_reward`, `aborted` (true on the row that a relaunch left
     without an outcome) and, with discrete actions, `action_mask`. Discrete actions are indices.
+    With `episode_stats=True`, `episode` holds `r`, `l` and `t` on a last step, and zeros otherwise.
     `set_seed` applies to the next `reset`, which also takes `options=`.
 
     With `groups=True` it fits the scenes of `UnityGroupEnv`, and a row is a group. As in TorchRL's
@@ -82,6 +83,8 @@ class UnityTorchRLEnv(VectorAdapter, EnvBase):  # type: ignore[misc]
             observed = data.Composite(agents=observed.expand(env.max_members))
             actions = data.Composite(agents=actions.expand(env.max_members))
         observed["group_reward"], observed["aborted"] = data.Unbounded((1,)), _flags(1)
+        if self._pool.options.episode_stats:
+            observed["episode"] = data.Composite({key: data.Unbounded((1,)) for key in "rlt"})
         self.observation_spec = observed.expand(count)
         self.full_action_spec = actions.expand(count)
         self.reward_spec = data.Unbounded((count, 1))
@@ -126,8 +129,9 @@ class UnityTorchRLEnv(VectorAdapter, EnvBase):  # type: ignore[misc]
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
         if self._ended.any():
             raise UsageError(
-                f"The rows {np.flatnonzero(self._ended).tolist()} have ended. Reset them first, as "
-                "collectors, step_and_maybe_reset() and rollout(break_when_any_done=False) do."
+                f"The rows {np.flatnonzero(self._ended)[:20].tolist()} have ended. Reset them "
+                "first, as collectors, step_and_maybe_reset() and "
+                "rollout(break_when_any_done=False) do."
             )
         action = tensordict.get(("agents", "action") if self._groups else "action")
         obs, reward, terminated, truncated, info = self._unity.step(
@@ -135,11 +139,12 @@ class UnityTorchRLEnv(VectorAdapter, EnvBase):  # type: ignore[misc]
         )
         self._newest, self._ended = (obs, info), terminated | truncated
         self._finals, finals = info.get("final_obs"), info.get("final_info", {})
-        outcome = {"reward": reward, "terminated": terminated, "truncated": truncated}
+        outcome: dict[Any, Any] = {"reward": reward, "group_reward": info.get("group_reward")}
+        outcome |= {"terminated": terminated, "truncated": truncated}
         outcome |= {"done": self._ended, "aborted": finals.get("aborted")}
-        rows = self._rows(
-            obs, info.get("action_mask"), outcome | {"group_reward": info.get("group_reward")}
-        )
+        if "episode" in info:
+            outcome |= {("episode", key): info["episode"][key] for key in "rlt"}
+        rows = self._rows(obs, info.get("action_mask"), outcome)
         for row in np.flatnonzero(self._ended).tolist():
             last = self._seen(self._finals[row], take(finals.get("action_mask"), row))
             rows[row].update_(TensorDict(last, device=self.device))

@@ -151,6 +151,18 @@ class Retry(Generic[Outcome]):
     def forget(self) -> None:
         self.sent = self._outcome = None
 
+    def start(self, actions: list[Actions] | None, send: Callable[[], None]) -> None:
+        """The first half of a step. The caller holds the guard."""
+        if self.sent is None:
+            self.sent = actions
+            send()
+        elif actions is not None and not _same(actions, self.sent):
+            raise UsageError(
+                "The previous step() was cut short after its action had gone out, so the next "
+                "outcome belongs to that action. Call step() with the same action to get it, "
+                "or reset(). Nothing was sent."
+            )
+
     def step(
         self,
         actions: list[Actions] | None,
@@ -162,15 +174,7 @@ class Retry(Generic[Outcome]):
         For a step that is under way, `actions` may be None, which stands for those that were sent.
         """
         with self._guard:
-            if self.sent is None:
-                self.sent = actions
-                send()
-            elif actions is not None and not _same(actions, self.sent):
-                raise UsageError(
-                    "The previous step() was cut short after its action had gone out, so the next "
-                    "outcome belongs to that action. Call step() with the same action to get it, "
-                    "or reset(). Nothing was sent."
-                )
+            self.start(actions, send)
             if self._outcome is None:
                 self._outcome = collect()
         outcome, self.sent, self._outcome = self._outcome, None, None

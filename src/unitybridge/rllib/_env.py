@@ -115,7 +115,7 @@ class UnityMultiAgentEnv(FrontEnd, MultiAgentEnv):
         if not isinstance(action_dict, Mapping) or action_dict.keys() != self._asked.keys():
             given = list(action_dict)[:20] if isinstance(action_dict, Mapping) else action_dict
             raise UsageError(
-                f"step() got actions for {given!r}. Pass a dict with one for each of "
+                f"step() got actions for {given!r:.400}. Pass a dict with one for each of "
                 f"{list(self._asked)[:20]}. Nothing was sent."
             )
         rows = self._asked
@@ -147,8 +147,9 @@ class UnityMultiAgentEnv(FrontEnd, MultiAgentEnv):
             self._episode.send(rows, [self._random_action(row, random) for row in rows])
             self._episode.listen()
         raise SceneError(
-            f"The late_behaviors {awaited} did not speak in {_MOST_SCOUTING_STEPS} steps of random "
-            f"play; only {list(self._specs)} did. Check the names, or let them decide sooner."
+            f"The late_behaviors {awaited!r:.200} did not speak in {_MOST_SCOUTING_STEPS} steps "
+            f"of random play; only {list(self._specs)} did. Check the names, or let them decide "
+            "sooner."
         )
 
     def _random_action(self, row: Row, random: np.random.Generator) -> Actions:

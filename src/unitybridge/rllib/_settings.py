@@ -48,7 +48,9 @@ class Settings:
             ),
         ):
             if not holds:
-                raise UsageError(f"env_config has {name}={getattr(self, name)!r}. Pass {wanted}.")
+                raise UsageError(
+                    f"env_config has {name}={getattr(self, name)!r:.200}. Pass {wanted}."
+                )
 
     def source_with_own_seed(self) -> Source:
         """Drawn, since nothing that RLlib tells an env is unique to it.
@@ -67,7 +69,7 @@ class Settings:
 def parse(config: Mapping[str, Any] | None) -> tuple[Settings, Options]:
     if not isinstance(config, Mapping) or "source" not in config:
         raise UsageError(
-            f"UnityMultiAgentEnv got {config!r}, which names no source. Use "
+            f"UnityMultiAgentEnv got {config!r:.200}, which names no source. Use "
             "config.environment(UnityMultiAgentEnv, env_config={'source': path_or_player})."
         )
     own = [field.name for field in dataclasses.fields(Settings)]

@@ -27,7 +27,10 @@ class Slots:
         of_player: each player's slots.
         starts: the first info of each slot whose episode has not been acted in.
         reward, truncated, ended: by slot, the outcome of the current step. New for each step.
+        more_advice: what the env has to add when slots cannot share a step.
     """
+
+    more_advice = ""
 
     def __init__(
         self, pool: Pool, spec: BehaviorSpec, agents: Sequence[list[int]], flattened: bool
@@ -193,6 +196,6 @@ class Slots:
                 f"Agents {asking[:20]} of {self._spec.name!r} want an action, "
                 f"but agents {late[:20]} have not asked yet. "
                 "Unity cannot go on without an answer, so they cannot share one step(). Give "
-                "them the same Decision Period and Decision Step (with single_step, also "
-                "episodes of one length), or use AgentPool."
+                "them the same Decision Period and Decision Step, or use AgentPool."
+                f"{self.more_advice}"
             )

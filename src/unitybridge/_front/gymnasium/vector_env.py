@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, Final, TypeAlias
 
+import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
@@ -12,6 +13,7 @@ from gymnasium.vector.utils import batch_space
 from unitybridge._engine import Behaviors, Level, Policy, Seeds, Source, Unplayed
 from unitybridge._front import camera, spaces
 from unitybridge._front.base import FrontEnd
+from unitybridge._front.callers import called_from
 from unitybridge._front.gymnasium.slots import Slots
 from unitybridge._values.actions import Actions, check_actions
 from unitybridge._values.errors import SceneError, UsageError
@@ -19,6 +21,12 @@ from unitybridge._values.options import Options
 from unitybridge._values.steps import Array, Info
 
 Outcome: TypeAlias = tuple[Any, Array, Array, Array, Info]
+
+_RECORDER: Final = "gymnasium.wrappers.vector.common"  # it holds only RecordEpisodeStatistics
+_UNEQUAL_TIME: Final = (
+    " One-action episodes that take unequal time need EpisodeAgents from the Unity package, in a "
+    "UnityVectorEnv with autoreset_mode='DISABLED', or else one agent in each player."
+)
 
 
 class UnityVectorEnv(VectorEnv[Any, Any, Any], FrontEnd):
@@ -58,6 +66,8 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any], FrontEnd):
             for player, scene in enumerate(scenes):
                 self._set_pace(player, agents[player], scene.levels or {})
             self._slots = Slots(pool, self._spec, agents, flatten_branches)
+            if pool.options.single_step and self.autoreset_mode is AutoresetMode.SAME_STEP:
+                self._slots.more_advice = _UNEQUAL_TIME
             self.num_envs = self._slots.count
             self.single_observation_space = spaces.observation_space(self._spec)
             self.single_action_space = spaces.action_space(
@@ -89,6 +99,8 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any], FrontEnd):
         rest = {key: given[key] for key in given if key != "reset_mask"} if given else options
         slots = self._slots
         players = self._players_to_reset(mask, specific=seed is not None or bool(rest))
+        if recorded := called_from(_RECORDER):
+            self._warn_of_recorder()
         with self._pool.guard:
             seeds = self._reset_players(players, seed, rest)
             if isinstance(seed, int):
@@ -109,23 +121,17 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any], FrontEnd):
                     player = slots.player.item(slot)
                     index, first = slot - slots.of_player[player].start, slots.starts[slot]
                     info["seeded"][slot] = seeds[player].took(player, index, first)
-        # Gymnasium's own vector envs take it out too. Last, so that a retry still has it.
-        given.pop("reset_mask", None)
+        # Gymnasium's own vector envs take the mask out too. This comes last, so that a retry still
+        # has it. A recorder that does not find it forgets the returns of the other slots.
+        if recorded and not mask.all():
+            given["reset_mask"] = mask
+        else:
+            given.pop("reset_mask", None)
         return obs, info
 
     def step(self, actions: Any) -> Outcome:
         """Send one action for each slot. After a timeout or Ctrl-C, call it again."""
-        if not self._started:
-            raise UsageError("step() was called before any episode began. Call reset() first.")
-        disabled = self.autoreset_mode is AutoresetMode.DISABLED
-        if disabled and self._resting.any() and self._retry.sent is None:
-            raise UsageError(
-                f"The slots {np.flatnonzero(self._resting).tolist()} have ended. Call "
-                "reset(options={'reset_mask': terminated | truncated}) before the next step()."
-            )
-        checked = check_actions(
-            self._spec.actions, actions, self.num_envs, flattened=self.flatten_branches
-        )
+        checked = self._checked(actions)
         outcome: Outcome = self._retry.step([checked], lambda: self._send(checked), self._outcome)
         return outcome
 
@@ -138,6 +144,41 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any], FrontEnd):
     def close_extras(self, **kwargs: Any) -> None:
         if hasattr(self, "_pool"):  # Gymnasium also closes an env whose constructor failed
             self._pool.close()
+
+    def _checked(self, actions: Any) -> Actions:
+        if not self._started:
+            raise UsageError("step() was called before any episode began. Call reset() first.")
+        disabled = self.autoreset_mode is AutoresetMode.DISABLED
+        if disabled and self._resting.any() and self._retry.sent is None:
+            raise UsageError(
+                f"The slots {np.flatnonzero(self._resting)[:20].tolist()} have ended. Call "
+                "reset(options={'reset_mask': terminated | truncated}) before the next step()."
+            )
+        return check_actions(
+            self._spec.actions, actions, self.num_envs, flattened=self.flatten_branches
+        )
+
+    def _step_async(self, actions: Any) -> None:
+        checked = self._checked(actions)
+        with self._pool.guard:
+            self._retry.start([checked], lambda: self._send(checked))
+
+    def _step_wait(self) -> Outcome:
+        if self._retry.sent is None:
+            raise UsageError("step_wait() has no step to wait for. Call step_async() first.")
+        outcome: Outcome = self._retry.step(None, lambda: None, self._outcome)
+        return outcome
+
+    def _warn_of_recorder(self) -> None:
+        mended = tuple(map(int, gymnasium.__version__.split(".")[:2])) >= (1, 4)
+        if self.autoreset_mode is AutoresetMode.SAME_STEP and not mended:
+            cure = "" if self._pool.options.episode_stats else " and pass episode_stats=True"
+            self._pool.warn(
+                "Before Gymnasium 1.4, the vector RecordEpisodeStatistics drops the first step of "
+                "most episodes under SAME_STEP, so its returns and lengths are wrong. Leave that "
+                f"wrapper out{cure}: info['episode'] then has the right ones.",
+                once="recorder",
+            )
 
     def _send(self, actions: Actions) -> None:
         if self.autoreset_mode is AutoresetMode.NEXT_STEP:
@@ -157,9 +198,8 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any], FrontEnd):
             slots.fill(None)
             obs, info = slots.observe(None)
             slots.add_final(info)
-            if "episode" in (
-                final := info.get("final_info", ())
-            ):  # where Gymnasium's recorder has it
+            final = info.get("final_info", ())
+            if "episode" in final:  # Gymnasium's recorder puts it at the top
                 info["episode"], info["_episode"] = final["episode"], final["_episode"]
         else:
             self._reset_scenes(self._resting)
@@ -213,8 +253,8 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any], FrontEnd):
             mask = np.array(())
         if mask.shape != (self.num_envs,) or mask.dtype != bool or not mask.any():
             raise UsageError(
-                f"reset_mask={given!r} cannot be used. Pass {self.num_envs} booleans, at least one "
-                "of them true."
+                f"reset_mask={given!r:.200} cannot be used. Pass {self.num_envs} booleans, at "
+                "least one of them true."
             )
         if not self._started and (self._unready & ~mask).any():
             raise UsageError("The other slots have no episode yet. Reset them all first.")
@@ -233,8 +273,9 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any], FrontEnd):
             if mask[own].all():
                 players.append(player)
             elif mask[own].any() and (specific or not ended[own][mask[own]].all()):
+                chosen = np.flatnonzero(mask[own]) + own.start
                 raise UsageError(
-                    f"The slots {(np.flatnonzero(mask[own]) + own.start).tolist()} share a player "
+                    f"The slots {chosen[:20].tolist()} share a player "
                     "with others, which would have to move while these restart. Only slots that "
                     "have ended can be reset alone, and without a seed or options. Reset all of "
                     "the player's slots, or use AgentPool.restart with the Unity package."
@@ -244,7 +285,9 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any], FrontEnd):
 
 def _as_mode(mode: AutoresetMode | str) -> AutoresetMode:
     for each in AutoresetMode:
-        if mode in (each, each.value, each.name):
+        if mode is each or (isinstance(mode, str) and mode in (each.value, each.name)):
             return each
     choices = ", ".join(each.name for each in AutoresetMode)
-    raise UsageError(f"autoreset_mode={mode!r} is none of Gymnasium's AutoresetMode: {choices}.")
+    raise UsageError(
+        f"autoreset_mode={mode!r:.80} is none of Gymnasium's AutoresetMode: {choices}."
+    )

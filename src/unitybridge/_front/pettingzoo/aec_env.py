@@ -3,13 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Final
 
+import numpy as np
+from gymnasium.vector.utils import create_empty_array
+
+from unitybridge._front.callers import called_from
 from unitybridge._front.pettingzoo.base import AECEnv, PettingZooEnv
 from unitybridge._front.rows import Row
 from unitybridge._values.actions import Actions
 from unitybridge._values.errors import UsageError
-from unitybridge._values.steps import Info
+from unitybridge._values.steps import take
+
+_BY_AGENT: Final = ("rewards", "_cumulative_rewards", "terminations", "truncations", "infos")
+_RLLIBS_WRAPPER: Final = "ray.rllib.env.wrappers.pettingzoo_env"
 
 
 class UnityAECEnv(PettingZooEnv, AECEnv):  # type: ignore[misc]
@@ -19,20 +26,31 @@ class UnityAECEnv(PettingZooEnv, AECEnv):  # type: ignore[misc]
     Between its turns an agent's observation is that of its last one.
 
     Args:
-        source, flatten_branches, **options: as in `UnityParallelEnv`.
+        source, flatten_branches, others, render_mode, **options: as in `UnityParallelEnv`.
         possible_agents: every name that can appear. Without it the env has no such attribute.
     """
+
+    _turns: list[str]  # the current round: those that Unity's last message was about
+    _turn: int
+    _padded = False  # whether all of `possible_agents` are in `agents` from the start
 
     def reset(self, seed: int | None = None, options: Mapping[str, Any] | None = None) -> None:
         """Start a game that has not been acted in. Unity begins one only if it has none."""
         with self._pool.guard:
-            infos = self._new_game(seed, options)
-            self._rows = {name: self._game.latest[name] for name in infos}
-            self.__dict__.update(self._state(self._rows, infos, {}, {}))
+            rows = self._new_game(seed, options)
+            # These two wrappers take the agents that they see after a reset for all that exist.
+            self._padded = self._for_torchrl or called_from(_RLLIBS_WRAPPER)
+            absent = [name for name in self._game.possible or () if self._padded]
+            state: dict[str, Any] = {key: dict.fromkeys(absent, False) for key in _BY_AGENT}
+            state["_cumulative_rewards"] = dict.fromkeys(absent, 0.0)
+            state["infos"] = {name: self._absent_info(name) for name in absent}
+            self.__dict__.update(self._with_news(state | {"agents": absent}, rows))
 
     def observe(self, agent: str) -> Any:
         """The agent's newest observation, or None before its first in this game."""
         row = self._game.latest.get(agent)
+        if row is None and self._padded:
+            return take(create_empty_array(self.observation_space(agent), 1, np.zeros), 0)
         return None if row is None else row.obs
 
     def step(self, action: Any) -> None:
@@ -42,14 +60,20 @@ class UnityAECEnv(PettingZooEnv, AECEnv):  # type: ignore[misc]
         """
         self._require_game()
         name = self.agent_selection
-        if not self._rows[name].ended:
+        if not self._has_ended(name):
             actions = [self._checked(name, action)]
-        elif action is None:
+        elif action is None or self._for_torchrl:  # TorchRL has no way to pass None
             actions = []
         else:
             raise UsageError(f"{name} has ended, so it takes no action. Call step(None).")
-        # In one go and last, so that a call which is cut short leaves the turn where it was.
-        self.__dict__.update(self._retry.step(actions, lambda: self._send(actions), self._outcome))
+        changes = self._retry.step(actions, lambda: self._send(actions), self._outcome)
+        # Nothing changes before this, so that a call which is cut short leaves the turn as it was.
+        if actions and "_cumulative_rewards" not in changes:
+            self._cumulative_rewards[name] = 0.0
+        self.__dict__.update(changes)
+
+    def _has_ended(self, name: str) -> bool:
+        return bool(self.terminations[name] or self.truncations[name])
 
     def _send(self, actions: list[Actions]) -> None:
         self._news: dict[str, Row] = {}
@@ -57,32 +81,44 @@ class UnityAECEnv(PettingZooEnv, AECEnv):  # type: ignore[misc]
             self._game.send({self.agent_selection: action})
 
     def _outcome(self) -> dict[str, Any]:
-        mover, game, news = self.agent_selection, self._game, self._news
-        rows = {name: row for name, row in self._rows.items() if name != mover or not row.ended}
-        untold = any(row.ended for row in rows.values())
-        while game.live and not (untold or news or game.waiting):
-            news |= game.advance()
-        infos = self.infos | {name: self._info(name, row) for name, row in news.items()}
-        rewards = {name: row.reward for name, row in news.items()}
-        return self._state(rows | news, infos, rewards, self._cumulative_rewards | {mover: 0.0})
+        """The attributes that change. A dict that a user may have kept is copied, not changed."""
+        mover, turn, game = self.agent_selection, self._turn + 1, self._game
+        is_last, leaves = turn == len(self._turns), self._has_ended(mover)
+        while is_last and game.live and not self._news:
+            self._news = game.advance()
+        state: dict[str, Any] = {}
+        if leaves or self._news:
+            state = {key: getattr(self, key).copy() for key in ("agents", *_BY_AGENT)}
+            state["_cumulative_rewards"][mover] = 0.0
+        if not self._turn:  # the rewards that came with this round have been shown
+            state["rewards"] = dict.fromkeys(self.rewards, 0.0)
+        if leaves:
+            state["agents"].remove(mover)
+            for key in () if self._for_torchrl else _BY_AGENT:
+                del state[key][mover]
+        if self._news:
+            return self._with_news(state, self._news)
+        return state | {"_turn": turn, "agent_selection": mover if is_last else self._turns[turn]}
 
-    def _state(
-        self,
-        rows: dict[str, Row],
-        infos: dict[str, Info],
-        rewards: dict[str, float],
-        earned: dict[str, float],
-    ) -> dict[str, Any]:
-        """The attributes of an AECEnv. Agents that have ended take their turns first."""
-        agents = self._in_order(rows)
-        turns = [name for name in agents if rows[name].ended] or self._in_order(self._game.waiting)
-        return {
-            "_rows": rows,
-            "agents": agents,
-            "agent_selection": turns[0] if turns else self.agent_selection,
-            "rewards": {name: rewards.get(name, 0.0) for name in agents},
-            "_cumulative_rewards": {n: earned.get(n, 0.0) + rewards.get(n, 0.0) for n in agents},
-            "terminations": {name: rows[name].terminated for name in agents},
-            "truncations": {name: rows[name].truncated for name in agents},
-            "infos": {name: infos[name] for name in agents},
-        }
+    def _with_news(self, state: dict[str, Any], news: dict[str, Row]) -> dict[str, Any]:
+        """Starts a round: one turn for each of these rows, with those that have ended first."""
+        if joined := [name for name in news if name not in state["infos"]]:
+            state["agents"] = self._in_order([*state["agents"], *joined])
+        for name, row in news.items():
+            state["infos"][name] = self._info(name, row)
+            state["terminations"][name], state["truncations"][name] = row.terminated, row.truncated
+            earned = state["_cumulative_rewards"]
+            earned[name] = earned.get(name, 0.0) + row.reward
+        for key in _BY_AGENT[1:] if joined else ():
+            state[key] = {name: state[key][name] for name in self._in_order(state[key])}
+        ended = {name for name, row in news.items() if row.ended}
+        if self._padded and not self._game.live:  # those that never came end with the game
+            absent = {*state["agents"]} - self._game.latest.keys()
+            flag = "truncations" if any(row.truncated for row in news.values()) else "terminations"
+            state[flag] |= dict.fromkeys(absent, True)
+            ended |= absent
+        turns = [*filter(ended.__contains__, state["agents"])] if ended else []
+        turns += self._in_order(self._game.waiting)
+        rewards = dict.fromkeys(state["infos"], 0.0) | {n: row.reward for n, row in news.items()}
+        state |= {"rewards": rewards, "agent_selection": turns[0], "_turns": turns, "_turn": 0}
+        return state

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import re
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Final
 
 import numpy as np
@@ -14,6 +15,7 @@ from gymnasium import Space
 from unitybridge._engine import Behaviors, Policy, Source
 from unitybridge._front import camera, spaces
 from unitybridge._front.base import FrontEnd
+from unitybridge._front.callers import called_from
 from unitybridge._front.pettingzoo.game import Game
 from unitybridge._front.rows import Row, agent_name
 from unitybridge._values.actions import Actions, check_actions
@@ -26,6 +28,7 @@ from unitybridge._values.steps import Array, Info
 
 _NAME: Final = re.compile(r"(.*)_team(-?\d+)_(?:0|[1-9]\d*)", re.DOTALL)
 _OLDEST: Final = (1, 24)
+_TORCHRLS_WRAPPER: Final = "torchrl.envs.libs.pettingzoo"
 
 with needs_extra("pettingzoo", "A PettingZoo env"):
     from importlib.metadata import version
@@ -42,6 +45,7 @@ class PettingZooEnv(FrontEnd):
 
     render_mode: str | None = None
     _together = False  # whether the agents must decide on the same steps
+    _for_torchrl = False  # whether TorchRL's wrapper made the last reset
 
     def __init__(
         self,
@@ -70,22 +74,22 @@ class PettingZooEnv(FrontEnd):
             pool.pace(0, lockstep=lockstep, hold=True, together=self._together)
         self.metadata = camera.metadata(render_mode, pool.behaviors.specs.values())
         self.metadata["name"] = type(self).__name__
+        names = {a: agent_name(b, n) for b, ids in scene.agents.items() for n, a in enumerate(ids)}
+        self._first_names = [names[agent] for agent in sorted(names)]
         if possible is None and self._together:
-            names = {
-                a: agent_name(b, n) for b, ids in scene.agents.items() for n, a in enumerate(ids)
-            }
-            possible = [names[agent] for agent in sorted(names)]
-        self._game = Game(pool, possible)
+            possible = self._first_names
+        self._game = Game(pool, possible, together=self._together)
         if possible is not None:  # PettingZoo wants it complete, or absent
             self.possible_agents = list(possible)
 
     @property
     def observation_spaces(self) -> dict[str, Space[Any]]:
-        return {name: self.observation_space(name) for name in self.possible_agents}
+        """For `possible_agents`, or without those for every agent that has been seen so far."""
+        return {name: self.observation_space(name) for name in self._known_names()}
 
     @property
     def action_spaces(self) -> dict[str, Space[Any]]:
-        return {name: self.action_space(name) for name in self.possible_agents}
+        return {name: self.action_space(name) for name in self._known_names()}
 
     def observation_space(self, agent: str) -> Space[Any]:
         return self._described(agent)[1]
@@ -103,8 +107,9 @@ class PettingZooEnv(FrontEnd):
         rows = [latest[name] for name in names if name in latest]
         return camera.first_frame(self.render_mode, self._pool.behaviors.specs, rows)
 
-    def _new_game(self, seed: int | None, options: Mapping[str, Any] | None) -> dict[str, Info]:
-        """Returns the info of each agent that starts it."""
+    def _new_game(self, seed: int | None, options: Mapping[str, Any] | None) -> dict[str, Row]:
+        """Returns the first row of each agent that starts it."""
+        self._for_torchrl = called_from(_TORCHRLS_WRAPPER)
         seed = None if seed is None else check_seed(seed)
         seeds = self._pool.reset(seed, options)
         self._game.clear()
@@ -113,12 +118,14 @@ class PettingZooEnv(FrontEnd):
         self._seed = self._seed if seed is None else seed
         self._game.begin(seeds)
         rows = self._game.waiting
-        return {name: self._info(name, rows[name]) for name in self._in_order(rows)}
+        return {name: rows[name] for name in self._in_order(rows)}
 
-    def _in_order(self, names: Mapping[str, Any]) -> list[str]:
-        if self._game.possible is None:
-            return list(names)
-        return [name for name in self._game.possible if name in names]
+    def _known_names(self) -> Iterable[str]:
+        return self._game.possible or [*self._first_names, *self._game.ids]
+
+    def _in_order(self, names: Iterable[str]) -> list[str]:
+        places = self._game.possible
+        return list(names) if places is None else sorted(names, key=places.__getitem__)
 
     def _require_game(self) -> None:
         if not self.agents:
@@ -142,10 +149,19 @@ class PettingZooEnv(FrontEnd):
                 "or ask for its spaces once it is in `agents`."
             )
         info = row_info(row.steps, row.at, spec.actions, flattened=self.flatten_branches)
+        return self._shaped(info, spec.actions)
+
+    def _absent_info(self, name: str) -> Info:
+        """For an agent that has to be listed before Unity has said anything of it."""
+        spec = self._described(name)[0].actions
+        size = (math.prod if self.flatten_branches else sum)(spec.branches)
+        return self._shaped({"action_mask": np.ones(size, bool)} if spec.branches else {}, spec)
+
+    def _shaped(self, info: Info, spec: ActionSpec) -> Info:
+        if self._for_torchrl:
+            return _for_torchrl(info, spec, episode_stats=self._pool.options.episode_stats)
         if "action_mask" in info:
-            info["action_mask"] = _for_sample(
-                info["action_mask"], spec.actions, self.flatten_branches
-            )
+            info["action_mask"] = _for_sample(info["action_mask"], spec, self.flatten_branches)
         return info
 
     def _described(self, name: str) -> tuple[BehaviorSpec, Space[Any], Space[Any]]:
@@ -175,7 +191,7 @@ def _behavior_of(name: object) -> str:
     found = _NAME.fullmatch(name) if isinstance(name, str) else None
     if found is None:
         raise UsageError(
-            f"{name!r} is no agent's name. A name is the behavior, the team and a number that "
+            f"{name!r:.80} is no agent's name. A name is the behavior, the team and a number that "
             "counts from 0, as in 'Striker_team1_0'."
         )
     return f"{found[1]}?team={found[2]}"
@@ -187,10 +203,21 @@ def _checked_names(names: Sequence[str]) -> list[str]:
         _behavior_of(name)
     if not listed or len(set(listed)) < len(listed):
         raise UsageError(
-            f"possible_agents={names!r} cannot be used. Pass a list with each name once, such as "
-            "['Striker_team0_0', 'Striker_team1_0']."
+            f"possible_agents={names!r:.200} cannot be used. Pass a list with each name once, "
+            "such as ['Striker_team0_0', 'Striker_team1_0']."
         )
     return listed
+
+
+def _for_torchrl(info: Info, spec: ActionSpec, *, episode_stats: bool) -> Info:
+    """TorchRL turns an info into tensors, so it takes only numbers, under the first info's keys."""
+    keys = ("clean_start", "reward_before_start", "seeded", "group_reward", "aborted")
+    numbers = {key: info.get(key, 0.0) for key in keys}
+    if episode_stats:
+        numbers |= {f"episode_{key}": info.get("episode", {}).get(key, 0.0) for key in "rlt"}
+    if spec.branches:  # it fails on the key `action_mask` where some actions are continuous
+        numbers["discrete_mask" if spec.continuous else "action_mask"] = info["action_mask"]
+    return numbers
 
 
 def _for_sample(allowed: Array, spec: ActionSpec, flattened: bool) -> Any:

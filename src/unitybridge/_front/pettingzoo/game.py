@@ -20,16 +20,17 @@ class Game:
     """Callers hold the pool's guard. Each method can be called again after an error.
 
     Attributes:
-        possible: the only names that may appear, or None for any.
+        possible: the only names that may appear, each with its place in order, or None for any.
+        ids: the latest behavior and id of each name that has appeared.
         latest: the newest row of each agent that has been in this game, by name.
         live: the names of those that have not ended, by episode.
         waiting: the rows that need an action, by name.
     """
 
-    def __init__(self, pool: Pool, possible: list[str] | None) -> None:
-        self.possible = possible
-        self._pool = pool
-        self._ids: dict[str, tuple[str, int]] = {}  # each name's latest behavior and id
+    def __init__(self, pool: Pool, possible: list[str] | None, *, together: bool) -> None:
+        self.possible = {name: at for at, name in enumerate(possible)} if possible else None
+        self.ids: dict[str, tuple[str, int]] = {}
+        self._pool, self._together = pool, together
         self.clear()
 
     def clear(self) -> None:
@@ -79,7 +80,7 @@ class Game:
 
     def _names(self, rows: list[Row]) -> list[str]:
         """A name's number is the agent's index, unless this game has used that name already."""
-        known = {owner: name for name, owner in self._ids.items()}
+        known = {owner: name for name, owner in self.ids.items()}
         names = [known.get((row.behavior, row.agent), "") for row in rows]
         busy = {*self.latest, *names}
         for at, row in enumerate(rows):
@@ -87,7 +88,7 @@ class Game:
                 numbers = itertools.chain([row.steps._index.item(row.at)], itertools.count())
                 choices = (agent_name(row.behavior, number) for number in numbers)
                 names[at] = next(each for each in choices if each not in busy)
-                self._ids[names[at]] = row.behavior, row.agent
+                self.ids[names[at]] = row.behavior, row.agent
                 busy.add(names[at])
         return names
 
@@ -100,10 +101,10 @@ class Game:
         )
 
     def _stranger(self, name: str, row: Row) -> SceneError:
+        turns = " For agents that take turns, use UnityAECEnv." if self._together else ""
         return SceneError(
             f"Agent {row.agent} of {row.behavior!r} wants an action, and would be {name!r}, "
-            f"which is not among the possible_agents {(self.possible or [])[:20]}. If it joins "
+            f"which is not among the possible_agents {list(self.possible or ())[:20]}. If it joins "
             "late, pass possible_agents= with every name. If it is an agent that ended and came "
-            "back under a new id, PettingZoo forbids that: use UnityVectorEnv or AgentPool. For "
-            "agents that take turns, use UnityAECEnv."
+            f"back under a new id, PettingZoo forbids that: use UnityVectorEnv or AgentPool.{turns}"
         )

@@ -37,9 +37,10 @@ class UnityParallelEnv(PettingZooEnv, ParallelEnv):  # type: ignore[misc]
     ) -> tuple[dict[str, Any], dict[str, Info]]:
         """Start a game that has not been acted in. Unity begins one only if it has none."""
         with self._pool.guard:
-            infos = self._new_game(seed, options)
-            self.agents = list(infos)
-            return {name: self._game.latest[name].obs for name in infos}, infos
+            rows = self._new_game(seed, options)
+            infos = {name: self._info(name, row) for name, row in rows.items()}
+            self.agents = list(rows)
+            return {name: row.obs for name, row in rows.items()}, infos
 
     def step(self, actions: Mapping[str, Any]) -> Outcome:
         """Send one action for each of `agents`. After a timeout or Ctrl-C, call it again."""
@@ -59,7 +60,7 @@ class UnityParallelEnv(PettingZooEnv, ParallelEnv):  # type: ignore[misc]
         elif missing := [name for name in self.agents if name not in actions]:
             problem = f"There is no action for {missing[:20]}"
         elif unknown := actions.keys() - set(self.possible_agents):
-            problem = f"There are no agents named {list(unknown)[:20]}"
+            problem = f"There are no agents named {list(unknown)!r:.200}"
         else:
             return
         raise UsageError(

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 import numpy as np
 from mlagents_envs import base_env, exception
 
 from unitybridge._values.errors import BridgeError, PlayerError, UsageError
-from unitybridge._values.specs import BehaviorSpec
+from unitybridge._values.specs import BehaviorSpec, Layout, SensorSpec
 from unitybridge._values.steps import Array, Steps
 
 
@@ -42,23 +43,40 @@ def stock_error(error: BridgeError) -> BridgeError:
     )
 
 
-def stock_spec(spec: BehaviorSpec) -> Any:
-    observations = [
-        base_env.ObservationSpec(
-            shape=sensor.declared_shape,
-            dimension_property=tuple(
-                map(
-                    base_env.DimensionProperty,
-                    sensor.dimension_properties or (0,) * len(sensor.declared_shape),
-                )
-            ),
-            observation_type=base_env.ObservationType(sensor.observation_type),
-            name=sensor.name,
-        )
-        for sensor in spec.sensors
-    ]
+def stock_spec(spec: BehaviorSpec, layout: Layout | None) -> Any:
     actions = base_env.ActionSpec(spec.actions.continuous, spec.actions.branches)
-    return base_env.BehaviorSpec(observations, actions)
+    return base_env.BehaviorSpec([_sensor_spec(each, layout) for each in spec.sensors], actions)
+
+
+def in_layout(spec: BehaviorSpec, steps: Any, layout: Layout) -> Any:
+    """A copy of stock steps whose images have this layout, in place of the declared one."""
+    moved = copy.copy(steps)
+    moved.obs = [
+        np.ascontiguousarray(obs.transpose(0, *(axis + 1 for axis in _axes(sensor, layout))))
+        for sensor, obs in zip(spec.sensors, steps.obs, strict=True)
+    ]
+    return moved
+
+
+def _axes(sensor: SensorSpec, layout: Layout | None) -> list[int]:
+    """For each axis that is handed out, the declared axis that it is."""
+    if layout is None or sensor.declared_layout is None:
+        return list(range(len(sensor.declared_shape)))
+    return [sensor.declared_layout.index(letter) for letter in layout]
+
+
+def _sensor_spec(sensor: SensorSpec, layout: Layout | None) -> Any:
+    shape, axes = sensor.declared_shape, _axes(sensor, layout)
+    properties = sensor.dimension_properties or (0,) * len(shape)
+    if axes != sorted(axes):
+        shape = tuple(shape[axis] for axis in axes)
+        properties = tuple(properties[axis] for axis in axes if axis < len(properties))
+    return base_env.ObservationSpec(
+        shape=shape,
+        dimension_property=tuple(map(base_env.DimensionProperty, properties)),
+        observation_type=base_env.ObservationType(sensor.observation_type),
+        name=sensor.name,
+    )
 
 
 def decision_steps(spec: BehaviorSpec, steps: Steps, rows: Array) -> Any:

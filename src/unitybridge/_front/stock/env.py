@@ -11,30 +11,38 @@ from mlagents_envs import base_env
 from unitybridge._engine import Source, Unplayed
 from unitybridge._front.base import FrontEnd
 from unitybridge._front.stock import classes as stock
+from unitybridge._front.stock.cautions import GroupRewardOnly, RealTime
 from unitybridge._values.actions import Actions, check_actions
 from unitybridge._values.errors import BridgeError, PlayerError, UsageError
 from unitybridge._values.options import Options
-from unitybridge._values.specs import ActionSpec
+from unitybridge._values.specs import ActionSpec, Layout
 from unitybridge._values.steps import Array, StepKind, Steps, join
 
 
 class WrappedEnv(FrontEnd, base_env.BaseEnv):  # type: ignore[misc]
     """What `wrap` returns. Attributes that it lacks are those of the wrapped env."""
 
-    def __init__(self, source: Source, options: Options) -> None:
-        self._connected = False
+    def __init__(
+        self, source: Source, options: Options, *, layout: Layout | None, warns_of_group: bool
+    ) -> None:
+        self._layout, self._connected = layout, False
         self._arrived: dict[str, list[Steps]] = {}
         self._waiting: dict[str, Array] = {}  # the episodes of the decisions that are shown
         self._actions: dict[str, Actions] = {}
         self._unset: dict[str, set[int]] = {}
         self._late_error: BridgeError | None = None
-        with self._opening(source, options):
+        self._real_time = RealTime(source)
+        with self._opening(source, options) as pool:
+            self._group_only = GroupRewardOnly(pool) if warns_of_group else None
             self._source = stock_env = cast(Any, source)
             # An env that was already reset is shown as it stands.
             self._specs = dict(getattr(source, "behavior_specs", {}))
             self._shown: dict[str, tuple[Any, Any]] = {
                 n: stock_env.get_steps(n) for n in self._specs
             }
+            if layout and self._specs:  # only the pool can tell which of its sensors are images
+                self._specs = {}
+                self._take_over()
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -48,6 +56,7 @@ class WrappedEnv(FrontEnd, base_env.BaseEnv):  # type: ignore[misc]
 
     def reset(self, *, force: bool = False) -> None:
         """Show episodes that have not been acted in. `force` restarts them even so."""
+        self._real_time.look()
         self._raise_late_error()
         try:
             with self._pool.guard:
@@ -66,6 +75,9 @@ class WrappedEnv(FrontEnd, base_env.BaseEnv):  # type: ignore[misc]
         if not self._connected and not any(len(each[0]) for each in self._shown.values()):
             self.reset()  # as the stock class does
             return
+        self._real_time.warn(self._pool)
+        if self._group_only:
+            self._group_only.warn()
         self._take_over()
         unset = (
             [] if self._retry.sent is not None else [n for n, rows in self._unset.items() if rows]
@@ -101,8 +113,8 @@ class WrappedEnv(FrontEnd, base_env.BaseEnv):  # type: ignore[misc]
         row = self._shown[behavior_name][0].agent_id_to_index.get(agent_id)
         if row is None:
             raise stock.StockAgentError(
-                f"Agent {agent_id} of {behavior_name!r} has not asked for a decision. Set actions "
-                f"for these only: {self._shown[behavior_name][0].agent_id.tolist()}."
+                f"Agent {agent_id!s:.80} of {behavior_name!r} has not asked for a decision. Set "
+                f"actions for these only: {self._shown[behavior_name][0].agent_id[:20].tolist()}."
             )
         checked = self._checked(behavior_name, action, 1)
         self._take_over()
@@ -110,6 +122,20 @@ class WrappedEnv(FrontEnd, base_env.BaseEnv):  # type: ignore[misc]
             self._actions[behavior_name] = Actions(*map(np.copy, self._actions[behavior_name]))
         self._actions[behavior_name].put([row], checked)
         self._unset[behavior_name].discard(row)
+
+    def metrics(self) -> dict[str, float]:
+        self._real_time.look()
+        return super().metrics()
+
+    def set_parameters(self, parameters: Mapping[str, Any]) -> None:
+        self._real_time.look()
+        super().set_parameters(parameters)
+
+    def close(self) -> None:
+        """Stop the player. Safe to call twice."""
+        super().close()
+        if self._group_only:
+            self._group_only.warn(closing=True)
 
     def _actions_given(self) -> list[Actions] | None:
         """None for a retry in which the caller has set no action since the outcome was shown."""
@@ -121,7 +147,7 @@ class WrappedEnv(FrontEnd, base_env.BaseEnv):  # type: ignore[misc]
     def _require(self, name: str) -> None:
         if name not in self._specs:
             cure = f"Use one of {list(self._specs)}." if self._specs else "Call reset() first."
-            raise stock.StockActionError(f"No behavior named {name!r} has spoken. {cure}")
+            raise stock.StockActionError(f"No behavior named {name!r:.80} has spoken. {cure}")
 
     def _checked(self, name: str, action: Any, count: int) -> Actions:
         if isinstance(action, base_env.ActionTuple):
@@ -145,9 +171,10 @@ class WrappedEnv(FrontEnd, base_env.BaseEnv):  # type: ignore[misc]
             with self._pool.guard:
                 self._pool.connect()
                 self._begin()
-            self._shown |= {
-                name: (self._shown[name][0], each[1]) for name, each in standing.items()
-            }
+            for name, (_, ended) in standing.items():
+                if self._layout:
+                    ended = stock.in_layout(self._pool.behaviors.specs[name], ended, self._layout)
+                self._shown[name] = self._shown[name][0], ended
 
     def _begin(self) -> None:
         self._waiting, self._arrived = {}, {}
@@ -181,9 +208,11 @@ class WrappedEnv(FrontEnd, base_env.BaseEnv):  # type: ignore[misc]
 
     def _show(self, batch: dict[str, Steps]) -> None:
         self._actions, self._unset = {}, {}
+        if self._group_only:
+            self._group_only.look(batch)
         for name, spec in self._pool.behaviors.specs.items():
             if name not in self._specs:
-                self._specs[name] = stock.stock_spec(spec)
+                self._specs[name] = stock.stock_spec(spec, self._layout)
             if (steps := batch.get(name)) is None:
                 empty = base_env.DecisionSteps.empty, base_env.TerminalSteps.empty
                 self._shown[name] = empty[0](self._specs[name]), empty[1](self._specs[name])
@@ -194,6 +223,9 @@ class WrappedEnv(FrontEnd, base_env.BaseEnv):  # type: ignore[misc]
                 stock.decision_steps(spec, steps, rows),
                 stock.terminal_steps(spec, steps, ended),
             )
+            if self._layout:
+                moved = [stock.in_layout(spec, each, self._layout) for each in self._shown[name]]
+                self._shown[name] = moved[0], moved[1]
             if len(rows):
                 self._waiting[name] = steps.episode[rows]
                 self._actions[name] = Actions.zeros(spec.actions, len(rows))

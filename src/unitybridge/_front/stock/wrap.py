@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Final
 
 from unitybridge._engine import Source
 from unitybridge._values.errors import UsageError
@@ -11,6 +11,11 @@ from unitybridge._values.options import Options
 
 if TYPE_CHECKING:
     from unitybridge._front.stock.env import WrappedEnv
+
+_OPTIONS: Final = (
+    *("single_step", "scene_reset", "max_repeats", "image_layout", "raw_order"),
+    *("max_message_bytes", "max_image_bytes"),
+)
 
 
 def wrap(
@@ -26,22 +31,36 @@ def wrap(
             path, which gives the same interface on unitybridge's own, faster transport.
         single_step: one action is one episode, so `step()` waits for its terminal.
         scene_reset: every `reset()` sends RESET.
-        **options: `AgentPool`'s `max_repeats`, `raw_order` and limits.
+        **options: `AgentPool`'s `max_repeats`, `raw_order` and limits, and `image_layout`, without
+            which images stay as the player declares them. The group's reward always stays apart,
+            and `group_reward_weight=0` ends the warning about a scene that pays no other.
     """
-    # Here, so that `import unitybridge` stays free of `mlagents_envs`.
+    # This import is here so that `import unitybridge` stays free of `mlagents_envs`.
     from unitybridge._front.stock.env import WrappedEnv
 
-    if isinstance(env, list | tuple) or options.keys() & {"relaunch", "image_layout"}:
+    if isinstance(env, list | tuple) or "relaunch" in options:
         raise UsageError(
-            "The stock interface has one player, no way to report a relaunch, and images as they "
-            "are declared. For several sources, relaunch or image_layout, use AgentPool."
+            "The stock interface has one player, and no way to report a relaunch. For several "
+            "sources or relaunch, use AgentPool."
         )
-    if unfit := sorted(options.keys() & {"group_reward_weight", "episode_stats"}):
+    if "episode_stats" in options:
+        raise UsageError("wrap takes no episode_stats: its steps have no info. Use metrics().")
+    if unknown := sorted(options.keys() - {*_OPTIONS, "group_reward_weight"}):
         raise UsageError(
-            f"wrap takes no {unfit[0]}. The stock steps have no info, and hold the group's reward "
-            "apart as `group_reward`. Use metrics(), or a Gymnasium or PettingZoo env."
+            f"There is no option {', '.join(unknown):.200}. wrap takes {', '.join(_OPTIONS)}. How "
+            "to launch (seed, timeout, no_graphics and so on) goes in Player(path, ...)."
         )
     checked = Options.from_keywords(
         {"single_step": single_step, "scene_reset": scene_reset, **options}
     )
-    return WrappedEnv(env, dataclasses.replace(checked, stock_images=True, group_reward_weight=0))
+    if checked.group_reward_weight:
+        raise UsageError(
+            "wrap takes no group_reward_weight but 0, since the stock steps hold the group's "
+            "reward apart. Add their `group_reward` in your loop, or use a Gymnasium env."
+        )
+    return WrappedEnv(
+        env,
+        dataclasses.replace(checked, stock_images=True, group_reward_weight=0),
+        layout=options.get("image_layout"),
+        warns_of_group=checked.group_reward_weight is None,
+    )
