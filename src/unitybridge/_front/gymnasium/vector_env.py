@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, Final, TypeAlias
 
-import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
@@ -13,7 +12,7 @@ from gymnasium.vector.utils import batch_space
 from unitybridge._engine import Behaviors, Level, Policy, Seeds, Source, Unplayed
 from unitybridge._front import camera, spaces
 from unitybridge._front.base import FrontEnd
-from unitybridge._front.callers import called_from
+from unitybridge._front.gymnasium.recorder import warn_of_recorder
 from unitybridge._front.gymnasium.slots import Slots
 from unitybridge._values.actions import Actions, check_actions
 from unitybridge._values.errors import SceneError, UsageError
@@ -22,7 +21,6 @@ from unitybridge._values.steps import Array, Info
 
 Outcome: TypeAlias = tuple[Any, Array, Array, Array, Info]
 
-_RECORDER: Final = "gymnasium.wrappers.vector.common"  # it holds only RecordEpisodeStatistics
 _UNEQUAL_TIME: Final = (
     " One-action episodes that take unequal time need EpisodeAgents from the Unity package, in a "
     "UnityVectorEnv with autoreset_mode='DISABLED', or else one agent in each player."
@@ -99,8 +97,7 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any], FrontEnd):
         rest = {key: given[key] for key in given if key != "reset_mask"} if given else options
         slots = self._slots
         players = self._players_to_reset(mask, specific=seed is not None or bool(rest))
-        if recorded := called_from(_RECORDER):
-            self._warn_of_recorder()
+        warn_of_recorder(self._pool, self.autoreset_mode, partial=not mask.all())
         with self._pool.guard:
             seeds = self._reset_players(players, seed, rest)
             if isinstance(seed, int):
@@ -121,12 +118,8 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any], FrontEnd):
                     player = slots.player.item(slot)
                     index, first = slot - slots.of_player[player].start, slots.starts[slot]
                     info["seeded"][slot] = seeds[player].took(player, index, first)
-        # Gymnasium's own vector envs take the mask out too. This comes last, so that a retry still
-        # has it. A recorder that does not find it forgets the returns of the other slots.
-        if recorded and not mask.all():
-            given["reset_mask"] = mask
-        else:
-            given.pop("reset_mask", None)
+        # Gymnasium's own vector envs take it out too. This comes last, so that a retry has it.
+        given.pop("reset_mask", None)
         return obs, info
 
     def step(self, actions: Any) -> Outcome:
@@ -168,17 +161,6 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any], FrontEnd):
             raise UsageError("step_wait() has no step to wait for. Call step_async() first.")
         outcome: Outcome = self._retry.step(None, lambda: None, self._outcome)
         return outcome
-
-    def _warn_of_recorder(self) -> None:
-        mended = tuple(map(int, gymnasium.__version__.split(".")[:2])) >= (1, 4)
-        if self.autoreset_mode is AutoresetMode.SAME_STEP and not mended:
-            cure = "" if self._pool.options.episode_stats else " and pass episode_stats=True"
-            self._pool.warn(
-                "Before Gymnasium 1.4, the vector RecordEpisodeStatistics drops the first step of "
-                "most episodes under SAME_STEP, so its returns and lengths are wrong. Leave that "
-                f"wrapper out{cure}: info['episode'] then has the right ones.",
-                once="recorder",
-            )
 
     def _send(self, actions: Actions) -> None:
         if self.autoreset_mode is AutoresetMode.NEXT_STEP:
