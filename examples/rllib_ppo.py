@@ -3,6 +3,9 @@
 It starts Ray on this machine, or with --address joins a cluster whose nodes all have the build.
 """
 
+import shutil
+
+import checkpoints
 import ray
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
@@ -39,19 +42,35 @@ def train_once(algorithm):
     return returns, sum(sampled.get("num_module_steps_sampled", {}).values())
 
 
+def save(algorithm, saved, steps):
+    """RLlib writes a folder, and the checkpoint names it only once it is whole."""
+    before, out = saved.step, saved.path.parent.resolve()
+    algorithm.save_to_path(out / f"rllib-{steps}")
+    saved.save(steps)
+    shutil.rmtree(out / f"rllib-{before}", ignore_errors=True)
+
+
 if __name__ == "__main__":
-    parser = flags(__doc__, steps=40_000, warmup=None)
+    parser = checkpoints.add_flags(flags(__doc__, steps=40_000, warmup=None), every=10_000)
     parser.add_argument("--runners", type=int, default=2)
     parser.add_argument("--address", help="of a running Ray cluster")
     args = parser.parse_args()
-    config = configure(start(args, "balance"), runners=args.runners, seed=args.seed)
+    saved = checkpoints.Checkpoints(args)
+    steps = saved.step
+    config = configure(start(args, "balance"), runners=args.runners, seed=args.seed + steps)
 
     with ray.init(args.address or "local", include_dashboard=False):
         algorithm = config.build_algo()
         try:
-            steps = 0
+            if steps:
+                algorithm.restore_from_path(args.out.resolve() / f"rllib-{steps}")
             while steps < args.steps:
-                steps += train_once(algorithm)[1]
-            algorithm.save_to_path(args.out.resolve())
+                returns, count = train_once(algorithm)
+                steps += count
+                for name, mean in returns.items() if saved.writer else ():
+                    saved.writer.add_scalar(f"episode/return/{name}", mean, steps)
+                if saved.is_due(steps) or steps >= args.steps:
+                    save(algorithm, saved, steps)
         finally:
+            saved.close()
             algorithm.stop()

@@ -1,5 +1,6 @@
 """TorchRL's collector and PPO loss on plates that each balance a ball."""
 
+import checkpoints
 import torch
 from tensordict.nn import NormalParamExtractor, TensorDictModule
 from torch import nn
@@ -12,9 +13,11 @@ from training_run import flags, start
 
 from unitybridge.torchrl import UnityTorchRLEnv
 
-args = flags(__doc__, steps=40_000, warmup=None).parse_args()
+args = checkpoints.add_flags(flags(__doc__, steps=40_000, warmup=None), every=10_000).parse_args()
+saved = checkpoints.Checkpoints(args)
+step = saved.step
 
-with UnityTorchRLEnv(start(args, "balance"), device=args.device) as unity:
+with UnityTorchRLEnv(start(args, "balance", step), device=args.device) as unity:
     env = TransformedEnv(unity, RewardSum())
     inputs, outputs = env.observation_spec["observation"].shape[-1], env.action_spec.shape[-1]
     body = nn.Sequential(MLP(inputs, 2 * outputs, num_cells=[64, 64]), NormalParamExtractor())
@@ -28,10 +31,12 @@ with UnityTorchRLEnv(start(args, "balance"), device=args.device) as unity:
     advantage = GAE(gamma=0.95, lmbda=0.95, value_network=critic, device=args.device)
     loss = ClipPPOLoss(actor, critic, normalize_advantage=True, entropy_bonus=False)
     optimizer = torch.optim.Adam(loss.parameters(), lr=1e-3)
+    saved.keep(actor=actor, critic=critic, optimizer=optimizer)
 
     size = 128 * env.batch_size.numel()
-    batches = max(1, args.steps // size)
-    for batch in Collector(env, actor, frames_per_batch=size, total_frames=batches * size):
+    batches = iter(Collector(env, actor, frames_per_batch=size))
+    while step < args.steps:
+        batch, step = next(batches), step + size
         with torch.no_grad():
             rows = advantage(batch).reshape(-1)
         for _ in range(6):
@@ -42,3 +47,7 @@ with UnityTorchRLEnv(start(args, "balance"), device=args.device) as unity:
                 optimizer.step()
         returns = rows["next", "episode_reward"][rows["next", "done"]]
         print(f"mean return: {returns.mean():.2f} over {len(returns)} episodes")
+        saved.log(step, env)
+        if saved.is_due(step) or step >= args.steps:
+            saved.save(step)
+saved.close()

@@ -1,5 +1,8 @@
 """UnityParallelEnv and UnityAECEnv, and PettingZoo's own tests of them."""
 
+import copy
+import sys
+
 import numpy as np
 import pytest
 
@@ -101,8 +104,10 @@ def test_a_reset_in_mid_game_gives_an_empty_board_and_a_taken_cell_loses():
     player = tictactoe()
     with AEC(player) as env:
         assert not hasattr(env, "possible_agents")
+        assert list(env.action_spaces) == SIDES[:1]
         env.reset()
         env.step(4)
+        assert list(env.action_spaces) == list(env.observation_spaces) == SIDES
         env.reset()
         assert (env.agent_selection, env.last()[0].sum()) == (SIDES[0], 0)
         env.step(4)
@@ -186,6 +191,39 @@ def test_a_step_cut_short_by_ctrl_c_is_sent_once(kind, play):
         transcript.check([player])
     assert stubborn.interrupts > 5
     assert transcript.count("terminated") == 2
+
+
+def test_a_turn_runs_as_many_lines_with_many_agents_as_with_few():
+    def lines_in_a_turn(agents):
+        lines = []
+
+        def trace(frame, event, _):
+            lines.append(event)
+            return trace
+
+        with AEC(probes(*lengths(*[5] * agents))) as env:
+            env.reset()
+            env.step([1])
+            before = sys.gettrace()
+            sys.settrace(trace)
+            env.step([1])
+            sys.settrace(before)
+        return len(lines)
+
+    assert lines_in_a_turn(64) == lines_in_a_turn(4)
+
+
+def test_the_dicts_of_an_earlier_turn_stay_as_they_were():
+    with AEC(probes(*lengths(2, 2))) as env:
+        env.reset()
+        kept = []
+        for _ in env.agent_iter():
+            shown = [env.agents, env.rewards, env.terminations, env.truncations, env.infos]
+            kept.append((shown, copy.deepcopy(shown)))
+            env.step(None if env.last()[2] else [1])
+
+    assert len(kept) == 6
+    assert all(shown == then for shown, then in kept)
 
 
 def test_after_a_timeout_only_the_same_action_is_taken():

@@ -21,7 +21,9 @@ LIBRARIES = {"sb3": "stable_baselines3", "rllib": "ray", "torchrl": "torchrl"}
 
 def needs(*libraries):
     absent = [
-        name for name in ("matplotlib", "tqdm", *libraries) if not importlib.util.find_spec(name)
+        name
+        for name in ("matplotlib", "tensorboard", "tqdm", *libraries)
+        if not importlib.util.find_spec(name)
     ]
     return pytest.mark.skipif(bool(absent), reason=f"needs {absent}")
 
@@ -49,18 +51,28 @@ def returns_of(tmp_path, monkeypatch, capsys):
     return run
 
 
+def logged_steps():
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    return [event.step for event in EventAccumulator("log").Reload().Scalars("episode/return")]
+
+
 @needs("sb3_contrib")
-def test_sb3s_ppo_improves(returns_of):
-    untrained, trained = returns_of("sb3_ppo.py", "--steps=6000")
+def test_sb3s_ppo_improves_over_a_resumed_run(returns_of):
+    returns_of("sb3_ppo.py", "--steps=4000", "--logdir=log")
+    untrained, trained = returns_of("sb3_ppo.py", "--steps=6000", "--logdir=log", "--resume")
 
     assert trained > untrained + 1
+    assert logged_steps() == [2048, 4096, 6144]
 
 
 @needs("torchrl")
-def test_torchrls_ppo_improves(returns_of):
-    first, *_, last = returns_of("torchrl_ppo.py", "--steps=6200")
+def test_torchrls_ppo_improves_over_a_resumed_run(returns_of):
+    first, _ = returns_of("torchrl_ppo.py", "--steps=4000", "--logdir=log")
+    [last] = returns_of("torchrl_ppo.py", "--steps=6000", "--logdir=log", "--resume")
 
     assert last > first + 1
+    assert logged_steps() == [2048, 4096, 6144]
 
 
 @needs("ray")

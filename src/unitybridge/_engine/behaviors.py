@@ -33,8 +33,8 @@ class Behaviors:
         others = {} if others is None else others
         if not isinstance(others, Mapping) or not all(map(callable, others.values())):
             raise UsageError(
-                f"others={others!r} cannot be used. Pass a dict from each other behavior's name "
-                "to a function that takes Steps and returns one action for each row."
+                f"others={others!r:.200} cannot be used. Pass a dict from each other behavior's "
+                "name to a function that takes Steps and returns one action for each row."
             )
         self.specs: dict[str, BehaviorSpec] = {}
         self.served: list[str] = []
@@ -74,9 +74,9 @@ class Behaviors:
             return policy
         if not self.served:
             raise UsageError(
-                f"No behavior named {self.wanted!r} has spoken; the scene has {list(self.specs)}. "
-                f"Pass one of those as `behavior`. If {self.wanted!r} only appears later, give "
-                "`others` a function for each of them."
+                f"No behavior named {self.wanted!r:.200} has spoken; the scene has "
+                f"{list(self.specs)}. Pass one of those as `behavior`. If yours only appears "
+                "later, give `others` a function for each of them."
             )
         raise SceneError(
             f"This env serves {self.served[0]!r}, but agents of {name!r} want actions too, and "

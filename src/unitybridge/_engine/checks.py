@@ -12,8 +12,8 @@ from unitybridge._values.specs import BehaviorSpec
 PHANTOM_STATISTICS: Final = (
     "The game recorded statistics while a phantom ended: an episode that was over before Python "
     "could act in it. A StatsRecorder's values name no agent, so they may count such episodes. "
-    "Phantoms mostly follow a RESET: use set_parameters in place of reset(options=), or derive the "
-    "agent from the Unity package's EpisodeAgent. env.stats.phantoms counts them."
+    "Phantoms mostly follow a RESET: change parameters with set_parameters(), which needs none, or "
+    "derive the agent from the Unity package's EpisodeAgent. env.stats.phantoms counts them."
 )
 MISSED_ORDER: Final = (
     "An agent began without the seed or options that reset() had for it, because it was disabled "

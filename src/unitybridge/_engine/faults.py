@@ -48,7 +48,7 @@ def from_silence(connection: Connection, timeout: float, detail: str = "") -> Pl
         text = f"connected, but no agent asked for a decision {waited}. {_NO_DECISION}"
         return _error(connection.link, "no_decision", text)
     text = f"has gone silent: no message {waited}. {_SILENCE}{_reset_advice(connection)}"
-    text += "" if detail else " If it is only slow, raise `timeout`."
+    text += "" if detail else f" If it is only slow, raise {_timeout_option(connection)}."
     return _error(connection.link, "silent", text)
 
 
@@ -63,12 +63,17 @@ def pause_warning(connection: Connection, timeout: float) -> str:
 
 def talks_past_us(connection: Connection, wanted: str | None, timeout: float) -> SceneError:
     whom = "any agent" if wanted is None else repr(wanted)
+    changes = "" if wanted is None else " If an agent changes its behavior or team, use AgentPool."
     return SceneError(
         f"{connection.link.name} kept talking for {timeout:g} s, but with no step of {whom}. "
-        f"The behaviors that have spoken are {sorted(connection.trackers)}. If an agent changes "
-        f"its behavior or team, use AgentPool.{_reset_advice(connection)} If the wait is just "
-        "long, raise `timeout`."
+        f"The behaviors that have spoken are {sorted(connection.trackers)}.{changes}"
+        f"{_reset_advice(connection)} If the wait is just long, raise "
+        f"{_timeout_option(connection)}."
     )
+
+
+def _timeout_option(connection: Connection) -> str:
+    return "its `timeout_wait`" if connection.link.borrowed else "`timeout` on its Player"
 
 
 def _reset_advice(connection: Connection) -> str:
@@ -78,17 +83,17 @@ def _reset_advice(connection: Connection) -> str:
 
 def _display_advice(connection: Connection) -> str:
     needs_one = connection.source._renders and not connection.link.patient
-    return " On a machine without a display, pass no_graphics=True." if needs_one else ""
+    return " On a machine without a display, pass no_graphics=True to Player." if needs_one else ""
 
 
-def add_cure(error: PlayerError, ours: bool, relaunches: int, has_played: bool) -> None:
+def add_cure(error: PlayerError, replaceable: bool, relaunches: int, has_played: bool) -> None:
     """What the caller can do now, for a fault that no relaunch will mend."""
     if not has_played:
         return
     cure = "Open a new env." if error.fault == "exited" else "The same call again waits on."
     if relaunches:
         cure += f" relaunch={relaunches} is used up; raise it to allow more."
-    elif ours:
+    elif replaceable:
         cure += " With relaunch=n, a player that crashes or hangs is replaced."
     text, mark, log = str(error).partition(_LOG_MARK)
     error.args = (f"{text} {cure}{mark}{log}",)

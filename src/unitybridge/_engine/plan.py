@@ -106,14 +106,14 @@ WARNINGS: Final = {
     "unseeded": "The seed was not applied: ML-Agents takes one only when it connects, and this "
     "player is not ours to launch again. Set `seed` where you create it, or add the unitybridge "
     "Unity package to the scene.",
-    "options": "The options {options} were not sent: an unmodified build takes only numbers with "
-    "ASCII names. For the rest, add the unitybridge Unity package.",
+    "options": "The options {options!r:.200} were not sent: an unmodified build takes only numbers "
+    "with ASCII names. For the rest, add the unitybridge Unity package.",
     "seed relaunches": "Each reset(seed=...) relaunches the player, which is slow. Seed the first "
     "reset only, or add the unitybridge Unity package, which seeds single episodes.",
     "single step": "This loop keeps resetting after one action, before its terminal has come. If "
     "an episode is one action, pass single_step=True: step() then waits for the terminal.",
     "messages": "This loop queues a side-channel message before most resets. The episode that "
     "Unity has begun missed it, so each of those resets sends RESET and begins another. For "
-    "environment parameters use set_parameters(), which begins nothing. With the Unity package, "
-    "reset(options=) reaches the episode that is returned.",
+    "environment parameters use set_parameters(), which begins nothing. Send other messages "
+    "one step earlier, before the step() that ends the episode.",
 }

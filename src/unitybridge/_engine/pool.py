@@ -206,7 +206,9 @@ class Pool:
         self._check_open()
         known = range(len(self._players))
         if players is not None and not (isinstance(players, Collection) and {*players} <= {*known}):
-            raise UsageError(f"players={players!r} cannot be used. Pass a list of {list(known)}.")
+            raise UsageError(
+                f"players={players!r:.80} cannot be used. Pass a list of {list(known)}."
+            )
         parsed = ResetOptions(options)
         chosen = self._chosen(None if players is None else sorted({*players}))
         slots = slots or [()] * len(known)

@@ -83,6 +83,6 @@ def _as_player(source: Source, options: Options) -> Player:
 
         return LiveSource(source, options)
     raise UsageError(
-        f"{source!r} is no source. Pass a build's path, a Player (Player() waits for the Editor), "
-        "testing.FakePlayer(scene), or a UnityEnvironment that is not wrapped yet."
+        f"{source!r:.200} is no source. Pass a build's path, a Player (Player() waits for the "
+        "Editor), testing.FakePlayer(scene), or a UnityEnvironment that is not wrapped yet."
     )

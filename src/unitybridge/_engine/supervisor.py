@@ -230,7 +230,9 @@ class Supervisor:
             self._context.warn(f"Relaunch {count}: {self._located(error)}", once=None)
             return
         if not final:
-            faults.add_cure(error, self.source._launches, self._relaunches, bool(self.population))
+            is_wrap = self._context.options.stock_images  # which takes no `relaunch`
+            replaceable = self.source._launches and not is_wrap
+            faults.add_cure(error, replaceable, self._relaunches, bool(self.population))
         if final or error.fault == "exited":
             self._fatal = error
             self.close()

@@ -8,7 +8,6 @@ from typing import Any, Final
 import numpy as np
 from gymnasium.vector.utils import create_empty_array
 
-from unitybridge._front.callers import called_from
 from unitybridge._front.pettingzoo.base import AECEnv, PettingZooEnv
 from unitybridge._front.rows import Row
 from unitybridge._values.actions import Actions
@@ -16,7 +15,6 @@ from unitybridge._values.errors import UsageError
 from unitybridge._values.steps import take
 
 _BY_AGENT: Final = ("rewards", "_cumulative_rewards", "terminations", "truncations", "infos")
-_RLLIBS_WRAPPER: Final = "ray.rllib.env.wrappers.pettingzoo_env"
 
 
 class UnityAECEnv(PettingZooEnv, AECEnv):  # type: ignore[misc]
@@ -32,15 +30,13 @@ class UnityAECEnv(PettingZooEnv, AECEnv):  # type: ignore[misc]
 
     _turns: list[str]  # the current round: those that Unity's last message was about
     _turn: int
-    _padded = False  # whether all of `possible_agents` are in `agents` from the start
 
     def reset(self, seed: int | None = None, options: Mapping[str, Any] | None = None) -> None:
         """Start a game that has not been acted in. Unity begins one only if it has none."""
         with self._pool.guard:
             rows = self._new_game(seed, options)
-            # These two wrappers take the agents that they see after a reset for all that exist.
-            self._padded = self._for_torchrl or called_from(_RLLIBS_WRAPPER)
-            absent = [name for name in self._game.possible or () if self._padded]
+            # The trainers' wrappers take the agents that they see after a reset for all that exist.
+            absent = list(self._game.possible or ()) if self._for_trainer else []
             state: dict[str, Any] = {key: dict.fromkeys(absent, False) for key in _BY_AGENT}
             state["_cumulative_rewards"] = dict.fromkeys(absent, 0.0)
             state["infos"] = {name: self._absent_info(name) for name in absent}
@@ -49,7 +45,7 @@ class UnityAECEnv(PettingZooEnv, AECEnv):  # type: ignore[misc]
     def observe(self, agent: str) -> Any:
         """The agent's newest observation, or None before its first in this game."""
         row = self._game.latest.get(agent)
-        if row is None and self._padded:
+        if row is None and self._for_trainer:
             return take(create_empty_array(self.observation_space(agent), 1, np.zeros), 0)
         return None if row is None else row.obs
 
@@ -112,7 +108,7 @@ class UnityAECEnv(PettingZooEnv, AECEnv):  # type: ignore[misc]
         for key in _BY_AGENT[1:] if joined else ():
             state[key] = {name: state[key][name] for name in self._in_order(state[key])}
         ended = {name for name, row in news.items() if row.ended}
-        if self._padded and not self._game.live:  # those that never came end with the game
+        if self._for_trainer and not self._game.live:  # those that never came end with the game
             absent = {*state["agents"]} - self._game.latest.keys()
             flag = "truncations" if any(row.truncated for row in news.values()) else "terminations"
             state[flag] |= dict.fromkeys(absent, True)

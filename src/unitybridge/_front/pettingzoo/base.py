@@ -12,7 +12,7 @@ from typing import Any, Final
 import numpy as np
 from gymnasium import Space
 
-from unitybridge._engine import Behaviors, Policy, Source
+from unitybridge._engine import Behaviors, Policy, Source, Unplayed
 from unitybridge._front import camera, spaces
 from unitybridge._front.base import FrontEnd
 from unitybridge._front.callers import called_from
@@ -29,6 +29,7 @@ from unitybridge._values.steps import Array, Info
 _NAME: Final = re.compile(r"(.*)_team(-?\d+)_(?:0|[1-9]\d*)", re.DOTALL)
 _OLDEST: Final = (1, 24)
 _TORCHRLS_WRAPPER: Final = "torchrl.envs.libs.pettingzoo"
+_RLLIBS_WRAPPER: Final = "ray.rllib.env.wrappers.pettingzoo_env"
 
 with needs_extra("pettingzoo", "A PettingZoo env"):
     from importlib.metadata import version
@@ -45,7 +46,8 @@ class PettingZooEnv(FrontEnd):
 
     render_mode: str | None = None
     _together = False  # whether the agents must decide on the same steps
-    _for_torchrl = False  # whether TorchRL's wrapper made the last reset
+    # Whether TorchRL's wrapper for PettingZoo made the last reset, and whether it or RLlib's did.
+    _for_torchrl = _for_trainer = False
 
     def __init__(
         self,
@@ -110,8 +112,11 @@ class PettingZooEnv(FrontEnd):
     def _new_game(self, seed: int | None, options: Mapping[str, Any] | None) -> dict[str, Row]:
         """Returns the first row of each agent that starts it."""
         self._for_torchrl = called_from(_TORCHRLS_WRAPPER)
+        self._for_trainer = self._for_torchrl or called_from(_RLLIBS_WRAPPER)
         seed = None if seed is None else check_seed(seed)
-        seeds = self._pool.reset(seed, options)
+        # Those wrappers reset once just to read the spaces, which is no reason to restart a game.
+        unplayed = Unplayed.KEEP if self._for_trainer else Unplayed.RESAMPLE
+        seeds = self._pool.reset(seed, options, unplayed=unplayed)
         self._game.clear()
         self._retry.forget()
         self.agents = []
