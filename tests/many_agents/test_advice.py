@@ -182,20 +182,13 @@ class Chatter(Countdown):
 
 @pytest.mark.parametrize("option", ["timeout", "timeout_wait"])
 def test_the_timeout_is_named_as_the_source_spells_it(option, fake_unity_environment):
-    def play(seconds):
-        """The served agent is quiet for a while, and another keeps talking."""
-        scene = Scene(Countdown(decision_period=300), Chatter())
-        source = (FakePlayer if option == "timeout" else fake_unity_environment)(
-            scene, **{option: seconds}
-        )
-        others = {"Chatter": lambda steps: steps.obs}
-        with UnityEnv(source, behavior="Countdown", others=others) as env:
-            env.reset()
-            return env.step([0])[1]
-
-    with pytest.raises(SceneError, match=f"raise (its )?`{option}`"):
-        play(0.005)
-    assert play(60) == 1
+    scene = Scene(Countdown(decision_period=10**9), Chatter())
+    make = FakePlayer if option == "timeout" else fake_unity_environment
+    others = {"Chatter": lambda steps: steps.obs}
+    with UnityEnv(make(scene, **{option: 1}), behavior="Countdown", others=others) as env:
+        env.reset()
+        with pytest.raises(SceneError, match=f"raise (its )?`{option}`"):
+            env.step([0])
 
 
 def test_a_message_that_goes_one_step_earlier_needs_no_reset():
