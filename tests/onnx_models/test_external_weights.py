@@ -76,7 +76,7 @@ def test_weights_that_are_cut_short_are_named(path, weights, env):
 
 
 def test_a_pointer_in_place_of_the_weights_is_named(path, weights, env):
-    weights.write_text("version https://git-lfs.github.com/spec/v1\n")
+    weights.write_bytes(b"version https://git-lfs.github.com/spec/v1\n")
     assert_refused(path, env, "git lfs pull")
 
 
