@@ -10,6 +10,8 @@ import gymnasium
 
 import _unitybridge_compat
 from unitybridge import _fake_ids
+from unitybridge._evaluate.result import Evaluation
+from unitybridge._evaluate.run import evaluate
 from unitybridge._front.agent_pool import AgentPool
 from unitybridge._front.gymnasium.env import UnityEnv
 from unitybridge._front.gymnasium.group_env import UnityGroupEnv
@@ -34,6 +36,7 @@ __all__ = [
     "AgentPool",
     "BridgeError",
     "BridgeWarning",
+    "Evaluation",
     "Player",
     "PlayerError",
     "SceneError",
@@ -43,6 +46,7 @@ __all__ = [
     "UnityGroupEnv",
     "UnityVectorEnv",
     "UsageError",
+    "evaluate",
     "wrap",
 ]
 

@@ -87,7 +87,7 @@ class UnityVecEnv(VectorAdapter, VecEnv):
 
     def reset(self) -> Any:
         """Episodes that have not been acted in are taken as they are, as after an autoreset."""
-        seeds = None if self._seeds[0] is None else self._seeds
+        seeds = self._seeds if any(each is not None for each in self._seeds) else None
         obs, info = self._unity.reset(seed=seeds, options=self._options[0] or None)
         self._reset_seeds()
         self._reset_options()

@@ -20,6 +20,7 @@ PURE = ["table", "tracker", "identity", "package", "plan"]
 INTERFACE = {
     *("behaviors", "options", "stats", "guard", "warn", "close", "metrics", "set_parameters"),
     *("connect", "peek", "drop", "waiting", "send", "reset", "restart", "pace", "release"),
+    "baselines",
 }
 
 

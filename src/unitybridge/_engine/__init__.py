@@ -1,11 +1,24 @@
 """Exact episodes from any number of players. Front ends use the names below, and nothing else."""
 
+from unitybridge._engine.baseline import Baseline
 from unitybridge._engine.behaviors import Behaviors, Policy
 from unitybridge._engine.interrupts import Retry
 from unitybridge._engine.plan import Unplayed
 from unitybridge._engine.pool import Pool
+from unitybridge._engine.reset_options import BY_SLOT
 from unitybridge._engine.resets import Seeds
 from unitybridge._engine.sources import Source
 from unitybridge._protocol.channel import Level
 
-__all__ = ["Behaviors", "Level", "Policy", "Pool", "Retry", "Seeds", "Source", "Unplayed"]
+__all__ = [
+    "BY_SLOT",
+    "Baseline",
+    "Behaviors",
+    "Level",
+    "Policy",
+    "Pool",
+    "Retry",
+    "Seeds",
+    "Source",
+    "Unplayed",
+]

@@ -36,6 +36,7 @@ class Order:
     """A reset's seeds and options, until every agent has begun with them.
 
     Attributes:
+        by_slot: the options of each place, if they differ. Later places get `options`.
         owed: by the place of its seed, each served agent that has not begun yet.
         others: the ids of the other behaviors' agents. They, and unknown ones, get later seeds.
         together: the served agents decide on the same steps, so none can be asked after another.
@@ -47,6 +48,7 @@ class Order:
 
     seeds: Sequence[int | None]
     options: Mapping[str, Option]
+    by_slot: Sequence[Mapping[str, Option]]
     owed: dict[int, Identity]
     others: Collection[int]
     together: bool
@@ -58,7 +60,7 @@ class Order:
 
     @property
     def specific(self) -> bool:
-        return bool(self.options) or any(seed is not None for seed in self.seeds)
+        return bool(self.options or self.by_slot) or any(seed is not None for seed in self.seeds)
 
 
 class Package:
@@ -172,11 +174,25 @@ class Package:
                 del asked[agent]
         self.order = order if order.owed or asked or not order.closed else None
         if asked:
-            self.begin(self._seeds(order, asked), order.options)
+            self._ask(order, asked)
+
+    def arena_of(self, agent: Identity) -> str:
+        return self._arena_of.get(agent.looks[0], "")
+
+    def _ask(self, order: Order, asked: dict[int, int]) -> None:
+        """An arena takes the options of its first place."""
+        firsts = {self.arena_of(each): at for at, each in sorted(order.owed.items(), reverse=True)}
+        by_place: dict[int, dict[int, int | None]] = {}
+        for agent, seed in self._seeds(order, asked).items():
+            arena = self.members[agent].arena
+            at = firsts.get(arena, asked[agent]) if arena else asked[agent]
+            by_place.setdefault(min(at, len(order.by_slot)), {})[agent] = seed
+        for at, seeds in by_place.items():
+            self.begin(seeds, order.by_slot[at] if at < len(order.by_slot) else order.options)
 
     def _seeds(self, order: Order, asked: dict[int, int]) -> dict[int, int | None]:
         """An arena takes the first seed of its members' places, also if that member is away."""
-        arenas = {at: self._arena_of.get(each.looks[0], "") for at, each in order.owed.items()}
+        arenas = {at: self.arena_of(each) for at, each in order.owed.items()}
         arenas |= {at: self.members[agent].arena for agent, at in asked.items()}
         order.arenas |= {arenas[at] for at in asked.values()} - {""}
         seeds: dict[str, int | None] = {}

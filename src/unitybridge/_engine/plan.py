@@ -52,6 +52,7 @@ class Facts(NamedTuple):
     resets: int = 0  # before this one
     sends: int = 0  # since the last of those
     retry: bool = False  # that one was cut short, so the caller never got its episodes
+    outdated: bool = False  # the episodes that have begun have an evaluation's parameters
     seed_relaunches: int = 0
     resets_after_one_action: int = 0  # this one included
     resets_for_messages: int = 0  # earlier ones whose only reason for a RESET was `messages`
@@ -70,6 +71,7 @@ class Plan(NamedTuple):
 def decide(facts: Facts) -> Plan:
     again = facts.unplayed is Unplayed.RESAMPLE and facts.resets and not facts.sends and facts.fresh
     unwanted = facts.acted or ((again or facts.unplayed is Unplayed.RESTART) and not facts.retry)
+    unwanted = unwanted or facts.outdated
     rebuilds = facts.scene_reset and (facts.resets > 0 or facts.touched)
     stale = rebuilds or facts.failed or facts.messages
     seeds = facts.seed is not None or facts.later_seeds

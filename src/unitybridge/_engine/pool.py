@@ -14,6 +14,7 @@ from typing import Any, Final, NamedTuple, NoReturn
 import numpy as np
 
 from unitybridge._engine import resets
+from unitybridge._engine.baseline import Baseline
 from unitybridge._engine.behaviors import Behaviors
 from unitybridge._engine.checks import PHANTOM_STATISTICS
 from unitybridge._engine.connection import Pace
@@ -209,7 +210,7 @@ class Pool:
             raise UsageError(
                 f"players={players!r:.80} cannot be used. Pass a list of {list(known)}."
             )
-        parsed = ResetOptions(options)
+        parsed = {player: ResetOptions(options, player.index) for player in self._players}
         chosen = self._chosen(None if players is None else sorted({*players}))
         slots = slots or [()] * len(known)
         counts = [len(slots[each.index]) or each.population or 1 for each in self._players]
@@ -218,9 +219,9 @@ class Pool:
         for player in chosen:
             player.raise_new_error()  # a reset recovers from one, but must not hide it
             if options and resets.has_package(player.connection):
-                parsed.for_package()  # bad options are refused before any player is touched
+                parsed[player].for_package()  # bad ones are refused before any player is touched
         plans = {
-            p: resets.reset(p, seeds[p.index], slots[p.index], parsed, unplayed, self._context)
+            p: resets.reset(p, seeds[p.index], slots[p.index], parsed[p], unplayed, self._context)
             for p in chosen
         }
         result = Seeds(self._context)
@@ -230,9 +231,9 @@ class Pool:
             self.guard.if_cut_off.append(player.history.will_retry)
             if reissue and plan.command is Command.ADOPT:
                 player.connection.reissue()
-        for plan in plans.values():
+        for player, plan in plans.items():
             for cause in plan.warnings:
-                self.warn(WARNINGS[cause].format(options=parsed.left_out[:20]), once=cause)
+                self.warn(WARNINGS[cause].format(options=parsed[player].left_out[:20]), once=cause)
         return result
 
     def restart(self, episodes: Array, seed: int | None, options: Mapping[str, Any] | None) -> None:
@@ -259,6 +260,12 @@ class Pool:
             player.channels.set(own)
             for tracker in player.connection.served:
                 tracker.show_parameters()
+
+    def baselines(self) -> list[Baseline]:
+        """Each player's parameters as they are now, to be put back later."""
+        self._check_open()
+        self._wait(lambda: [each for each in self._players if not each.connection.first_agents])
+        return [Baseline(each, self._context) for each in self._players]
 
     def metrics(self) -> dict[str, float]:
         context = self._context

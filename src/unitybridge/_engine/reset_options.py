@@ -15,20 +15,33 @@ from unitybridge._protocol.side import SideMessage
 from unitybridge._values.errors import UsageError
 
 _FLOAT32_MAX: Final = float(np.finfo(np.float32).max)
+# Under this key `evaluate` gives each player a list of its slots' options. Wrappers pass it on.
+BY_SLOT: Final = "_unitybridge_by_slot"
 
 
 class ResetOptions:
-    """`parameters` holds the numbers as stock messages; `left_out` names the other options."""
+    """One player's options.
 
-    def __init__(self, options: Mapping[str, Any] | None) -> None:
+    Attributes:
+        parameters: the numbers that all its slots have, as stock messages.
+        left_out: the names of the other options.
+        by_slot: each slot's options, if they differ.
+    """
+
+    def __init__(self, options: Mapping[str, Any] | None, player: int = 0) -> None:
         options = {} if options is None else options
+        self.by_slot: list[dict[str, Any]] = []
+        if isinstance(options, Mapping) and BY_SLOT in options:
+            own = [ResetOptions(each)._values for each in options[BY_SLOT][player]]
+            options = {k: v for k, v in own[0].items() if all(each.get(k) == v for each in own)}
+            self.by_slot = [] if all(each == options for each in own) else own
         if not isinstance(options, Mapping) or not all(isinstance(key, str) for key in options):
             raise UsageError(
                 f"options={reprlib.repr(options)} cannot be used. Pass a dict with string keys."
             )
-        self._values = {name: _plain(value) for name, value in options.items()}
+        self._values: dict[str, Any] = {name: _plain(value) for name, value in options.items()}
         self.parameters: list[SideMessage] = []
-        self.left_out: list[str] = []
+        self.left_out = sorted({name for each in self.by_slot for name in each} - options.keys())
         for name, value in self._values.items():
             if isinstance(value, int | float) and not abs(value) <= _FLOAT32_MAX:
                 raise UsageError(f"The option {_shown(name, value)}. Pass a finite float32 number.")
@@ -37,6 +50,11 @@ class ResetOptions:
                 self.parameters.append(side.parameter(name, value))
             else:
                 self.left_out.append(name)
+
+    @property
+    def numbers(self) -> list[str]:
+        """The names of the `parameters`."""
+        return [name for name in self._values if name not in self.left_out]
 
     def for_package(self) -> dict[str, Option]:
         room = MAX_REPLY_BYTES - 2**16

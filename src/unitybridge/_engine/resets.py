@@ -118,6 +118,7 @@ def reset(
     )
     plan = decide(facts)
     history.resets, history.sends, history.retry = history.resets + 1, 0, False
+    history.outdated = False
     history.resets_for_messages += plan.for_messages
     player.channels.queued += [Outgoing(each) for each in options.parameters]
     if plan.command is Command.RELAUNCH:
@@ -136,7 +137,9 @@ def reset(
         served.sort(key=lambda agent: agent.first_id)
         owed = {places[each.id] if each.id in places else next(later): each for each in served}
         together = connection.pace.together
-        connection.package.order = Order(seeds, options.for_package(), owed, others, together)
+        connection.package.order = Order(
+            seeds, options.for_package(), options.by_slot, owed, others, together
+        )
         if plan.command is Command.BEGIN:  # after a RESET, the next message shows who is left
             connection.package.serve_order()
     return plan

@@ -6,7 +6,7 @@ import copy
 import itertools
 import uuid
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Final, NamedTuple
 
@@ -26,6 +26,11 @@ class Outgoing(NamedTuple):
 
     message: SideMessage
     value: Any = None
+
+    def shown(self) -> Any:
+        """A parameter's value, as `info["parameters"]` has it."""
+        decoded = parameters.decode(self.message[1])
+        return decoded[1] if decoded and self.value is None else self.value
 
 
 @dataclass
@@ -100,6 +105,32 @@ class SideChannels:
         keys = {side.setting_key(each.message) for each in messages}
         self.queued = [each for each in self.queued if side.setting_key(each.message) not in keys]
         self.queued += messages
+
+    def parameter_settings(self) -> dict[str, Outgoing]:
+        """By name, the latest message for each environment parameter, whether sent or queued."""
+        self.collect()
+        held = [*self._sent.get(side.PARAMETERS, _Sent()).settings.values(), *self.queued]
+        return {
+            decoded[0]: each
+            for each in held
+            if each.message[0] == side.PARAMETERS
+            and (decoded := parameters.decode(each.message[1]))
+        }
+
+    def restore_parameters(self, wanted: Mapping[str, Outgoing], skip: Collection[str]) -> bool:
+        """Go back to earlier `parameter_settings`. Returns whether any has to be sent again."""
+        changed = False
+        for name, each in self.parameter_settings().items():
+            if name in skip or (name in wanted and each == wanted[name]):
+                continue
+            key = side.setting_key(each.message)
+            self.queued = [old for old in self.queued if side.setting_key(old.message) != key]
+            sent = self._sent.get(side.PARAMETERS, _Sent())
+            sent.settings = {old: kept for old, kept in sent.settings.items() if old != key}
+            if name in wanted:
+                self.queued.append(wanted[name])
+                changed = True
+        return changed
 
     def needs_reset(self) -> bool:
         """Whether the open episodes began without something that is queued."""
@@ -183,8 +214,7 @@ class SideChannels:
         channel_id, body = each.message
         if channel_id != side.PARAMETERS or (decoded := parameters.decode(body)) is None:
             return each.message
-        name, value = decoded
-        self.parameters = {**self.parameters, name: value if each.value is None else each.value}
+        self.parameters = {**self.parameters, decoded[0]: each.shown()}
         if not parameters.is_sampler(body):
             return each.message
         if each.value is not None and not parameters.has_seed(each.value):

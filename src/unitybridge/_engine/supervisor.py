@@ -29,6 +29,7 @@ class History:
     resets: int = 0
     sends: int = 0
     retry: bool = False
+    outdated: bool = False
     seed_relaunches: int = 0
     resets_after_one_action: int = 0
     resets_for_messages: int = 0
@@ -117,6 +118,10 @@ class Supervisor:
             self.connection.set_pace(old.pace)
             for identities in self._lasting.identities.values():
                 identities.relaunch()
+
+    def next_seed(self) -> int:
+        """With the old one, a new launch would replay the episodes that were just trained on."""
+        return fold_seed(self.connection.seed + _RELAUNCH_SEED_STEP)
 
     def release(self) -> None:
         for identities in self._lasting.identities.values():
@@ -224,8 +229,7 @@ class Supervisor:
             self._relaunches += 1
             self.channels.crashes += 1
             self._context.stats.relaunches += 1
-            # With the old seed it would replay the episodes that were just trained on.
-            self.relaunch(fold_seed(self.connection.seed + _RELAUNCH_SEED_STEP))
+            self.relaunch(self.next_seed())
             count = f"{self._relaunches} of {self._context.options.relaunch:d}"
             self._context.warn(f"Relaunch {count}: {self._located(error)}", once=None)
             return

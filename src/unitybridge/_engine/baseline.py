@@ -1,0 +1,88 @@
+"""The environment parameters as they were before an evaluation's cases changed them.
+
+ML-Agents can change a parameter, but never unset one. Only a new launch does that.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from unitybridge._engine.context import Context
+from unitybridge._engine.reset_options import ResetOptions
+from unitybridge._engine.resets import has_package
+from unitybridge._engine.supervisor import Supervisor
+
+
+class Baseline:
+    """One player's parameters at one moment, and what that player can do with a case.
+
+    Attributes:
+        values: the parameters that it has been sent, or is about to be.
+        package: whether all its served agents have the Unity package.
+        arenas: whether any is in an `EpisodeArena`.
+        population: its number of slots, where those are agents.
+    """
+
+    def __init__(self, player: Supervisor, context: Context) -> None:
+        self._player, self._context = player, context
+        self._settings = player.channels.parameter_settings()
+        self._history = dataclasses.replace(player.history)
+        self.values = {name: each.shown() for name, each in self._settings.items()}
+        self.package, self.population = has_package(player.connection), player.population
+        self.arenas = any(each.arena for each in player.connection.package.members.values())
+
+    def units(self, slots: Sequence[int], count: int) -> list[list[int]]:
+        """The `count` slots, divided into those that can only begin together.
+
+        `slots` is as in `Pool.reset`. Outside arenas, nothing says who plays with whom.
+        """
+        connection = self._player.connection
+        agents = [agent for tracker in connection.served for agent in tracker.who.agents]
+        agents.sort(key=lambda agent: agent.first_id)
+        by_id = {agent.id: agent for agent in agents}
+        agents = [by_id[each] for each in slots if each in by_id] if slots else agents
+        arenas = [connection.package.arena_of(agent) for agent in agents]
+        alone = len(connection.trackers) == 1 and not any(agent.looks[1] for agent in agents)
+        if not (self.package and len(agents) == count and (alone or all(arenas))):
+            return [list(range(count))]
+        units: dict[str | int, list[int]] = {}
+        for slot, arena in enumerate(arenas):
+            units.setdefault(arena or slot, []).append(slot)
+        return list(units.values())
+
+    def check(self, options: Mapping[str, Any]) -> tuple[list[str], list[str]]:
+        """Refuse what a reset would. Returns the names that are parameters, and those left out."""
+        parsed = ResetOptions(options)
+        if self.package:
+            parsed.for_package()
+        return parsed.numbers, [] if self.package else parsed.left_out
+
+    def restore(self, options: Mapping[str, Any] | None, *, seeded: bool) -> list[str]:
+        """Put the parameters back, but for those that a reset with these options will set.
+
+        Returns the names that had no value before, and that an unmodified player still has.
+        """
+        player, history = self._player, self._player.history
+        coming = ResetOptions(options, player.index).numbers
+        history.outdated |= player.channels.restore_parameters(self._settings, coming)
+        # An evaluation's resets are no habit of the user's loop, so they lead to no advice.
+        history.seed_relaunches = self._history.seed_relaunches
+        history.resets_after_one_action = self._history.resets_after_one_action
+        history.resets_for_messages = self._history.resets_for_messages
+        left = sorted(player.channels.parameters.keys() - self.values.keys() - {*coming})
+        if self.package or not left:
+            return []
+        if not player.source._launches:
+            self._context.warn(
+                f"The parameters {left} had no value before a case gave them one, and ML-Agents "
+                "cannot unset a parameter, so they keep that value. Give them their usual values "
+                "with set_parameters() before evaluate().",
+                once="unset parameters",
+            )
+            return left
+        if not seeded:  # a seeded reset launches the player anyway
+            player.relaunch(player.next_seed())
+            history.outdated, history.retry = False, True
+        return []

@@ -1,0 +1,1 @@
+"""`evaluate`: plays a policy through the user's own env, and sums up its episodes."""

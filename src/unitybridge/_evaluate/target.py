@@ -1,0 +1,108 @@
+"""Finds the players under the user's wrappers, and refuses an env that cannot be evaluated."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Final, NamedTuple
+
+import gymnasium
+
+from unitybridge._assets.behavior import library_name
+from unitybridge._engine import Baseline, Pool
+from unitybridge._front.agent_pool import AgentPool
+from unitybridge._values.errors import UsageError
+
+_NORMALIZED: Final = (
+    "The returns are normalized, by the wrapper {}. For the game's own, evaluate without it, or "
+    "set VecNormalize's norm_reward to False."
+)
+
+
+class Share(NamedTuple):
+    """One player's part of the env. Each unit is a list of slots that can only begin together."""
+
+    pool: Pool
+    baseline: Baseline
+    units: list[list[int]]
+
+    @property
+    def slots(self) -> list[int]:
+        return sorted(slot for unit in self.units for slot in unit)
+
+
+@dataclass
+class Target:
+    """An env, as far as it can be seen into.
+
+    Attributes:
+        shares: by player. Empty if the players are in other processes, or the env is not ours.
+        direct: whether the env is one of ours, and not a library's batch of single envs.
+        remote: whether its envs are in other processes.
+    """
+
+    shares: list[Share] = field(default_factory=list)
+    direct: bool = False
+    remote: bool = False
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def count(self) -> int:
+        return sum(len(each.slots) for each in self.shares)
+
+
+def kinds(env: Any) -> set[str | None]:
+    return {library_name(kind) for kind in type(env).__mro__}
+
+
+def look_into(env: Any) -> Target:
+    if not (
+        isinstance(env, gymnasium.Env | gymnasium.vector.VectorEnv | AgentPool)
+        or "VecEnv" in kinds(env)
+    ):
+        raise UsageError(
+            f"evaluate() cannot play a {type(env).__name__}. Open the scene as a UnityEnv or a "
+            "UnityVectorEnv, as a UnityGroupEnv for teams, or as an AgentPool, which fits any "
+            "scene. Gymnasium's and Stable-Baselines3's wrappers may go around an env."
+        )
+    target = Target()
+    core = _unwrap(env, target)
+    batched = kinds(core) & {"DummyVecEnv", "SyncVectorEnv"}
+    cores = [_unwrap(each, target) for each in core.envs] if batched else [core]
+    if all(isinstance(getattr(each, "_pool", None), Pool) for each in cores):
+        for each in cores:
+            _add_players(each, target)
+    target.direct = bool(target.shares) and not batched
+    target.remote = bool(kinds(core) & {"SubprocVecEnv", "AsyncVectorEnv"})
+    return target
+
+
+def _unwrap(env: Any, target: Target) -> Any:
+    while True:
+        names = kinds(env)
+        if "NormalizeReward" in names or ("VecNormalize" in names and env.norm_reward):
+            target.notes = [_NORMALIZED.format(type(env).__name__)]
+        if isinstance(env, gymnasium.Wrapper | gymnasium.vector.VectorWrapper):
+            env = env.env
+        elif "VecEnvWrapper" in names:
+            env = env.venv
+        else:
+            return env._unity if "UnityVecEnv" in names else env
+
+
+def _add_players(env: Any, target: Target) -> None:
+    pool: Pool = env._pool
+    with pool.guard:
+        baselines = pool.baselines()
+    members: Sequence[Sequence[int]] = [()] * len(baselines)
+    if hasattr(env, "teams"):
+        members = env._places.first_members()
+        counts = list(map(len, members))
+    elif isinstance(env, gymnasium.Env):
+        counts = [1]
+    else:
+        counts = [baseline.population for baseline in baselines]
+    for baseline, own, count in zip(baselines, members, counts, strict=True):
+        first = target.count
+        units = [[first + slot for slot in unit] for unit in baseline.units(own, count)]
+        target.shares.append(Share(pool, baseline, units))
