@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any, Final
 
-from unitybridge._cli import check, inspect, record
+from unitybridge._cli import bench, check, evaluate, inspect, record
 from unitybridge._cli.output import show
 from unitybridge._values.errors import BridgeError
 
@@ -54,7 +54,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=version("unitybridge"))
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for command in (check, record, inspect):
+    for command in (check, bench, evaluate, record, inspect):
         command.add_parser(subparsers)
     return parser
 

@@ -13,12 +13,12 @@ import numpy as np
 
 from unitybridge._engine import Level, Pool
 from unitybridge._links.player import Player
-from unitybridge._values.actions import Actions, check_actions
+from unitybridge._values.actions import check_actions
 from unitybridge._values.errors import BridgeError
 from unitybridge._values.options import Options
 from unitybridge._values.specs import ActionSpec, BehaviorSpec
 from unitybridge._values.stats import Stats
-from unitybridge._values.steps import Info, StepKind, Steps
+from unitybridge._values.steps import Array, Info, StepKind, Steps, take
 
 
 class Mark(NamedTuple):
@@ -104,7 +104,12 @@ class _Session:
                 return
             for name, rows in batch.items():
                 if len(episodes := rows.episode[rows.waiting]):
-                    actions = self._sample(run.specs[name].actions, rows)
+                    spec, mask = (
+                        run.specs[name].actions,
+                        take(rows.action_mask, rows.waiting.nonzero()[0]),
+                    )
+                    parts = random_actions(spec, len(episodes), mask, self._random)
+                    actions = check_actions(spec, parts, len(episodes))
                     self._timed(pool.send, episodes, actions)
 
     def _timed(self, call: Callable[..., Any], *args: Any) -> Any:
@@ -115,16 +120,17 @@ class _Session:
         self._run.bridge_seconds += time.thread_time() - processor
         return result
 
-    def _sample(self, spec: ActionSpec, rows: Steps) -> Actions:
-        count = int(rows.waiting.sum())
-        parts = {"continuous": self._random.uniform(-1, 1, (count, spec.continuous))}
-        if rows.action_mask is not None:
-            spools = (
-                self._random.random((count, sum(spec.branches))) + rows.action_mask[rows.waiting]
-            )
-            branches = np.split(spools, np.cumsum(spec.branches)[:-1], axis=1)
-            parts["discrete"] = np.stack([each.argmax(axis=1) for each in branches], axis=1)
-        return check_actions(spec, parts, count)
+
+def random_actions(
+    spec: ActionSpec, count: int, mask: Array | None, random: np.random.Generator
+) -> dict[str, Array]:
+    """Only those that the mask allows."""
+    parts = {"continuous": random.uniform(-1, 1, (count, spec.continuous))}
+    if mask is not None:
+        spools = random.random((count, sum(spec.branches))) + mask
+        branches = np.split(spools, np.cumsum(spec.branches)[:-1], axis=1)
+        parts["discrete"] = np.stack([each.argmax(axis=1) for each in branches], axis=1)
+    return parts
 
 
 def _marks(message: int, behavior: str, rows: Steps) -> list[Mark]:

@@ -1,4 +1,4 @@
-"""The options that say what to play, and for how long. `check` and `record` share them."""
+"""The options that say what to play, and for how long. The commands that play share them."""
 
 from __future__ import annotations
 
@@ -7,16 +7,18 @@ from collections.abc import Callable
 from typing import Any
 
 from unitybridge._links.player import Player
+from unitybridge._values.errors import UsageError
 from unitybridge._values.options import Options
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: argparse.ArgumentParser, *, steps: bool = True) -> None:
     which = parser.add_mutually_exclusive_group(required=True)
     which.add_argument("build", metavar="BUILD", nargs="?", help="the path of a Unity build")
     which.add_argument("--editor", action="store_true", help="wait for Play in the Unity Editor")
     which.add_argument("--fake", metavar="NAME", help="a built-in fake scene, such as arm")
     add = parser.add_argument_group("how to play").add_argument
-    add("--steps", type=positive(int), default=1000, help="messages to play (default: 1000)")
+    if steps:
+        add("--steps", type=positive(int), default=1000, help="messages to play (default: 1000)")
     add("--seed", type=int, default=0, help="for the scene and the random actions (default: 0)")
     add("--no-graphics", action="store_true", help="run the build without rendering")
     add("--port", type=int, help="the port to listen on (the Editor's default: 5004)")
@@ -43,6 +45,12 @@ def player(args: argparse.Namespace) -> Player:
     from unitybridge.testing import FakePlayer, scenes
 
     return FakePlayer(scenes.make(args.fake), process=True, **settings)
+
+
+def players(args: argparse.Namespace, count: int) -> list[Player]:
+    if count > 1 and (args.editor or args.port is not None):
+        raise UsageError("Several players need a build's path, and no --port.")
+    return [player(args)] * count
 
 
 def options(args: argparse.Namespace) -> Options:

@@ -43,6 +43,7 @@ class Facts(NamedTuple):
     fresh: bool = False  # an open episode has had none
     failed: bool = False  # the scene's error allows nothing but a RESET
     messages: bool = False  # side-channel messages are queued, which the open episodes missed
+    settings: bool = False  # so is something of set_parameters, which only a seed must wait for
     touched: bool = False  # an action or a second RESET has gone to this launch
 
     package: bool = False  # all its agents have the Unity package
@@ -81,7 +82,7 @@ def decide(facts: Facts) -> Plan:
     if facts.package:
         command = Command.RESET if stale else Command.ADOPT
         command = Command.BEGIN if not stale and (unwanted or specific) else command
-    elif has_seed and not (stale or facts.parameters):
+    elif has_seed and not (stale or facts.parameters or facts.settings):
         command = Command.ADOPT
     elif facts.seed is not None and facts.launchable:
         command = Command.RELAUNCH

@@ -110,6 +110,7 @@ def reset(
         fresh=table.FRESH in states,
         failed=connection.error is not None,
         messages=player.channels.needs_reset(),
+        settings=any(each.value is not None for each in player.channels.queued),
         touched=connection.touched,
         package=has_package(connection),
         launchable=player.source._launches,

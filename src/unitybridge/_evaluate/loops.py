@@ -1,33 +1,29 @@
-"""Each kind of env's own loop. It resets the env once, and then yields the episodes as they end."""
+"""The loops of the envs. Each resets its env once, and then yields the episodes as they end."""
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Final
+from typing import Any
 
-import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from unitybridge._front.agent_pool import AgentPool
 from unitybridge._front.gymnasium.infos import batched, by_slot
-from unitybridge._values.errors import UsageError
-from unitybridge._values.specs import without_team
-from unitybridge._values.steps import Info, StepKind, Steps
+from unitybridge._values.steps import Info
 
 Seeds = Sequence[int | None] | None
-# A pool's agent has left for good when this many episodes for each agent have ended without it.
-_ABSENCE: Final = 50
 
 
 @dataclass
 class Episode:
-    slot: Hashable
+    slot: Any
     first: Info
     total: float = 0.0
     length: int = 0
     last: Info = field(default_factory=dict)
+    agent: Hashable = None  # Unity's id for it, where an agent's slot can change
 
 
 class Loop:
@@ -40,9 +36,9 @@ class Loop:
     def play(self, seeds: Seeds, options: Info | None) -> Iterator[Episode]:
         raise NotImplementedError
 
-    def key(self, slot: int, player: int, place: int) -> Hashable:
-        """What this loop calls a slot, which has that place in that player."""
-        return slot
+    def place(self, episode: Episode) -> Hashable:
+        """The number of the slot whose case this episode has, if any."""
+        return episode.slot
 
     def has_left(self, slot: Hashable) -> bool:
         return False
@@ -68,7 +64,8 @@ class VectorLoop(Loop):
         env, count = self.env, len(self.slots)
         mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
         groups = hasattr(env.unwrapped, "teams")
-        obs, info = env.reset(seed=seeds, options=options)
+        with _evaluating(env.unwrapped) if groups else contextlib.nullcontext():
+            obs, info = env.reset(seed=seeds, options=options)
         totals, lengths = np.zeros(count), np.zeros(count, int)
         firsts: dict[int, Info] = {}
         due = list(range(count))
@@ -115,77 +112,13 @@ class Sb3Loop(Loop):
                     yield episode
 
 
-class PoolLoop(Loop):
-    """A slot is an agent, known once it has decided. The policy is called as `policy(steps)`."""
-
-    env: AgentPool
-
-    def __init__(self, env: AgentPool, policy: Callable[..., Any]) -> None:
-        super().__init__(env, policy)
-        self.slots = []
-        self._ends = 0
-        self._away: dict[Hashable, int] = {}  # the count of ends when each idle agent last ended
-
-    def key(self, slot: int, player: int, place: int) -> Hashable:
-        return player, min(self.env._pool.connect()[player].agents), place
-
-    def has_left(self, slot: Hashable) -> bool:
-        return self._ends - self._away.get(slot, self._ends) > _ABSENCE * len(self.slots)
-
-    def play(self, seeds: Seeds, options: Info | None) -> Iterator[Episode]:
-        pool, episodes = self.env, dict[int, Episode]()
-        playing: dict[int, int] = {}  # the player of each open episode
-        pool.reset(seeds, options)  # type: ignore[arg-type]
-        while True:
-            batch, ended = pool.recv(), list[Episode]()
-            self._refuse_several()
-            for behavior, steps in batch.items():
-                ended += self._take_in(behavior, steps, episodes, playing)
-            yield from ended
-            for steps in batch.values():
-                if steps.waiting.any():
-                    pool.send(steps.episode[steps.waiting], self.policy(steps))
-            if pool.scene_reset:
-                last = [each.player[each.kind == StepKind.LAST] for each in batch.values()]
-                if idle := {*np.concatenate(last).tolist()} - {*playing.values()}:
-                    pool.reset(players=idle)
-
-    def _take_in(
-        self, behavior: str, steps: Steps, episodes: dict[int, Episode], playing: dict[int, int]
-    ) -> Iterator[Episode]:
-        columns = steps.episode, steps.kind, steps.player, steps._index, steps.reward
-        for row, fields in enumerate(zip(*(each.tolist() for each in columns), strict=True)):
-            number, kind, player, index, reward = fields
-            if kind == StepKind.FIRST:
-                slot = player, behavior, index
-                episodes[number], playing[number] = Episode(slot, steps.info[row]), player
-                if self._away.pop(slot, None) is None and slot not in self.slots:
-                    self.slots.append(slot)
-            elif episode := episodes.get(number):  # the others began before the reset
-                episode.total, episode.length = episode.total + reward, episode.length + 1
-                if steps.group[row] or steps.group_reward[row]:
-                    earned = episode.last.get("group_return", 0.0) + steps.group_reward.item(row)
-                    episode.last["group_return"] = earned
-                if kind != StepKind.MID:
-                    episode.last |= steps.info[row]
-                    self._away[episode.slot] = self._ends = self._ends + 1
-                    del playing[number]
-                    yield episodes.pop(number)
-
-    def _refuse_several(self) -> None:
-        if len({*map(without_team, self.env.behaviors)}) > 1:
-            raise UsageError(
-                f"The pool serves the behaviors {self.env.behaviors}, and their returns have no "
-                "common mean. Give all but one of them a function in `others`."
-            )
-
-
-def loop_for(env: Any, policy: Callable[..., Any]) -> Loop:
-    if isinstance(env, AgentPool):
-        return PoolLoop(env, policy)
-    if isinstance(env, gymnasium.Env):
-        return SingleLoop(env, policy)
-    return (VectorLoop if isinstance(env, gymnasium.vector.VectorEnv) else Sb3Loop)(env, policy)
+@contextlib.contextmanager
+def _evaluating(groups: Any) -> Iterator[None]:
+    groups._evaluating = True
+    try:
+        yield
+    finally:
+        groups._evaluating = False
 
 
 def _each(info: Any, count: int) -> list[Info]:

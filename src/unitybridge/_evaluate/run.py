@@ -3,23 +3,30 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 import numbers
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any, Final
 
+import gymnasium
 import numpy as np
 
 from unitybridge._evaluate.cases import Case, deal, read_cases, restore
-from unitybridge._evaluate.loops import Episode, Loop, PoolLoop, loop_for
+from unitybridge._evaluate.loops import Episode, Loop, Sb3Loop, SingleLoop, VectorLoop
+from unitybridge._evaluate.pool_loop import PoolLoop
 from unitybridge._evaluate.result import Evaluation
 from unitybridge._evaluate.target import Target, look_into
+from unitybridge._front.agent_pool import AgentPool
 from unitybridge._values.errors import UsageError
+from unitybridge._values.seeds import fold_seed
 from unitybridge._values.steps import Info
 from unitybridge._values.warn import warn
 
+Played = tuple[Episode, list[str]]  # with the ways in which it is inexact
+
 _EPISODES: Final = 100
-_DISTURBED: Final = "a RESET in mid-episode may have disturbed the start"
+_DISTURBED: Final = "a reset in mid-episode may have disturbed the start"
 _AS_OPTIONS: Final = (
     "With the Unity package, each case has {} in Episode.Options. If the game reads them as "
     "environment parameters, give them their usual values with set_parameters() first: only then "
@@ -53,20 +60,22 @@ def evaluate(
     count = _EPISODES if episodes is None else episodes
     if not isinstance(count, numbers.Integral) or isinstance(count, bool) or count < 1:
         raise UsageError(f"episodes={count!r:.80} cannot be used. Pass 1 or more, or use cases=.")
-    target, loop = look_into(env), loop_for(env, policy)
-    _check_policy(policy, 1 if isinstance(loop, PoolLoop) else 2)
-    chosen = [] if cases is None else read_cases(cases, target)
-    played: dict[int, tuple[Episode, list[str]]] = {}
+    target = look_into(env)
+    _check_policy(policy, 1 if isinstance(env, AgentPool) else 2)
+    loop, chosen = _loop(env, policy, target), [] if cases is None else read_cases(cases, target)
     with tqdm(total=len(chosen) or count, unit="episode", leave=False, disable=not progress) as bar:
-        try:
-            source = _by_case(loop, target, chosen) if chosen else _in_turn(loop, target, count)
-            for number, episode, faults in source:
-                played[number] = episode, faults
-                bar.update()
-        finally:
-            if chosen:
-                restore(target, None)
-    return _sum_up([played[number] for number in sorted(played)], target, chosen)
+        played = (
+            _by_case(loop, target, chosen, bar) if chosen else _in_turn(loop, target, count, bar)
+        )
+    return _sum_up(played, target, chosen)
+
+
+def _loop(env: Any, policy: Callable[..., Any], target: Target) -> Loop:
+    if isinstance(env, AgentPool):
+        return PoolLoop(env, policy, [len(share.slots) for share in target.shares])
+    if isinstance(env, gymnasium.Env):
+        return SingleLoop(env, policy)
+    return (VectorLoop if isinstance(env, gymnasium.vector.VectorEnv) else Sb3Loop)(env, policy)
 
 
 def _check_policy(policy: Any, arguments: int) -> None:
@@ -83,7 +92,7 @@ def _check_policy(policy: Any, arguments: int) -> None:
 
 
 def _counted(
-    episodes: Iterator[Episode], target: Target, options: Mapping[Hashable, Info]
+    loop: Loop, episodes: Iterator[Episode], target: Target, cases: Mapping[Hashable, Case]
 ) -> Iterator[Episode]:
     """Without a slot's first episode if it began badly, and the next is as good and begins well.
 
@@ -93,7 +102,8 @@ def _counted(
     wanted = target.shares[0].baseline.values if target.shares else {}
     package = any(share.baseline.package for share in target.shares)
     for episode in episodes:
-        first, own = episode.first, options.get(episode.slot, {})
+        first, case = episode.first, cases.get(loop.place(episode))
+        own = case and case.options
         had = first.get("parameters", wanted)
         late = not own and any(not _equal(had.get(name), wanted[name]) for name in wanted)
         unique = first.get("seeded") or (own and package and "episode_seed" in first)
@@ -112,54 +122,59 @@ def _is_disturbed(first: Info, target: Target) -> bool:
     return not (first.get("clean_start", True) or rebuilds)
 
 
-def _in_turn(loop: Loop, target: Target, count: int) -> Iterator[tuple[int, Episode, list[str]]]:
+def _in_turn(loop: Loop, target: Target, count: int, bar: Any) -> list[Played]:
     """One episode from each slot in turn. The first to finish would be the short ones."""
-    ready: dict[Hashable, deque[Episode]] = defaultdict(deque)
-    number = turn = 0
-    for episode in _counted(loop.play(None, None), target, {}):
+    ready: dict[Hashable, list[Episode]] = defaultdict(list)
+    homes: dict[Hashable, Hashable] = {}
+    for episode in _counted(loop, loop.play(None, None), target, {}):
+        # An agent that has not decided for a while can lose its slot to one that starts late.
+        if episode.agent and (old := homes.get(episode.agent, episode.slot)) != episode.slot:
+            ready[episode.slot] += [each for each in ready[old] if each.agent == episode.agent]
+            ready[old] = [each for each in ready[old] if each.agent != episode.agent]
+        homes[episode.agent] = episode.slot
         if not episode.last.get("aborted") and len(ready[episode.slot]) < count:
             ready[episode.slot].append(episode)
-        while ready[slot := loop.slots[turn]] or loop.has_left(slot):
-            turn = (turn + 1) % len(loop.slots)
-            if ready[slot]:
-                taken = ready[slot].popleft()
-                yield number, taken, [_DISTURBED] * _is_disturbed(taken.first, target)
-                if (number := number + 1) == count:
-                    return
+        sizes = [len(ready[slot]) for slot in loop.slots]
+        present = (at for at, slot in enumerate(loop.slots) if not loop.has_left(slot))
+        behind = min(present, key=sizes.__getitem__)
+        bar.update(min(sum(min(size, -(-count // len(sizes))) for size in sizes), count) - bar.n)
+        if sum(min(size, sizes[behind] + (at < behind)) for at, size in enumerate(sizes)) >= count:
+            break
+    turns = itertools.zip_longest(*(ready[slot] for slot in loop.slots))
+    chosen = list(filter(None, itertools.chain.from_iterable(turns)))[:count]
+    return [(each, [_DISTURBED] * _is_disturbed(each.first, target)) for each in chosen]
 
 
-def _by_case(
-    loop: Loop, target: Target, cases: list[Case]
-) -> Iterator[tuple[int, Episode, list[str]]]:
-    waiting = list(cases)
-    places = {
-        slot: (player, place)
-        for player, share in enumerate(target.shares)
-        for place, slot in enumerate(share.slots)
-    }
-    while waiting:
-        coming = deal(waiting, target, target.count or len(loop.slots))
-        running = {loop.key(slot, *places.get(slot, (0, 0))): slot for slot in coming.cases}
-        spoilt = restore(target, coming)
-        options = {key: coming.cases[slot].options for key, slot in running.items()}
-        for episode in _counted(loop.play(coming.seeds, coming.options), target, options):
-            if (slot := running.pop(episode.slot, None)) is None:
-                continue
-            case = coming.cases[slot]
-            if episode.last.get("aborted"):
-                waiting.insert(0, case)
-            else:
-                yield case.number, episode, _faults(case, episode.first, slot in spoilt, target)
-            if not running:
-                break
+def _by_case(loop: Loop, target: Target, cases: list[Case], bar: Any) -> list[Played]:
+    waiting, played = list(cases), dict[int, Played]()
+    try:
+        while waiting:
+            coming = deal(waiting, target, target.count or len(loop.slots))
+            spoilt = restore(target, coming)
+            running: dict[Hashable, Case] = dict(coming.cases.items())
+            for episode in _counted(loop, loop.play(coming.seeds, coming.options), target, running):
+                if (case := running.pop(slot := loop.place(episode), None)) is None:
+                    continue
+                if episode.last.get("aborted"):
+                    waiting.insert(0, case)
+                else:
+                    faults = _faults(case, episode.first, slot in spoilt, target)
+                    played[case.number] = episode, faults
+                    bar.update()
+                if not running:
+                    break
+    finally:
+        restore(target, None)
+    return [played[case.number] for case in cases]
 
 
 def _faults(case: Case, first: Info, spoilt: bool, target: Target) -> list[str]:
-    ours = "clean_start" in first
+    seed = None if case.seed is None or "clean_start" not in first else fold_seed(case.seed)
+    missed = seed is not None and not (
+        first.get("seeded") and first.get("episode_seed", seed) == seed
+    )
     faults = {
-        "the seed did not reach the game": ours
-        and case.seed is not None
-        and not first.get("seeded"),
+        "the seed did not reach the game": missed,
         f"the options {sorted(case.left_out)} need the Unity package": bool(case.left_out),
         "a parameter kept its value from an earlier case": spoilt,
         _DISTURBED: _is_disturbed(first, target),
@@ -167,18 +182,16 @@ def _faults(case: Case, first: Info, spoilt: bool, target: Target) -> list[str]:
     return [text for text, holds in faults.items() if holds]
 
 
-def _sum_up(
-    played: list[tuple[Episode, list[str]]], target: Target, cases: list[Case]
-) -> Evaluation:
+def _sum_up(played: list[Played], target: Target, cases: list[Case]) -> Evaluation:
     episodes, notes = [episode for episode, _ in played], list(target.notes)
     infos = [episode.first | episode.last for episode in episodes]
     inexact = {at: ", and ".join(faults) for at, (_, faults) in enumerate(played) if faults}
     texts = list(target.notes)
     if any(_DISTURBED in faults for _, faults in played):
         texts.append(
-            "Some of the evaluated episodes began with a RESET in mid-episode, which may have "
-            "disturbed them. A wrapper such as TimeLimit causes that: use the agent's Max Step "
-            "instead, or add the unitybridge Unity package."
+            "Some of the evaluated episodes began with a reset in mid-episode, which may have "
+            "disturbed them. In place of a wrapper such as TimeLimit, use the agent's Max Step. Or "
+            "add the Unity package's EpisodeAgent, and for a group its EpisodeArena."
         )
     for text in texts:
         target.shares[0].pool.warn(text, once=text) if target.shares else warn(text)

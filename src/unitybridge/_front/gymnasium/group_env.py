@@ -84,6 +84,7 @@ class UnityGroupEnv(VectorEnv[Any, Any, Any], FrontEnd):
             self._spec = spec = behaviors.specs[behaviors.served[0]]
             self.member_observation_space = spaces.observation_space(spec)
             self.member_action_space = spaces.action_space(spec.actions, flattened=flatten_branches)
+        self._evaluating = False  # `evaluate` waits for the next games, so it needs no warning
         self._games = Games(pool, spec, places)
         self.metadata = camera.metadata(render_mode, [spec])
         self.metadata["autoreset_mode"] = self.autoreset_mode
@@ -146,7 +147,8 @@ class UnityGroupEnv(VectorEnv[Any, Any, Any], FrontEnd):
                     index = slot - int(places.player.searchsorted(player))
                     start["seeded"] = seeds.took(player, index, start)
             self._started = True
-            if not (rebuilds or all(start["clean_start"] for start in starts.values())):
+            clean = rebuilds or all(start["clean_start"] for start in starts.values())
+            if not (clean or self._evaluating):
                 self._pool.warn(_MID_GAME, once="mid-game reset")
             return self._observe(starts)
 

@@ -1,0 +1,155 @@
+"""`unitybridge bench BUILD`: how many players to run at once."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import time
+from collections.abc import Iterator
+from typing import Any, Final, NamedTuple
+
+import numpy as np
+
+from unitybridge._cli import target
+from unitybridge._cli.output import show
+from unitybridge._cli.play import play, random_actions
+from unitybridge._front.agent_pool import AgentPool
+from unitybridge._front.gymnasium.vector_env import UnityVectorEnv
+from unitybridge._values.errors import BridgeError, UsageError
+from unitybridge._values.steps import StepKind, take
+
+_WORTH_IT: Final = 1.1  # more players must be this much faster
+_WARM_UP: Final = 0.2  # of the time that is measured
+_ROW: Final = "{:>7}  {:>13}  {:>8}  {:>17}"
+
+
+class Speed(NamedTuple):
+    """Agent steps per second, and the share of the time that Python waited for the players."""
+
+    players: int
+    rate: float
+    waiting: float
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = subparsers.add_parser(
+        "bench",
+        help="find how many players to run at once",
+        description="Play a build with random actions in 1, 2, 4 and more players at once, until "
+        "more are no faster. Print the steps per second of each, and the line of Python to use.",
+    )
+    target.add_arguments(parser, steps=False)
+    add = parser.add_argument
+    add("--players", metavar="N,N", type=numbers, help="try just these numbers, such as 1,3,6")
+    add("--seconds", type=target.positive(float), default=5, help="for each number (default: 5)")
+    parser.set_defaults(run=run)
+
+
+def numbers(text: str) -> list[int]:  # argparse shows this name
+    return sorted(
+        {int(target.positive(int)(each)) for each in text.replace(",", " ").split() or [""]}
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.editor or args.port is not None:
+        raise UsageError("bench launches several players. Pass a build's path, and no --port.")
+    front_end, options = _choose(args)
+    show([f"Playing {target.title(args)} through {front_end}, with random actions.", ""])
+    show([_ROW.format("players", "agent steps/s", "speed-up", "waiting for Unity")])
+    speeds: list[Speed] = []
+    failed = False
+    most = 4 * (os.cpu_count() or 1)
+    for count in args.players or [2**power for power in range(most.bit_length())]:
+        try:
+            speeds.append(speed := _measure(args, count, front_end, options))
+        except BridgeError as error:
+            if not speeds:
+                raise
+            show(f"With {count} players it failed: {error}".split("\n"))
+            failed = True
+            break
+        gain = f"{speed.rate / speeds[0].rate:.2f}"
+        show([_ROW.format(count, f"{speed.rate:,.0f}", gain, f"{speed.waiting:.0%}")])
+        if not args.players and speeds[1:] and speed.rate < _WORTH_IT * speeds[-2].rate:
+            break
+    show(_advice(args, speeds, front_end, options))
+    return int(failed)
+
+
+def _choose(args: argparse.Namespace) -> tuple[str, dict[str, Any]]:
+    """What `check` would advise, but for several players."""
+    from unitybridge._cli import check_report
+
+    source = target.player(args)
+    played = play(source, target.options(args), steps=1000, seconds=args.seconds, survey=True)
+    if played.interrupted:
+        raise KeyboardInterrupt
+    advice = check_report.build(played, args)["advice"]
+    if played.error is not None and not advice["options"].get("scene_reset"):
+        raise played.error
+    in_step = advice["front_end"] in ("UnityEnv", "UnityVectorEnv")
+    return "UnityVectorEnv" if in_step else "AgentPool", advice["options"]
+
+
+def _measure(
+    args: argparse.Namespace, count: int, front_end: str, options: dict[str, Any]
+) -> Speed:
+    sources, random = target.players(args, count), np.random.default_rng(args.seed)
+    kind, loop = (AgentPool, _pool_steps) if front_end == "AgentPool" else (UnityVectorEnv, _steps)
+    weight = {} if kind is AgentPool else {"group_reward_weight": 0}  # no reward is read here
+    env: Any
+    with kind(sources, **options | weight) as env:
+        steps = loop(env, random)
+        for seconds in (_WARM_UP * args.seconds, args.seconds):
+            total, start, waited = 0, time.perf_counter(), env.stats.unity_seconds
+            while not total or time.perf_counter() < start + seconds:
+                total += next(steps)
+        elapsed = time.perf_counter() - start
+        return Speed(count, total / elapsed, (env.stats.unity_seconds - waited) / elapsed)
+
+
+def _steps(env: Any, random: np.random.Generator) -> Iterator[int]:
+    _, info = env.reset()
+    while True:
+        mask = info.get("action_mask")
+        *_, info = env.step(random_actions(env._spec.actions, env.num_envs, mask, random))
+        yield env.num_envs
+
+
+def _pool_steps(env: Any, random: np.random.Generator) -> Iterator[int]:
+    env.reset()
+    playing = np.zeros(len(env._pool.connect()), int)  # each player's open episodes
+    while True:
+        ended: set[int] = set()
+        for behavior, rows in env.recv().items():
+            if len(waiting := rows.waiting.nonzero()[0]):
+                spec, mask = env._spec(behavior).actions, take(rows.action_mask, waiting)
+                env.send(rows.episode[waiting], random_actions(spec, len(waiting), mask, random))
+            if env.scene_reset:
+                np.add.at(playing, rows.player, 1 * (rows.kind == StepKind.FIRST) - ~rows.waiting)
+                ended |= {*rows.player[rows.kind == StepKind.LAST].tolist()}
+            yield len(waiting)
+        if idle := [player for player in ended if not playing[player]]:
+            env.reset(players=idle)
+
+
+def _advice(
+    args: argparse.Namespace, speeds: list[Speed], front_end: str, options: dict[str, Any]
+) -> list[str]:
+    fastest = max(each.rate for each in speeds)
+    count = next(each.players for each in speeds if each.rate * _WORTH_IT >= fastest)
+    imports, source = target.as_python(args)
+    if args.fake is not None:  # as it was measured: in this process, players would take turns
+        source = f"{source[:-1]}, process=True)"
+    keywords = [f"{name}={value!r}" for name, value in options.items()]
+    arguments = ", ".join([f"[{source}] * {count}", *keywords])
+    variable = "pool" if front_end == "AgentPool" else "env"
+    return [
+        "",
+        f"Use {count} player{'s' * (count > 1)}: no other number that was tried is 10% faster. "
+        "Your learner needs cores too.",
+        "",
+        *(f"  {line}" for line in imports),
+        f"  {variable} = unitybridge.{front_end}({arguments})",
+    ]

@@ -1,0 +1,72 @@
+"""`unitybridge bench`."""
+
+import re
+
+import pytest
+
+from support.agents import Countdown
+from unitybridge import AgentPool, UnityVectorEnv
+from unitybridge._cli import bench, main
+from unitybridge.testing import FakePlayer, Scene
+
+
+def table(out):
+    rows = re.findall(r"^ +(\d+) +([\d,]+) +[\d.]+ +\d+%$", out, re.MULTILINE)
+    return {int(count): int(rate.replace(",", "")) for count, rate in rows}
+
+
+def open_as_printed(out):
+    names = {}
+    exec("\n".join(line.strip() for line in out.split("\n\n")[-1].splitlines()), names)
+    return names.get("env") or names["pool"]
+
+
+@pytest.mark.parametrize(("step", "kind"), [(0, UnityVectorEnv), (1, AgentPool)])
+def test_it_plays_each_number_of_players_and_its_line_opens(tmp_path, capsys, step, kind):
+    agents = Countdown(decision_period=2), Countdown(decision_period=2, decision_step=step)
+    player = FakePlayer(Scene(*agents, frame_seconds=0.005))
+    build = player.build(tmp_path / "it's")
+
+    assert main(["bench", str(build), "--players", "2,1", "--seconds", "0.2"]) == 0
+
+    rates = table(out := capsys.readouterr().out)
+    # Each player takes at most one agent step for each frame.
+    assert list(rates) == [1, 2] and all(0 < rates[count] <= 220 * count for count in rates)
+    assert len(player.logs) == 1 + 1 + 2 and all(log.count("action") for log in player.logs)
+    with open_as_printed(out) as env:
+        assert isinstance(env, kind) and f"Use {env.stats.resets} player" in out
+
+
+@pytest.mark.parametrize(
+    ("rates", "tried", "best"),
+    [({1: 100, 2: 190, 4: 200}, [1, 2, 4], 2), ({1: 100, 2: 90}, [1, 2], 1)],
+)
+def test_it_doubles_until_that_gains_little(monkeypatch, capsys, rates, tried, best):
+    monkeypatch.setattr(bench, "_measure", lambda _, n, *rest: bench.Speed(n, rates[n], 0.5))
+
+    assert main(["bench", "--fake", "arm", "--seconds", "0.1"]) == 0
+
+    assert list(table(out := capsys.readouterr().out)) == tried
+    assert out.endswith(f"process=True)] * {best}, single_step=True)\n")
+
+
+def test_a_number_that_fails_is_named_and_the_rest_is_kept(fake_build, tmp_path, capsys):
+    def crowd(scene):
+        with (tmp_path / "launches").open("a") as file:
+            if file.tell() >= 2:
+                scene.crash(9)
+            file.write("x")
+
+    build = fake_build(Scene(Countdown(), timeline={1: crowd}))
+
+    assert main(["bench", str(build), "--players", "1,2", "--seconds", "0.1"]) == 1
+
+    out = capsys.readouterr().out
+    assert list(table(out)) == [1] and "With 2 players it failed" in out and "Use 1 player:" in out
+
+
+def test_bad_input_is_named(capsys):
+    assert main(["bench", "--editor"]) == 2 and "build's path" in capsys.readouterr().err
+    with pytest.raises(SystemExit):
+        main(["bench", "--fake", "arm", "--players", "1,0"])
+    assert "--players" in capsys.readouterr().err

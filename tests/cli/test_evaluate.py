@@ -1,0 +1,87 @@
+"""`unitybridge evaluate`."""
+
+import json
+
+import pytest
+
+from support.model_files import counter, doubler, saved
+from support.sailors import Sailor
+from unitybridge._cli import main
+from unitybridge.testing import Scene
+
+
+class Gauge(Sailor):
+    """Shows only the wind, so that the doubler earns three times that with each action."""
+
+    observation_size = 1
+
+    def collect_observations(self, sensor):
+        sensor.add_observation(self.wind)
+
+
+@pytest.fixture
+def model(tmp_path):
+    return str(saved(doubler(), tmp_path))
+
+
+def test_a_models_mean_return_in_a_staggered_scene(fake_build, model, capsys):
+    agents = Gauge(steps=1, decision_period=2), Gauge(steps=5, decision_period=2, decision_step=1)
+
+    assert main(["evaluate", str(fake_build(Scene(*agents))), model, "--episodes", "8"]) == 0
+    assert capsys.readouterr().out.startswith("Mean return 9 (95% interval 3.638 to 14.36) over 8 ")
+
+
+def test_a_memory_starts_anew_with_each_episode(fake_build, tmp_path, capsys):
+    build, model = fake_build(Scene(Sailor(), Sailor())), saved(counter(4), tmp_path)
+
+    assert main(["evaluate", str(build), str(model), "--episodes", "5", "--json"]) == 0
+    report = json.loads(capsys.readouterr().out)
+    assert [each["return"] for each in report["episodes"]] == [3 + 1 + 2 + 3] * 5
+
+
+def test_cases_from_a_file_as_windows_saves_it(fake_build, model, tmp_path, capsys):
+    cases = [{"seed": 1, "options": {"wind": 4}}, {"options": {"wind": 2, "port": "Tromsø"}}]
+    (path := tmp_path / "cases.json").write_text(json.dumps(cases, ensure_ascii=False), "utf-16")
+    command = ["evaluate", str(fake_build(Gauge())), model, "--cases", str(path)]
+
+    assert main([*command, "--players", "2", "--json"]) == 1
+    report = json.loads(capsys.readouterr().out)
+    assert [(each["return"], each["inexact"]) for each in report["episodes"]] == [
+        (36, None),
+        (18, "the options ['port'] need the Unity package"),
+    ]
+
+
+def test_an_opponent_needs_a_model_of_its_own(fake_build, model, capsys):
+    scene = Scene(Gauge(), Gauge(behavior_name="Pirate", team_id=1, steps=1))
+    command = ["evaluate", str(fake_build(scene)), model, "--episodes", "2"]
+
+    assert main(command) == 2 and "--other BEHAVIOR=MODEL" in capsys.readouterr().err
+    assert main([*command, "--other", f"Pirate?team=1={model}"]) == 0
+    assert "Mean return 9 " in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "named"),
+    [
+        ("[{'seed': 1}]", [], "cases.json is not JSON"),
+        ('[{"seed": 1}, {"sead": 2}]', [], "cases.json: cases[1]"),
+        (None, [], "cases.json cannot be read"),
+        ("[{}]", ["--other", "Pirate"], "--other Pirate cannot"),
+        ("[{}]", ["--other", "Pirate=missing.onnx"], "missing.onnx"),
+        ("[{}]", ["--players", "2", "--port", "5004"], "no --port"),
+    ],
+)
+def test_bad_input_is_named_before_any_launch(model, tmp_path, capsys, text, flags, named):
+    if text:
+        (tmp_path / "cases.json").write_text(text)
+
+    assert (
+        main(["evaluate", "Missing", model, "--cases", str(tmp_path / "cases.json"), *flags]) == 2
+    )
+    assert named in capsys.readouterr().err
+
+
+def test_a_model_for_another_scene_is_named(model, capsys):
+    assert main(["evaluate", "--fake", "arm", model]) == 2
+    assert "model.onnx was made for another behavior" in capsys.readouterr().err
