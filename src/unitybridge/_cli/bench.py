@@ -97,7 +97,7 @@ def _measure(
 ) -> Speed:
     sources, random = target.players(args, count), np.random.default_rng(args.seed)
     kind, loop = (AgentPool, _pool_steps) if front_end == "AgentPool" else (UnityVectorEnv, _steps)
-    weight = {} if kind is AgentPool else {"group_reward_weight": 0}  # no reward is read here
+    weight: dict[str, Any] = {} if kind is AgentPool else {"group_reward_weight": 0}
     env: Any
     with kind(sources, **options | weight) as env:
         steps = loop(env, random)

@@ -36,7 +36,7 @@ class Loop:
     def play(self, seeds: Seeds, options: Info | None) -> Iterator[Episode]:
         raise NotImplementedError
 
-    def place(self, episode: Episode) -> Hashable:
+    def place(self, episode: Episode) -> Any:
         """The number of the slot whose case this episode has, if any."""
         return episode.slot
 
