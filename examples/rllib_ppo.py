@@ -66,7 +66,7 @@ if __name__ == "__main__":
                 algorithm.restore_from_path(args.out.resolve() / f"rllib-{steps}")
             while steps < args.steps:
                 returns, count = train_once(algorithm)
-                steps += count
+                steps += int(count)  # a checkpoint takes no numpy numbers
                 for name, mean in returns.items() if saved.writer else ():
                     saved.writer.add_scalar(f"episode/return/{name}", mean, steps)
                 if saved.is_due(steps) or steps >= args.steps:

@@ -75,7 +75,7 @@ class UnityVecEnv(VectorAdapter, VecEnv):
         super().__init__(env.num_envs, self._sensors.space, env.single_action_space)
 
     def set_options(self, options: list[Info] | Info | None = None) -> None:
-        """For the next `reset`. All envs get the same, since a player's agents share them."""
+        """They apply to the next `reset`, and to all envs, since a player's agents share them."""
         if isinstance(options, list):
             if len(options) != self.num_envs or any(each != options[0] for each in options):
                 raise UsageError(
@@ -174,7 +174,7 @@ class _Sensors:
         self.space: Space[Any] = spaces.Dict(parts) if self._keys else parts[0][1]
 
     def convert(self, obs: Any) -> Any:
-        """One observation or a batch."""
+        """Takes one observation or a batch."""
         if self._keys:
             return {name: self._values(key, obs[key]) for key, name in self._keys.items()}
         return self._values("the sensor", obs)

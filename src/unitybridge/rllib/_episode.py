@@ -69,7 +69,7 @@ class RLlibEpisode:
         )
 
     def end(self) -> None:
-        """End RLlib's episode. Unity's go on."""
+        """End RLlib's episode. The episodes in Unity go on."""
         self.names, self._ended, self._used, self._steps = {}, {}, Counter(), 0
 
     def listen(self) -> None:
@@ -127,7 +127,7 @@ class RLlibEpisode:
         return due
 
     def _out_of_names(self, *, share: float) -> str | None:
-        """A behavior whose newcomers would take it past this share of its names."""
+        """Returns a behavior whose newcomers would take it past this share of its names."""
         new = Counter(row.behavior for row in self._newcomers().values())
         for behavior, count in new.items():
             if behavior not in self.capacity:

@@ -19,7 +19,7 @@ from unitybridge._values.options import Options
 
 @dataclass(frozen=True)
 class Settings:
-    """`UnityMultiAgentEnv` documents each."""
+    """`UnityMultiAgentEnv` documents each field."""
 
     source: Source
     late_behaviors: Sequence[str] = ()
@@ -53,7 +53,7 @@ class Settings:
                 )
 
     def source_with_own_seed(self) -> Source:
-        """Drawn, since nothing that RLlib tells an env is unique to it.
+        """The seed is random, since nothing that RLlib tells an env is unique to it.
 
         `vector_index` is always 0, and evaluation and restarted runners reuse a `worker_index`.
         """

@@ -11,7 +11,7 @@ from unitybridge._values.errors import UsageError
 
 
 class VectorAdapter(FrontEnd):
-    """Goes before the library's base class. It uses SAME_STEP, which fits every vector scene."""
+    """List it before the library's base class. It uses SAME_STEP, which fits the most scenes."""
 
     def _launch(
         self, sources: Source | list[Source], kind: type[Any] = UnityVectorEnv, /, **options: Any

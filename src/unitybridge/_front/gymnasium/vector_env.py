@@ -75,9 +75,10 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any], FrontEnd):
             self.action_space = batch_space(self.single_action_space, self.num_envs)
         self.metadata = camera.metadata(render_mode, [self._spec])
         self.metadata["autoreset_mode"] = self.autoreset_mode
-        # Slots whose end was returned, and whose next start was not. Never any in SAME_STEP.
+        # A slot rests from the step that returns its end until its next start is returned.
         self._resting = np.zeros(self.num_envs, bool)
-        self._unready = np.ones(self.num_envs, bool)  # until `_started`: what a reset must cover
+        # Until a reset has been completed, the next one must cover these slots.
+        self._unready = np.ones(self.num_envs, bool)
         self._restarted: set[int] = set()
 
     @property
@@ -164,11 +165,11 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any], FrontEnd):
 
     def _send(self, actions: Actions) -> None:
         if self.autoreset_mode is AutoresetMode.NEXT_STEP:
-            self._pool.release()  # first, so that their begins go with this reply
+            self._pool.release()  # this comes first, so that their begins go with this reply
             self._slots.send(actions, ~self._resting)
         else:
             self._slots.send(actions, None)
-        self._slots.clear_outcomes()  # while the players work
+        self._slots.clear_outcomes()  # the players are already at work
         self._restarted = set()
 
     def _outcome(self) -> Outcome:
@@ -250,7 +251,8 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any], FrontEnd):
     def _players_to_reset(self, mask: Array, *, specific: bool) -> list[int]:
         players, ended = [], self._slots.begun
         if self.autoreset_mode is AutoresetMode.DISABLED:
-            ended |= self._resting  # if all of a player's ended between ticks, none has begun yet
+            # If all of a player's agents ended between two ticks, none has begun again yet.
+            ended |= self._resting
         for player, own in enumerate(self._slots.of_player):
             if mask[own].all():
                 players.append(player)

@@ -28,7 +28,7 @@ class UnityAECEnv(PettingZooEnv, AECEnv):  # type: ignore[misc]
         possible_agents: every name that can appear. Without it the env has no such attribute.
     """
 
-    _turns: list[str]  # the current round: those that Unity's last message was about
+    _turns: list[str]  # the agents that Unity's last message was about, in the order of their turns
     _turn: int
 
     def reset(self, seed: int | None = None, options: Mapping[str, Any] | None = None) -> None:

@@ -34,7 +34,7 @@ _RLLIBS_WRAPPER: Final = "ray.rllib.env.wrappers.pettingzoo_env"
 with needs_extra("pettingzoo", "A PettingZoo env"):
     from importlib.metadata import version
 
-    # Asked before the import, which the 1.15 that mlagents-envs 1.1.0 pins may not survive.
+    # mlagents-envs 1.1.0 pins PettingZoo 1.15, whose import can fail, so the version comes first.
     if tuple(map(int, re.findall(r"\d+", version("pettingzoo"))[:2])) < _OLDEST:
         raise ImportError(f"pettingzoo {version('pettingzoo')} is too old: it predates Gymnasium")
     from pettingzoo import AECEnv as AECEnv
@@ -157,7 +157,7 @@ class PettingZooEnv(FrontEnd):
         return self._shaped(info, spec.actions)
 
     def _absent_info(self, name: str) -> Info:
-        """For an agent that has to be listed before Unity has said anything of it."""
+        """The info of an agent that has to be listed before Unity has said anything of it."""
         spec = self._described(name)[0].actions
         size = (math.prod if self.flatten_branches else sum)(spec.branches)
         return self._shaped({"action_mask": np.ones(size, bool)} if spec.branches else {}, spec)
@@ -220,7 +220,7 @@ def _for_torchrl(info: Info, spec: ActionSpec, *, episode_stats: bool) -> Info:
     numbers = {key: info.get(key, 0.0) for key in keys}
     if episode_stats:
         numbers |= {f"episode_{key}": info.get("episode", {}).get(key, 0.0) for key in "rlt"}
-    if spec.branches:  # it fails on the key `action_mask` where some actions are continuous
+    if spec.branches:  # TorchRL fails on the key `action_mask` if some actions are continuous
         numbers["discrete_mask" if spec.continuous else "action_mask"] = info["action_mask"]
     return numbers
 

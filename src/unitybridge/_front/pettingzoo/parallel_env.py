@@ -54,7 +54,7 @@ class UnityParallelEnv(PettingZooEnv, ParallelEnv):  # type: ignore[misc]
         return outcome
 
     def _check_names(self, actions: Mapping[str, Any]) -> None:
-        """Actions for the other `possible_agents` are let pass: trainers send a fixed set."""
+        """Actions for the other `possible_agents` are ignored, since trainers send them all."""
         if not isinstance(actions, Mapping):
             problem = f"Got a {type(actions).__name__}"
         elif missing := [name for name in self.agents if name not in actions]:

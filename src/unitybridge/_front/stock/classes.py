@@ -13,7 +13,7 @@ from unitybridge._values.specs import BehaviorSpec, Layout, SensorSpec
 from unitybridge._values.steps import Array, Steps
 
 
-# People's loops catch the stock exceptions, so these are both.
+# People's loops catch the stock exceptions, so each of these is both ours and stock.
 class StockActionError(UsageError, exception.UnityActionException):  # type: ignore[misc]
     pass
 

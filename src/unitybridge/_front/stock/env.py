@@ -138,7 +138,7 @@ class WrappedEnv(FrontEnd, base_env.BaseEnv):  # type: ignore[misc]
             self._group_only.warn(closing=True)
 
     def _actions_given(self) -> list[Actions] | None:
-        """None for a retry in which the caller has set no action since the outcome was shown."""
+        """Returns None for a retry in which the caller has set no action again."""
         untouched = all(len(self._unset[n]) == len(rows) for n, rows in self._waiting.items())
         if self._retry.sent is not None and (self._waiting or not self._actions) and untouched:
             return None

@@ -16,7 +16,7 @@ def make_env(scene: str, *, process: bool = False, **options: Any) -> Any:
 
 
 def make_vector_env(scene: str, *, num_envs: int = 1, process: bool = False, **options: Any) -> Any:
-    """`num_envs` counts agents, or groups. It sets the arenas if it can, or else the players."""
+    """`num_envs` counts agents or groups. A scene with no arenas gets one player for each."""
     built_in = SCENES[scene]
     if num_envs < 1:
         raise UsageError(f"num_envs is {num_envs}. Ask for 1 or more.")
