@@ -280,7 +280,7 @@ def _find_places(pool: Pool, width: int | None) -> Places:
             pool.pace(player, lockstep=parks)
         members = [
             member_of(behavior, steps, row)
-            for behavior, steps in pool.peek(min_rows=sys.maxsize).items()
+            for behavior, steps in pool.peek(min_rows=sys.maxsize if scenes[1:] else 1).items()
             for row in range(len(steps))
         ]
     places = Places(members, width)
