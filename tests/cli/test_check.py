@@ -10,11 +10,13 @@ import pytest
 from gymnasium.vector.utils import batch_space
 
 import unitybridge
+from groups import drawn
 from support.agents import Countdown, Vanishing
 from support.levels import FakeGame, scene_of, traced_scene
 from support.probe import probe_scene
 from support.programs import WINDOWS
 from support.stock import free_port
+from support.unity_examples import EXAMPLES
 from unitybridge._cli import _parser, check_report, check_text, main
 from unitybridge._cli.play import play
 from unitybridge._values.options import Options
@@ -68,6 +70,7 @@ def step_aec(env):
 STEP = {
     "UnityEnv": step_gym,
     "UnityVectorEnv": lambda env: env.step(env.action_space.sample()),
+    "UnityGroupEnv": lambda env: env.step(env.action_space.sample()),
     "AgentPool": step_pool,
     "UnityParallelEnv": step_parallel,
     "UnityAECEnv": step_aec,
@@ -106,6 +109,59 @@ def test_the_advice_fits_the_scene(scene, front_end, single_step, findings):
     assert follow(report, player).finished and player.log.resets == 1
     if single_step:  # no episode saw two of Python's actions
         assert all(len({a for [a] in e.actions}) <= 1 for e in player.log.episodes())
+
+
+FITS = {
+    "UnityEnv": ["Basic"],
+    "UnityVectorEnv": [
+        "3DBall",
+        "Worm",
+        "PushBlock",
+        "Hallway",
+        "Walker",
+        "GridWorld",
+        "FoodCollector",
+    ],
+    "UnityGroupEnv": ["PushBlockCollab", "SoccerTwos", "StrikersVsGoalie", "DungeonEscape"],
+    "AgentPool": ["Match3", "WallJump"],
+}
+
+
+@pytest.mark.filterwarnings("error::unitybridge.BridgeWarning")
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_each_of_unitys_examples_gets_a_line_that_runs(name):
+    report, player = survey(FakePlayer(EXAMPLES[name]())), FakePlayer(EXAMPLES[name]())
+
+    assert name in FITS[report["advice"]["front_end"]] and report["ok"]
+    assert ("group_reward" in codes(report)) == (name in FITS["UnityGroupEnv"])
+    assert follow(json.loads(json.dumps(report)), player).finished and player.log.resets == 1
+
+
+def test_groups_are_counted_and_one_that_grows_gets_its_max_members():
+    player = FakePlayer(drawn.scene(drawn.Rules(period=2, spawns=0.2, drop_outs=0.05), [[2], [1]]))
+    report = survey(player)
+
+    [facts] = report["behaviors"].values()
+    assert facts["groups"] == {"at_once": 2, "most_members": 5, "pay_reward": True}
+    assert report["advice"]["options"] == {"max_members": 5}
+    assert follow(report, player).finished
+
+
+@pytest.mark.filterwarnings("error::unitybridge.BridgeWarning")
+def test_agents_that_are_each_a_group_get_a_line_that_adds_its_reward():
+    report = survey(player := FakePlayer(drawn.scene(drawn.Rules(), [[1], [1]])))
+
+    assert report["advice"]["python"].endswith("UnityVectorEnv('SOURCE', group_reward_weight=1)")
+    assert codes(report)["group_reward"] == "note" and follow(report, player).finished
+
+
+def test_a_group_whose_members_decide_apart_gets_the_pool():
+    scene = drawn.scene(drawn.Rules(), [[2]])
+    scene.scripts[-1].decision_period = 2
+    report = survey(FakePlayer(scene))
+
+    assert report["advice"]["python"] == "pool = unitybridge.AgentPool('SOURCE')"
+    assert "group_reward" in codes(report)
 
 
 @pytest.mark.parametrize(

@@ -77,7 +77,7 @@ def test_self_play_raises_its_elo_and_keeps_its_league(run, tmp_path):
     resumed = run("self_play.py --steps 8500 --resume")["league"]
 
     assert resumed.curve[: len(league.curve)] == league.curve != resumed.curve
-    assert resumed.elo > 1300 and len(resumed.weights) > len(league.weights)
+    assert resumed.elo > 1300 and league.ratings[-1] in resumed.ratings
 
 
 class Steerer(drawn.Player):

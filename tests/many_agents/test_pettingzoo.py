@@ -157,7 +157,7 @@ def test_a_late_joiner_must_be_among_the_possible_agents():
 def test_an_early_revival_is_refused_until_a_reset(kind, play):
     with kind(probes(*lengths(2, 9))) as env:
         for _ in range(2):
-            with pytest.raises(SceneError, match=rf"{A} \(id 0\) began.*EpisodeAgent.*AgentPool"):
+            with pytest.raises(SceneError, match=rf"{A} \(id 0\) began.*AgentPool.*EpisodeAgent"):
                 play(env, Transcript(), 20)
 
 

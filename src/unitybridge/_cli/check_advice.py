@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any, Final, NamedTuple
 
+from unitybridge._cli import check_groups as groups
 from unitybridge._cli import check_rhythm as rhythm
 from unitybridge._cli.play import Run
+from unitybridge._values.steps import StepKind
 
 _FEWEST_EPISODES: Final = 3  # to say anything of all of them
 _PHANTOM_SHARE: Final = 0.1
@@ -14,6 +16,7 @@ _TO_PARK: Final = "derive the agent from the Unity package's EpisodeAgent"
 _WHY: Final = {
     "UnityEnv": "One agent: a Gymnasium env.",
     "UnityVectorEnv": "The agents decide together: a Gymnasium vector env, with a slot for each.",
+    "UnityGroupEnv": "The agents play in groups: a Gymnasium vector env, with a slot for each.",
     "UnityParallelEnv": "The agents decide together and share one game: a PettingZoo env.",
     "UnityAECEnv": "The agents take turns in one game: a PettingZoo env.",
 }
@@ -21,7 +24,8 @@ _WHY_POOL: Final = {
     "changing": "Agents come and go, so no env with fixed slots fits. The pool does.",
     "turns": "The agents decide at different times, so they cannot share a step(). The pool fits.",
 }
-_WHY_SEVERAL: Final = "Several behaviors whose episodes overlap: the pool serves them all."
+_WHY_SEVERAL: Final = "Several behaviors that share no one game: the pool serves them all."
+_STAND_IN: Final = "The other behaviors get zeros. Give each a policy, such as onnx.Policy(path)."
 
 
 class Choice(NamedTuple):
@@ -40,11 +44,20 @@ class Finding(NamedTuple):
 
 def choose(run: Run, behaviors: Mapping[str, Any]) -> list[Choice]:
     """The best comes last. Before it stands one that Python cannot rule out, if there is one."""
-    front_end, why = _front_end(run, behaviors)
-    plain = Choice(front_end, {"scene_reset": True} if _went_quiet_at_the_end(run) else {}, why)
+    if (options := groups.arguments(run.marks, run.specs)) is not None:
+        front_end, why = "UnityGroupEnv", _WHY["UnityGroupEnv"]
+        why += f"\n{_STAND_IN}" if "others" in options else ""
+    else:
+        front_end, why = _front_end(run, behaviors)
+        paid = front_end != "AgentPool" and any(mark.group_reward for mark in run.marks)
+        options = {"group_reward_weight": 1} if paid else {}
+    if _went_quiet_at_the_end(run):
+        options["scene_reset"] = True
+    plain = Choice(front_end, options, why)
     length = _fixed_length(behaviors)
     # Slots that hold an action must also start their next episodes together.
-    in_step = front_end != "UnityVectorEnv" or rhythm.plays_games(run.marks, late_entry=False)
+    in_step = front_end not in ("UnityVectorEnv", "UnityGroupEnv")
+    in_step = in_step or rhythm.plays_games(run.marks, late_entry=False)
     if length is None or front_end == "UnityAECEnv" or not (length == 1 or in_step):
         return [plain]
     single = plain._replace(options={**plain.options, "single_step": True})
@@ -105,6 +118,14 @@ def _about_behavior(name: str, facts: Mapping[str, Any]) -> Iterator[Finding]:
             "actions until its first decision. To stop that, turn off Take Actions Between "
             f"Decisions, or {_TO_PARK}.",
         )
+    if facts["groups"] and facts["groups"]["pay_reward"]:
+        yield Finding(
+            "note",
+            "group_reward",
+            f"{name} earns a group reward, which is no part of its agents' own, so a loop that "
+            "reads only `reward` misses it. UnityGroupEnv adds it, and so do the other envs with "
+            "group_reward_weight=1. AgentPool and wrap keep it apart, as group_reward.",
+        )
     if ends["begun"] and not ends["finished"]:
         yield Finding(
             "note",
@@ -122,7 +143,7 @@ def _front_end(run: Run, behaviors: Mapping[str, Any]) -> tuple[str, str]:
     pattern = rhythm.pattern(run.marks) if run.marks else "one"
     if len(behaviors) == 1 and pattern in ("one", "together"):
         name = "UnityEnv" if pattern == "one" else "UnityVectorEnv"
-    elif pattern in ("together", "changing") and rhythm.plays_games(run.marks, late_entry=False):
+    elif pattern in ("together", "changing") and _share_games(run):
         name = "UnityParallelEnv"
     elif pattern == "turns" and _takes_turns_in_games(run):
         name = "UnityAECEnv"
@@ -131,6 +152,12 @@ def _front_end(run: Run, behaviors: Mapping[str, Any]) -> tuple[str, str]:
     else:
         return "AgentPool", _WHY_POOL.get(pattern, _WHY_POOL["turns"])
     return name, _WHY[name]
+
+
+def _share_games(run: Run) -> bool:
+    """Separate arenas also end together, if all that ends them is a timer of one length."""
+    ends = any(mark.kind is StepKind.LAST and not mark.truncated for mark in run.marks)
+    return ends and rhythm.plays_games(run.marks, late_entry=False)
 
 
 def _takes_turns_in_games(run: Run) -> bool:

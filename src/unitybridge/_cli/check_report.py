@@ -9,6 +9,7 @@ from statistics import fmean
 from typing import Any, Final
 
 from unitybridge._cli import check_advice as advice
+from unitybridge._cli import check_groups as groups
 from unitybridge._cli import check_rhythm as rhythm
 from unitybridge._cli import target
 from unitybridge._cli.play import Mark, Run
@@ -74,6 +75,7 @@ def _behavior(spec: BehaviorSpec, marks: Sequence[Mark]) -> dict[str, Any]:
         ],
         "actions": {"continuous": spec.actions.continuous, "branches": list(spec.actions.branches)},
         "agents": {"ids": len({m.agent for m in marks}), "at_once": rhythm.most_at_once(marks)},
+        "groups": groups.facts(marks),
         "decide": rhythm.pattern(marks) if marks else None,
         "episodes": {**_episodes(played), "ends_without_decision": rhythm.lone_ends(marks)},
         "rewards_before_start": {"episodes": len(early), "mean": fmean(early) if early else None},

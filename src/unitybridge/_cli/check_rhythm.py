@@ -43,28 +43,28 @@ def episodes(marks: Sequence[Mark]) -> list[Played]:
 
 def pattern(marks: Sequence[Mark]) -> Pattern:
     """An agent may come back under a new id. An old id that comes back is another agent."""
-    rounds = [(deciding, running) for deciding, running in _rounds(marks) if deciding]
-    sizes = {len(deciding) for deciding, _ in rounds}
+    turns = [(deciding, running) for deciding, running in rounds(marks) if deciding]
+    sizes = {len(deciding) for deciding, _ in turns}
     absent: set[int] = set()
     in_step = True
-    for (before, _), (deciding, running) in zip([*rounds[:1], *rounds], rounds, strict=False):
+    for (before, _), (deciding, running) in zip([*turns[:1], *turns], turns, strict=False):
         in_step &= deciding == running and absent.isdisjoint(deciding)
         absent |= before - deciding
     if sizes == {1}:
         return "one" if in_step else "turns"
     if in_step and len(sizes) == 1:
         return "together"
-    return "changing" if all(deciding == running for deciding, running in rounds) else "apart"
+    return "changing" if all(deciding == running for deciding, running in turns) else "apart"
 
 
 def most_at_once(marks: Sequence[Mark]) -> int:
-    return max((len(running) for _, running in _rounds(marks)), default=0)
+    return max((len(running) for _, running in rounds(marks)), default=0)
 
 
 def plays_games(marks: Sequence[Mark], *, late_entry: bool) -> bool:
     """Whether nobody begins again until all have ended, and that was seen to happen."""
     running, games, someone_ended = 0, 0, False
-    for message in _by_message(marks):
+    for message in by_message(marks):
         ended = sum(mark.kind is StepKind.LAST for mark in message)
         begun = sum(mark.kind is StepKind.FIRST for mark in message)
         running, someone_ended = running - ended, someone_ended or bool(ended)
@@ -78,18 +78,18 @@ def plays_games(marks: Sequence[Mark], *, late_entry: bool) -> bool:
 
 def lone_ends(marks: Sequence[Mark]) -> int:
     """How many terminals came in a message that had no decision."""
-    messages = _by_message(marks)
+    messages = by_message(marks)
     return sum(len(each) for each in messages if all(m.kind is StepKind.LAST for m in each))
 
 
-def _by_message(marks: Sequence[Mark]) -> Iterator[list[Mark]]:
+def by_message(marks: Sequence[Mark]) -> Iterator[list[Mark]]:
     return (list(each) for _, each in itertools.groupby(marks, attrgetter("message")))
 
 
-def _rounds(marks: Sequence[Mark]) -> Iterator[tuple[set[int], set[int]]]:
+def rounds(marks: Sequence[Mark]) -> Iterator[tuple[set[int], set[int]]]:
     """For each message, the agents that decide in it, and all that are then in an episode."""
     running: set[int] = set()
-    for message in _by_message(marks):
+    for message in by_message(marks):
         deciding = {mark.agent for mark in message if mark.kind is not StepKind.LAST}
         running = running - {mark.agent for mark in message} | deciding
         yield deciding, running

@@ -38,6 +38,10 @@ def _behavior(facts: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     yield "actions", actions(**facts["actions"])
     ids, at_once = facts["agents"]["ids"], facts["agents"]["at_once"]
     yield "agents", f"{ids:,}" if ids == at_once else f"up to {at_once:,} at once, with {ids:,} ids"
+    if groups := facts["groups"]:
+        size = f"{groups['most_members']:,} member{'s' * (groups['most_members'] > 1)}"
+        paid = "a group reward" if groups["pay_reward"] else "no group reward so far"
+        yield "groups", f"{groups['at_once']:,}, of up to {size}, with {paid}"
     if facts["decide"] != "one":
         yield "they decide", _DECIDE[facts["decide"]]
     yield from _episodes(facts["episodes"])

@@ -22,7 +22,10 @@ from unitybridge._values.steps import Array, Info, StepKind, Steps, take
 
 
 class Mark(NamedTuple):
-    """One of the pool's rows, without its observation. Messages count from 1."""
+    """One of the pool's rows, without its observation. Messages count from 1.
+
+    `reward` includes `group_reward`.
+    """
 
     message: int
     behavior: str
@@ -31,6 +34,8 @@ class Mark(NamedTuple):
     truncated: bool
     reward: float
     info: Info
+    group: int
+    group_reward: float
 
 
 @dataclass
@@ -136,8 +141,8 @@ def random_actions(
 def _marks(message: int, behavior: str, rows: Steps) -> list[Mark]:
     columns = (rows.agent, rows.kind, rows.truncated, rows.reward + rows.group_reward, rows.info)
     return [
-        Mark(message, behavior, agent, StepKind(kind), truncated, reward, info)
-        for agent, kind, truncated, reward, info in zip(
-            *(column.tolist() for column in columns), strict=True
+        Mark(message, behavior, agent, StepKind(kind), *rest)
+        for agent, kind, *rest in zip(
+            *(each.tolist() for each in (*columns, rows.group, rows.group_reward)), strict=True
         )
     ]

@@ -62,10 +62,13 @@ class Behaviors:
         if self._single and self.served:
             return
         if self._single and len(fitting) > 1:
+            one = len({*map(without_team, fitting)}) == 1
+            teams = " Teams that play in groups can share a UnityGroupEnv." if one else ""
             raise (SceneError if self.wanted is None else UsageError)(
                 f"The scene has the behaviors {list(self.specs)}, and this env serves one. Name it "
                 f"in full, as in behavior={fitting[0]!r}, and give `others` a function for each of "
-                "the rest. To train them all, use AgentPool or a PettingZoo env."
+                "the rest. To train them all, or if agents switch between them, use AgentPool."
+                f"{teams}"
             )
         self.served = fitting
 

@@ -43,7 +43,9 @@ def early_agents(
         return set()
     if late:
         return new
-    if deciding - new or all(tracker.who.ids_last is False for tracker in trackers):
+    # A group's survivors keep their ids, even if no game so far has had any.
+    replaced = all(each.who.ids_last is False and not rows.group.any() for each, rows in spoken)
+    if deciding - new or replaced:
         return set()
     start, _ = last_game([(began, ended or 0.0) for began, ended in away])
     return new if len(new) < sum((ended or 0.0) >= start for _, ended in away) else set()

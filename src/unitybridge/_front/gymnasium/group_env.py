@@ -22,6 +22,7 @@ from unitybridge._front.gymnasium.games import Games, member_of
 from unitybridge._front.gymnasium.group_infos import first_info, last_info
 from unitybridge._front.gymnasium.infos import batched
 from unitybridge._front.gymnasium.places import Member, Places
+from unitybridge._front.gymnasium.recorder import warn_of_recorder
 from unitybridge._front.gymnasium.vector_env import Outcome
 from unitybridge._values.actions import Actions, check_member_actions, flatten_mask
 from unitybridge._values.errors import UsageError
@@ -127,6 +128,7 @@ class UnityGroupEnv(VectorEnv[Any, Any, Any], FrontEnd):
                     "by itself. Leave reset_mask out, or use AgentPool.restart with EpisodeArena."
                 )
         games, places = self._games, self._places
+        warn_of_recorder(self._pool, self.autoreset_mode)
         with self._pool.guard:
             seeds = self._pool.reset(seed, options, slots=places.first_members())
             if isinstance(seed, int):

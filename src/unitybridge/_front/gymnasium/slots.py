@@ -185,17 +185,29 @@ class Slots:
                     f"Agent {steps.agent[row]} of {self._spec.name!r} wants an action, but its "
                     f"player's slots belong to the agents {agents[:20]}. It was spawned late, or "
                     "decides on other steps than they do. Give all agents the same Decision "
-                    "Period and Decision Step from the start, or use AgentPool."
+                    "Period and Decision Step from the start. If agents join later, or come from "
+                    f"another behavior, use {_for_changing_agents(steps.group.item(row))}."
                 )
 
     def _refuse_if_blocked(self, own: slice, ready: Array) -> None:
         if self._waiting[own].any():
             agents = np.array(self._agent[own])
             asking, late = agents[self._waiting[own]].tolist(), agents[~ready[own]].tolist()
+            cure = "Give them the same Decision Period and Decision Step, or use AgentPool."
+            slots = np.arange(self.count)[own][~ready[own]].tolist()
+            if not self.more_advice and self._ends.keys() >= {*slots}:
+                steps, row = self._ends[slots[0]]
+                cure = (
+                    "Those have ended and not begun again, as when an agent is disabled or moves "
+                    f"to another behavior. Use {_for_changing_agents(steps.group.item(row))}."
+                )
             raise SceneError(
                 f"Agents {asking[:20]} of {self._spec.name!r} want an action, "
                 f"but agents {late[:20]} have not asked yet. "
-                "Unity cannot go on without an answer, so they cannot share one step(). Give "
-                "them the same Decision Period and Decision Step, or use AgentPool."
+                f"Unity cannot go on without an answer, so they cannot share one step(). {cure}"
                 f"{self.more_advice}"
             )
+
+
+def _for_changing_agents(group: int) -> str:
+    return "UnityGroupEnv, in which a group's members may come and go" if group else "AgentPool"

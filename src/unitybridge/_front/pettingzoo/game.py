@@ -8,12 +8,18 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Mapping
+from typing import Final
 
 from unitybridge._engine import Pool, Seeds
 from unitybridge._front.rows import Row, agent_name, answer, rows_of
 from unitybridge._values.actions import Actions
 from unitybridge._values.errors import SceneError
 from unitybridge._values.steps import StepKind
+
+_IN_GROUPS: Final = (
+    "These agents are in groups, so use UnityGroupEnv: there each group has its own games, as in a "
+    "scene with several arenas, and a member may come back."
+)
 
 
 class Game:
@@ -73,7 +79,7 @@ class Game:
         joining = dict(zip(self._names(firsts), firsts, strict=True)) if firsts else {}
         for name, row in joining.items():
             if name in self.latest:
-                raise self._revival(f"{name} (id {row.agent})")
+                raise self._revival(name, row)
             if self.possible is not None and name not in self.possible:
                 raise self._stranger(name, row)
         return joining
@@ -92,12 +98,16 @@ class Game:
                 busy.add(names[at])
         return names
 
-    def _revival(self, who: str) -> SceneError:
+    def _revival(self, name: str, row: Row) -> SceneError:
+        cure = (
+            "If the scene has several arenas, use UnityVectorEnv or AgentPool. If it is one game, "
+            "end the agents' episodes together, keep one that drops out disabled until the rest "
+            "end, or derive them from the Unity package's EpisodeAgent."
+        )
         return SceneError(
-            f"{who} began a new episode before the game of {self.describe(self.latest)} was over. "
-            "PettingZoo does not let an agent come back. End the agents' episodes together, keep "
-            "one that drops out disabled until the rest end, or derive them from the Unity "
-            "package's EpisodeAgent. For independent arenas, use UnityVectorEnv or AgentPool."
+            f"{name} (id {row.agent}) began a new episode before the game of "
+            f"{self.describe(self.latest)} was over. PettingZoo does not let an agent come back. "
+            f"{_IN_GROUPS if row.steps.group[row.at] else cure}"
         )
 
     def _stranger(self, name: str, row: Row) -> SceneError:
@@ -106,5 +116,6 @@ class Game:
             f"Agent {row.agent} of {row.behavior!r} wants an action, and would be {name!r}, "
             f"which is not among the possible_agents {list(self.possible or ())[:20]}. If it joins "
             "late, pass possible_agents= with every name. If it is an agent that ended and came "
-            f"back under a new id, PettingZoo forbids that: use UnityVectorEnv or AgentPool.{turns}"
+            "back under a new id or another behavior, PettingZoo forbids that: use "
+            f"{'UnityGroupEnv' if row.steps.group[row.at] else 'AgentPool'}.{turns}"
         )
