@@ -295,6 +295,14 @@ def test_a_groups_seed_goes_to_its_arena_whoever_has_dropped_out():
             run(env, 3)
 
 
+def test_against_an_opponent_each_arena_takes_the_seed_of_the_served_group():
+    others = {"Drawn?team=0": lambda steps: [0] * len(steps)}
+    with UnityGroupEnv(arenas([[2, 2], [1, 2]], drop_outs=0.3), others=others) as env:
+        for seed in (10, 20, 30):
+            assert env.reset(seed=seed)[1]["episode_seed"].tolist() == [seed, seed + 1]
+            run(env, 3)
+
+
 def test_two_groups_of_one_arena_share_the_first_ones_seed():
     with UnityGroupEnv(arenas([[2, 2], [1, 2]])) as env:
         assert env.reset(seed=10)[1]["episode_seed"].tolist() == [10, 10, 12, 12]
@@ -351,6 +359,19 @@ def test_a_relaunch_cuts_off_only_that_players_games():
         assert not cut.reward[:2].any() and cut.reward[2:].all() and "episode" not in cut.info
         np.testing.assert_equal(cut.info["final_obs"][1]["members"], told[1].obs["members"][1])
         assert cut.info["_clean_start"].tolist() == [1, 1, 0, 0] and env.metrics() == {}
+
+
+@pytest.mark.parametrize("kind", [drawn.Manager, drawn.Arena])
+@pytest.mark.parametrize("frame", [20, 33, 47])
+def test_the_steps_after_a_relaunch_are_what_the_new_game_played(kind, frame):
+    rules = Rules(period=2, time_limit=9, drop_outs=0.2, reloads=True)
+    player = FakePlayer(drawn.scene(rules, [[3, 1], [2, 2]], kind, **first_launch_fails(frame)))
+    with UnityGroupEnv(player, relaunch=1) as env, pytest.warns(BridgeWarning, match="Relaunch"):
+        told = play(env, 50)
+
+    [cut] = [at for at, each in enumerate(told) if "aborted" in each.info.get("final_info", ())]
+    assert told[cut].info["_final_obs"].tolist() == told[cut - 1].obs["alive"].any(1).tolist()
+    assert Ledger(told[cut:], range(4), lambda member: member % 2).read(player.log).games
 
 
 def test_a_step_is_tried_again_after_ctrl_c():
