@@ -7,7 +7,15 @@ import pytest
 
 from support import dotnet
 from support.arena_probe import arenas_of
-from unitybridge import AgentPool, BridgeWarning, SceneError, StepKind, UnityEnv, UnityVectorEnv
+from unitybridge import (
+    AgentPool,
+    BridgeWarning,
+    SceneError,
+    StepKind,
+    UnityEnv,
+    UnityGroupEnv,
+    UnityVectorEnv,
+)
 from unitybridge._protocol.channel import EndReason
 from unitybridge.testing import Episode
 
@@ -293,3 +301,22 @@ def test_the_dungeon_sample_is_won_by_giving_up_one_explorer(csharp_game_of):
     assert ends == {
         name: [("disabled", "", None, -0.02), won, won] for name in ("Dungeon", "Dungeon (1)")
     }
+
+
+@each_kind
+def test_a_group_env_has_each_arenas_games_and_seeds(game_of, members):
+    with UnityGroupEnv(game_of(three_arenas(members)).source, episode_stats=True) as env:
+        for seed in (10, 20):
+            obs, info = env.reset(seed=seed)
+            assert info["episode_seed"].tolist() == [seed, seed + 1, seed + 2]
+            assert info["arena"].tolist() == ["Arena", "Arena (1)", "Arena (2)"]
+            assert obs["alive"].all() and info["clean_start"].all()
+            ends = []
+            for _ in range(17):
+                *_, truncated, info = env.step(env.action_space.sample())
+                ends += [
+                    (slot, info["episode"]["l"][slot], *info["final_obs"][slot]["alive"])
+                    for slot in np.flatnonzero(truncated)
+                ]
+            games = [(0, 4)] * 4 + [(1, 5)] * 3 + [(2, 7)] * 2
+            assert sorted(ends) == [(*game, False, True, True) for game in games]
