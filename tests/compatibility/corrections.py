@@ -4,6 +4,9 @@ A correction is asked about the first call of a case in which the two runs diffe
 and the entries of the released run and of today's, up to and including that call.
 """
 
+import json
+import re
+
 CORRECTIONS = []
 
 
@@ -74,3 +77,35 @@ def one_action_episodes_wait_for_each_other(case, old, new):
     parking = any(each["level"] == 2 and len(each["agents"]) > 1 for each in case["players"])
     mode = case["front"], case["mode"], "single_step" in case["options"]
     return parking and mode == ("vector", "DISABLED", True)
+
+
+@correction
+def a_seed_outlives_a_crash_during_its_reset(case, old, new):
+    """The new launch began without the seed and options, and `seeded` was true all the same."""
+    packaged = any(player["level"] and player["crash"] for player in case["players"])
+    counts = {each["stats"]["relaunches"] for each in new[-4:] if "stats" in each}
+    calls = {each["call"] for each in new[-4:]}
+    return packaged and len(counts) > 1 and bool(calls & {"seed", "options", "special"})
+
+
+@correction
+def seeds_go_by_who_the_agents_are(case, old, new):
+    """In a pool, an agent's place among the seeds changed with whether it had spoken lately.
+
+    An episode that was restarted before its first row was also called `seeded` by the reset.
+    """
+    if old[-1]["error"] or new[-1]["error"] or new[-1]["call"] != "step":
+        return False
+    runs = (json.dumps(run[-1]["returned"]) for run in (old, new))
+    before, after = (re.sub(r'"(episode_seed|seeded)": \w+', "", each) for each in runs)
+    return (
+        case["front"] == "pool" and before == after and old[-1]["returned"] != new[-1]["returned"]
+    )
+
+
+@correction
+def an_agent_that_came_back_keeps_its_slot_and_name(case, old, new):
+    """Under NEXT_STEP it began too soon, in another's slot. In an AEC env it took a free name."""
+    if case["front"] == "aec":
+        return case["players"][0]["new_ids"] and old[-1]["game"] == new[-1].get("game")
+    return (case["front"], case["mode"]) == ("vector", "NEXT_STEP") and came_back(new)

@@ -155,3 +155,12 @@ def test_each_of_many_agents_can_be_restarted_with_options_of_its_own():
 
     assert steps.episode[~steps.waiting].tolist() == first.episode.tolist()
     assert steps.obs[steps.waiting].ravel().tolist() == list(range(count))
+
+
+def test_a_seed_and_options_outlive_a_crash_during_their_reset():
+    scene = Scene(Respawning(), timeline={3: lambda game: game.launch or game.crash(1)})
+    with UnityEnv(FakePlayer(scene), relaunch=1) as env, pytest.warns(match="Relaunch"):
+        while not env.stats.relaunches:
+            obs, info = env.reset(seed=7, options={"level": 3})
+
+    assert (obs[0], info["episode_seed"], info["seeded"]) == (3, 7, True)

@@ -11,8 +11,8 @@ from unitybridge._values.steps import StepKind, Steps, join
 
 
 class _Batch(NamedTuple):
-    parts: list[tuple[str, Steps]]
-    news: list[int]  # which of the parts are not ABORTs
+    parts: dict[str, list[Steps]]  # by behavior
+    news: list[tuple[str, int]]  # which of the parts are not ABORTs
 
 
 class Backlog(deque[_Batch]):
@@ -20,32 +20,34 @@ class Backlog(deque[_Batch]):
 
     def add(self, behavior: str, steps: Steps) -> None:
         if not self:
-            self.append(_Batch([], []))
-        parts, news = self[-1]
-        news.append(len(parts))
-        parts.append((behavior, steps))
+            self.append(_Batch({}, []))
+        parts = self[-1].parts.setdefault(behavior, [])
+        self[-1].news.append((behavior, len(parts)))
+        parts.append(steps)
 
     def add_aborts(self, behavior: str, aborts: Steps) -> None:
         """An undelivered MID still comes first. An episode that nobody has seen just vanishes."""
-        clash = False
-        for batch in list(self):
-            for at in list(batch.news):
-                name, part = batch.parts[at]
+        clash = not self
+        for batch in self:
+            for name, at in [each for each in batch.news if each[0] == behavior]:
+                part = batch.parts[name][at]
                 hit = np.isin(part.episode, aborts.episode)
                 unseen = hit & (part.kind == StepKind.FIRST)
                 part.waiting[hit] = False
                 clash |= bool((hit & ~unseen).any())
                 if unseen.any():
                     aborts = aborts[~np.isin(aborts.episode, part.episode[unseen])]
-                    batch.parts[at] = name, part[~unseen]
+                    batch.parts[name][at] = part[~unseen]
                 if unseen.all():
-                    batch.news.remove(at)
-            if not any(len(part) for _, part in batch.parts):
+                    batch.news.remove((name, at))
+        if clash:
+            self.append(_Batch({}, []))
+        self[-1].parts.setdefault(behavior, []).append(aborts)
+        for batch in list(self):
+            if not any(map(len, batch.parts.get(behavior, ()))):
+                batch.parts.pop(behavior, None)
+            if not batch.parts:
                 self.remove(batch)
-        if len(aborts):
-            if clash or not self:
-                self.append(_Batch([], []))
-            self[-1].parts.append((behavior, aborts))
 
     def has_news(self) -> bool:
         """Whether there are more than ABORTs."""
@@ -53,11 +55,8 @@ class Backlog(deque[_Batch]):
 
     def waiting(self) -> int:
         """How many rows need an action."""
-        return sum(part.waiting.tobytes().count(1) for batch in self for _, part in batch.parts)
+        parts = (batch.parts[name][at] for batch in self for name, at in batch.news)
+        return sum(part.waiting.tobytes().count(1) for part in parts)
 
     def peek(self) -> dict[str, Steps]:
-        by_behavior: dict[str, list[Steps]] = {}
-        for behavior, part in self[0].parts:
-            if len(part.episode):
-                by_behavior.setdefault(behavior, []).append(part)
-        return {behavior: join(parts) for behavior, parts in by_behavior.items()}
+        return {behavior: join(parts) for behavior, parts in self[0].parts.items()}

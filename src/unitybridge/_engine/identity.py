@@ -50,11 +50,12 @@ class Identities:
 
     def relaunch(self) -> None:
         """A new process hands out the same ids as the first one did."""
+        self._expected = {agent.first_id: index for index, agent in enumerate(self.agents)}
         for index, agent in enumerate(self.agents):
-            agent.id = agent.first_id
+            # An id that lost its index and came back was the first at two. It keeps the later.
+            agent.id = agent.first_id if self._expected[agent.first_id] == index else -1
             if index in self.ended:
                 self.ended[index] = agent.id
-        self._expected = {agent.id: index for index, agent in enumerate(self.agents)}
         self.index, self.former, self.returned = {}, {}, []
 
     def knows(self, agent: int) -> bool:

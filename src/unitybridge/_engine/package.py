@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Final
 
 from unitybridge._engine.identity import Identity, match
@@ -57,6 +57,11 @@ class Order:
     closed: bool = False
     arenas: set[str] = field(default_factory=set)
     late: bool = False
+
+    def afresh(self) -> Order:
+        """For a new launch, whose agents have their first ids again."""
+        owed = {at: replace(each, id=each.first_id) for at, each in self.owed.items()}
+        return Order(self.seeds, self.options, self.by_slot, owed, self.others, self.together)
 
     @property
     def specific(self) -> bool:

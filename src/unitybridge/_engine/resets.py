@@ -51,7 +51,7 @@ class Seeds:
             reached = seed in self._given[player] if counts_up else seed == nth_seed(seeds, index)
         else:
             reached = took and counts_up
-        if not reached and (took or first is None):
+        if not reached and (took or first is None) and not (counts_up and player in self._given):
             self._context.warn(
                 f"The seed {own} did not reach its agent, so its info['seeded'] is false. An "
                 "unmodified build takes only the seed of its first slot, and so does an arena. "

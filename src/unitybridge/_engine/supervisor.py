@@ -118,6 +118,9 @@ class Supervisor:
             self.connection.set_pace(old.pace)
             for identities in self._lasting.identities.values():
                 identities.relaunch()
+            if (order := old.package.order) and order.specific and not order.closed:
+                # The player was lost before the episodes of a reset began, so ask the new one.
+                self.connection.package.order = order.afresh()
 
     def next_seed(self) -> int:
         """With the old one, a new launch would replay the episodes that were just trained on."""

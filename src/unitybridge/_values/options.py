@@ -51,10 +51,10 @@ class Options:
             ("raw_order", ("auto", "chw", "hwc")),
         ):
             if getattr(self, name) not in allowed:
-                raise UsageError(f"{name}={getattr(self, name)!r} is not one of {allowed}.")
+                raise UsageError(f"{name}={getattr(self, name)!r:.200} is not one of {allowed}.")
         weight = self.group_reward_weight
         if weight is not None and not (isinstance(weight, numbers.Real) and math.isfinite(weight)):
-            raise UsageError(f"group_reward_weight={weight!r} cannot be used. Pass a number.")
+            raise UsageError(f"group_reward_weight={weight!r:.200} cannot be used. Pass a number.")
         for name, low, high in (
             ("relaunch", 0, 2**63),
             ("max_repeats", 0, 2**63),
@@ -64,4 +64,6 @@ class Options:
             value = getattr(self, name)
             if not isinstance(value, numbers.Integral) or not low <= int(value) <= high:
                 bounds = f"{low} or more" if high == 2**63 else f"from {low} to {high}"
-                raise UsageError(f"{name}={value!r} cannot be used. Pass a whole number, {bounds}.")
+                raise UsageError(
+                    f"{name}={value!r:.200} cannot be used. Pass a whole number, {bounds}."
+                )

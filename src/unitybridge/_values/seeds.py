@@ -12,7 +12,7 @@ from unitybridge._values.errors import UsageError
 
 def check_seed(seed: Any) -> int:
     if not isinstance(seed, numbers.Integral) or int(seed) < 0:
-        raise UsageError(f"The seed {seed!r} cannot be used. Pass a whole number, 0 or more.")
+        raise UsageError(f"The seed {seed!r:.200} cannot be used. Pass a whole number, 0 or more.")
     return int(seed)
 
 
