@@ -39,6 +39,10 @@ class UnityVecEnv(VectorAdapter, VecEnv):
     An episode's last info has `terminal_observation` and `TimeLimit.truncated`. `MaskablePPO` finds
     the masks by itself. A seed and options apply to the next `reset` only.
 
+    Torch forbids some keys in a `Dict` observation, so a dot in a sensor's name becomes `_`, and a
+    name that is taken, such as `keys`, gets `_` added. `metrics()` and `set_parameters()` can be
+    called on any wrapper, and cover all envs at once.
+
     Args:
         sources, behavior, others, flatten_branches: as in `UnityVectorEnv`.
         images: "uint8" gives every image as 0 to 255, which is what SB3's policies take for an
@@ -100,6 +104,7 @@ class UnityVecEnv(VectorAdapter, VecEnv):
         self._unity._step_async(actions)
 
     def step_wait(self) -> tuple[Any, Array, Array, list[Info]]:
+        """Wait for the outcome of the actions that `step_async` sent."""
         obs, reward, terminated, truncated, info = self._unity._step_wait()
         self._masks = info.get("action_mask")
         final_obs, final_info = info.pop("final_obs", None), info.pop("final_info", {})
@@ -133,6 +138,7 @@ class UnityVecEnv(VectorAdapter, VecEnv):
         )
 
     def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
+        """Refused, since the envs live in Unity. Use `set_parameters`."""
         raise UsageError(
             f"{attr_name!r:.80} cannot be set, since the envs live in Unity. Send it with "
             "set_parameters(), with set_options() and reset(), or through a side channel."
@@ -152,6 +158,7 @@ class UnityVecEnv(VectorAdapter, VecEnv):
     def env_is_wrapped(
         self, wrapper_class: type[Wrapper[Any, Any, Any, Any]], indices: VecEnvIndices = None
     ) -> list[bool]:
+        """False for each env, since no Gymnasium wrapper is around any."""
         return [False for _ in self._get_indices(indices)]
 
     def _mask(self, slot: int) -> Array:

@@ -44,6 +44,14 @@ def evaluate(
 ) -> Evaluation:
     """Play whole episodes with a policy. Call `env.reset()` before you use the env again.
 
+    The policy always gets Gymnasium's form of `info`, also from an SB3 env. An aborted episode is
+    played again. A first episode that a RESET disturbed, or that missed `set_parameters`, is played
+    out and left out, so groups wait for games that begin by themselves.
+
+    Cases that differ in a name that you have given to `set_parameters` do not share a player.
+    ML-Agents cannot unset a parameter that had no value, so an unmodified build is launched again
+    to restore one.
+
     Args:
         env: a `UnityEnv`, `UnityVectorEnv`, `UnityGroupEnv` or `sb3.UnityVecEnv`, with or without
             wrappers, or an `AgentPool`.

@@ -139,7 +139,10 @@ class AgentPool(FrontEnd):
         return batch
 
     def send(self, episodes: Any, actions: Any) -> None:
-        """Answer any waiting episodes of one behavior. `actions` is batched, in the same order."""
+        """Answer any waiting episodes of one behavior. `actions` is batched, in the same order.
+
+        You may answer them in any order, and in as many calls as you like.
+        """
         self._require_reset("send")
         with self._pool.guard:
             self._pool.send(_episode_ids(episodes), actions)

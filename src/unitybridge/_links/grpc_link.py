@@ -22,7 +22,8 @@ _EXIT_CODE_SECONDS: Final = 0.4  # a process closes its connection a little befo
 _HANDSHAKE_REPLIES: Final = 2
 _BUILD_CAUSES: Final = (
     "Check that the build's first scene has an agent, and that its scripting backend is Mono, "
-    "since an IL2CPP build does not connect. If it only starts slowly, raise `timeout`."
+    "since an IL2CPP build does not connect before ML-Agents 4.1. If it only starts slowly, "
+    "raise `timeout`."
 )
 
 # The open links that launched nothing, by process and port.

@@ -24,6 +24,8 @@ class SceneError(BridgeError):
 class PlayerError(BridgeError):
     """The player died, hung, never came, or does not speak ML-Agents' protocol.
 
+    With several sources, its text starts with the one that failed, as in `sources[2]:`.
+
     Attributes:
         fault: which of these it was.
         exit_code: the process's exit code, or None if it still runs or is not ours.

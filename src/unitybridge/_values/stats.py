@@ -17,7 +17,8 @@ class Stats:
         resets: RESET commands, the one that starts each player included.
         relaunches: players replaced after a crash or a hang.
         messages: messages received after the handshake.
-        early_decisions: those of re-enabled agents that came before the others', and got zeros.
+        early_decisions: decisions that a re-enabled agent asked for before the others did,
+            which were answered with zeros.
         unity_seconds: spent waiting for players, since the first reset.
         bridge_seconds: spent in unitybridge's own work.
         user_seconds: spent between calls, and in the functions of `others`.

@@ -50,10 +50,12 @@ class Demo:
 
     @cached_property
     def observation_space(self) -> Space[Any]:
+        """One agent's observation space, as `UnityEnv` has it."""
         return spaces.observation_space(self._spec)
 
     @cached_property
     def action_space(self) -> Space[Any]:
+        """One agent's action space, as `UnityEnv` has it."""
         return spaces.action_space(self._spec.actions, flattened=self.flatten_branches)
 
     @property

@@ -40,6 +40,19 @@ def read(
 
     A recording that was never closed, or was cut short, gives its whole records and a warning.
 
+    The whole demo is held in memory.
+
+    - A transition whose action is missing, out of range or not finite is left out, and a warning
+      names the record.
+    - A reward in an episode's first record is in no transition, so `returns` can differ from
+      Unity's Mean Reward.
+    - If the sizes of actuator components are uncertain, a warning or an error asks for
+      `discrete_branches`, ordered by actuator name.
+    - For an uncompressed image with several channels, `raw_order` is "hwc" from ML-Agents 3.0.0 to
+      4.0.0, and "chw" after that.
+    - In a file from 2020 or before, an episode's final `next_obs` may repeat the one before, or be
+      the next episode's first. A file from before ML-Agents 0.12 is refused.
+
     Args:
         action_record: which record holds an observation's action. Unity's recorder puts it in the
             "next". Files that Unity converted in 2019, and those written for its trainer, have it

@@ -53,6 +53,7 @@ class Report:
 
     @property
     def ok(self) -> bool:
+        """Whether there is no problem. Notes do not count."""
         return not self.problems
 
 
@@ -60,6 +61,9 @@ def check(
     path: files.PathLike, env: Any = None, *, behavior: str | None = None, oldest_package: int = 2
 ) -> Report:
     """Check a model's tensors and operators, and run it on placeholders as Unity does.
+
+    An old model, with `version_number` 2, gets a note, unless it has memory, which Unity refuses.
+    Opset 18, which `mlagents-learn` writes with torch 2.9 or later, needs `oldest_package=3`.
 
     Args:
         env: an env, `AgentPool` or `Demo` whose sensors and actions the model must fit too.

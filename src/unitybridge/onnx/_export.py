@@ -32,6 +32,19 @@ def export(
     returns a dict with the keys "continuous" and "discrete". The model applies the masks, and draws
     only from distributions. A policy with a parameter named `action_mask` is given the mask too.
 
+    A `Normal` may be within `Independent` or `TransformedDistribution`. A policy may also return
+    the chosen indices, and must then honour `action_mask` itself. With Deterministic Inference
+    ticked in Unity, the model gives the mean or the best choice. For TorchRL's env, pass a
+    `UnityVectorEnv` with the same options.
+
+    Before it writes, it compares the model with the policy on 192 observations: those given, a
+    demo's own, or random ones. That finds most of what tracing loses, such as an `if` on a value,
+    but not a branch that none of them takes.
+
+    Models are written at opset 9, and an operator that ML-Agents 2.0 lacks is refused by name.
+    `oldest_package=3` allows those of ML-Agents 3 too, such as the `Erf` in `nn.GELU()`. PyTorch
+    cannot write `nn.MultiheadAttention` at that opset.
+
     Args:
         policy: a module, a method or a function. It runs in eval mode, and is left as it was.
         env: the env, `AgentPool` or `Demo` that it was trained on, with its wrappers. It may be

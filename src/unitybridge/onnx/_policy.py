@@ -37,7 +37,13 @@ class Policy:
     Call it as `policy(obs, info)` with what one of the Gymnasium envs last returned, or as
     `policy(steps)` with a behavior's `Steps`, for the actions of the waiting rows.
 
-    Each episode's memory starts from zeros, as in training. In Unity it may not: see `check`.
+    Each episode's memory starts from zeros, as in training. In Unity, a model from
+    `mlagents-learn` may keep the memory that it made at the end of the episode before.
+
+    With a pool, call `pool.send(steps.episode[steps.waiting], policy(steps))` for every batch. With
+    a PettingZoo env, call `policy(obs[agent], infos[agent])`, and give each agent a `Policy` of its
+    own if the model is recurrent. An `.onnx.data` file of weights must be within the model's
+    folder. PyTorch is not needed.
 
     Args:
         path: a model from `mlagents-learn`, in either contract, or from `export`.

@@ -39,7 +39,23 @@ class UnityMultiAgentEnv(FrontEnd, MultiAgentEnv):
     episode ends when all of them have. Where they never end together, it is cut now and then:
     the agents are truncated and go on under new names, and Unity notices nothing.
 
-    The keys of `env_config`:
+    A cut comes once half the names are used, or after `horizon` steps. It needs a step on which no
+    action waits for its outcome, because RLlib cannot carry an action into its next episode. Some
+    scenes have none: agents with different Decision Steps, or several turn-based games in one
+    player. When their names run out, or after ten horizons, they get a `SceneError`. With
+    `lossy_cuts` RLlib never sees such an action's outcome, even a terminal, and a larger
+    `max_agents` and `horizon` make that rarer. In the last step of an RLlib episode, only
+    `truncateds["__all__"]` marks the truncated agents.
+
+    Each player gets a random seed, whatever its `Player` says. `config.debugging(seed=)` costs a
+    second launch, and RLlib then gives a restarted runner its old seed. RLlib tries each new env
+    with seed 42 and one random action, which may be a masked one. The env ignores that seed and
+    plays on from that step. `config.environment(disable_env_checking=True)` leaves the check out.
+
+    Images are channel-last floats from 0 to 1, as RLlib's CNNs expect. The parameters below are
+    the keys of `env_config`. By default `horizon` is 1,000, and the switches are off.
+
+    Other Parameters:
         source: a build's path, a `Player` or a `testing.FakePlayer`. Each env launches its own,
             with a seed of its own, which `config.debugging(seed=)` makes repeatable.
         late_behaviors: behaviors or teams that do not decide on the first step. RLlib needs their
@@ -52,7 +68,7 @@ class UnityMultiAgentEnv(FrontEnd, MultiAgentEnv):
         flatten_branches: offer the discrete branches as one `Discrete` of all combinations.
         mask_in_observation: observe `{"action_mask": ..., "observations": ...}` where there are
             discrete actions, as RLlib's masking modules expect.
-        Any option of `UnityEnv`, such as `group_reward_weight`. Images are channel-last by default.
+        options: any of `UnityEnv`'s, each under its own name, such as `group_reward_weight`.
     """
 
     def __init__(self, config: Mapping[str, Any] | None = None) -> None:

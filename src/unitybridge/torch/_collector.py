@@ -31,6 +31,18 @@ class Collector:
     that env requires, and leaves closing the env to you. For a `UnityGroupEnv`, an agent here is
     a whole group.
 
+    - A Gymnasium vector env may have any autoreset mode. In NEXT_STEP, a slot that is being reset
+      has no row.
+    - An SB3 env's masks come from `action_masks()`.
+    - A PettingZoo env is reset once all its agents have ended.
+    - A pool's batches vary in length.
+    - Under `wrap` there is one behavior, an observation is a tuple of the sensors' arrays, and
+      `clean_only` has no flag to go by.
+    - A group's row has its members' masks end to end, and an empty group makes no transition.
+
+    An action whose episode is aborted makes no transition. If the player fails just after an
+    episode's end, that end is still returned and the next call raises.
+
     Args:
         frames: above 1, stack that many observations, as `FrameStack` does.
         state: one agent's initial recurrent state, as `RecurrentState` takes it.

@@ -26,6 +26,11 @@ class Encoder(nn.Module):
     stacked, or a two-axis uint8 Box of at least 8x8. uint8 is divided by 255. Discrete parts
     are one-hot.
 
+    Pass uint8 parts unscaled. Stacked frames become channels. In a square picture the odd axis is
+    taken for the channels, and otherwise the shorter of the outer two. A `BufferSensor` is read as
+    a plain vector, and as a picture once its frames are stacked. Standardized vectors are clipped
+    to 10 deviations, and `state_dict()` holds the statistics.
+
     Args:
         observation_space: one agent's space.
         features: the width of the result and of the hidden layers.
@@ -58,6 +63,7 @@ class Encoder(nn.Module):
                 nn.init.kaiming_uniform_(layer.weight, nonlinearity="relu")
 
     def forward(self, obs: Any) -> Tensor:
+        """The features of one observation or a batch, shaped (rows, features)."""
         images: list[Tensor] = []
         flat: list[Tensor] = []
         for reader, batch in zip(self.readers, self._batches(obs), strict=True):

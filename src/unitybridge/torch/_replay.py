@@ -26,6 +26,14 @@ _OPTION_FOR = {"next_action": "next_actions", "action_mask": "masks", "next_acti
 class ReplayBuffer:
     """The latest `capacity` transitions, preallocated in main memory.
 
+    It takes lists, float64, whole numbers given as floats, tensors with gradients or on another
+    device, and continuous values outside their `Box`. It refuses anything that is not numbers of
+    the space's shape, a NaN, an infinite reward or action, a discrete value out of range, and a
+    fraction in an integer part, such as a scaled image.
+
+    Each row holds `obs` and `next_obs` in full, so four stacked frames cost eight. A buffer that
+    would outgrow the machine is refused, or warned of, when it is made.
+
     Args:
         capacity: a whole number of rows, such as 1e6.
         observation_space, action_space: one agent's spaces. uint8 parts are stored as uint8.

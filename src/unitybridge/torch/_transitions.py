@@ -15,6 +15,9 @@ from unitybridge.torch._tensors import Device
 class Transitions:
     """Tensors with one row for each transition. Dict and Tuple spaces keep their structure.
 
+    `batch[rows]` selects rows. `truncated` is never true together with `terminated`. A mask is all
+    true where the env gave none.
+
     Attributes:
         next_obs: at an episode's end, its real final observation.
         terminated: the episode is over and `next_obs` is worth nothing.

@@ -23,6 +23,8 @@ Outcome: TypeAlias = tuple[Any, float, bool, bool, Info]
 class UnityEnv(FrontEnd, gymnasium.Env[Any, Any]):
     """A scene with one agent. `reset()` after an end takes the episode that Unity has begun.
 
+    `gymnasium.make("unitybridge/Unity-v0", source=...)` makes one too.
+
     Args:
         source: a build's path, a `Player`, a `testing.FakePlayer` or a live `UnityEnvironment`.
         behavior: which behavior to serve, if there are several. `?team=` may be left out.

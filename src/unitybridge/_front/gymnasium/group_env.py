@@ -46,6 +46,29 @@ class UnityGroupEnv(VectorEnv[Any, Any, Any], FrontEnd):
     `{"members": (groups, members, ...), "alive": (groups, members)}`. A slot's reward is its
     group's plus its members' own, which `info` has as `group_reward` and `member_reward`.
 
+    Each slot has `max_members` places. Actions for empty places are neither checked nor sent.
+    `info["action_mask"]` is all true there. `info["joined"]` marks the places where a member's
+    episode begins, so that a recurrent policy can clear its state, and
+    `info["reward_before_start"]` has the same shape.
+
+    - A member that drops out has its last reward in that step, and then its place is not alive.
+    - A member that joins or comes back takes a free place and keeps it for its episode. With the
+      Unity package its name fixes the place, and is in `info["agent_name"]`.
+    - The game ends with its last member's episode. It is truncated if all members that ended in
+      that message were interrupted, and `info["final_obs"]` has just those members.
+    - While a group stands empty between games, its slot has no living member, reward 0 and no flag.
+      `info["_clean_start"]` marks the step in which its next game begins.
+    - A new group id, as after a scene reload, takes an empty slot of its team.
+    - Unity does not say who is in a group. So if only new agents decide after a game's end, and
+      they are fewer than that game had at once, their decisions are taken to be early.
+    - With an `EpisodeArena`, a game's first step has `info["arena"]`, and its `final_info` has
+      `arena`, `end_label` and `report`. Where members report different values under one key, the
+      report has their mean.
+
+    A `SceneError` names the agents and the cure if some have no group, if members decide on
+    different steps, if one leaves its group and plays on, or if there is no place or slot for a
+    newcomer.
+
     Args:
         sources: a build's path, a `Player`, a `testing.FakePlayer` or a live `UnityEnvironment`,
             or a list of those, such as `[path] * 4`.
@@ -180,6 +203,7 @@ class UnityGroupEnv(VectorEnv[Any, Any, Any], FrontEnd):
             return self._pool.metrics() | self._metrics.take()
 
     def close_extras(self, **kwargs: Any) -> None:
+        """Stop the players. Gymnasium's `close` calls this."""
         if hasattr(self, "_pool"):  # Gymnasium also closes an env whose constructor failed
             self._pool.close()
 

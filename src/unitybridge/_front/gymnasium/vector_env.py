@@ -32,6 +32,11 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any], FrontEnd):
 
     Any other scene is refused, never padded. All players run at the same time.
 
+    Slots are ordered by player and then by agent id. An agent that comes back under a new id takes
+    the slot that it left. `info` has Gymnasium's form: an array for each key, and under `_key` the
+    slots that have it. With `single_step`, episodes of unequal time need `EpisodeAgent`s and
+    DISABLED, or one agent in each player.
+
     Args:
         sources: a build's path, a `Player`, a `testing.FakePlayer` or a live `UnityEnvironment`,
             or a list of those, such as `[path] * 4`.
@@ -92,7 +97,14 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any], FrontEnd):
         seed: int | Sequence[int | None] | None = None,
         options: dict[str, Any] | None = None,
     ) -> tuple[Any, Info]:
-        """Slot i gets `seed + i`. `options["reset_mask"]` names the slots to reset, if not all."""
+        """Slot i gets `seed + i`. `options["reset_mask"]` names the slots to reset, if not all.
+
+        An unmodified build has one seed for each player, and takes its first slot's.
+
+        The mask can name all of a player's slots at any time. A slot that shares its player with
+        others can be reset alone only after its end, and without a seed or options. To restart one
+        in mid-episode, use `AgentPool.restart`.
+        """
         given = options if isinstance(options, dict) else {}
         mask = self._as_mask(given.get("reset_mask"))
         rest = {key: given[key] for key in given if key != "reset_mask"} if given else options
@@ -136,6 +148,7 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any], FrontEnd):
         return tuple(camera.frames(self.render_mode, self._spec, obs))
 
     def close_extras(self, **kwargs: Any) -> None:
+        """Stop the players. Gymnasium's `close` calls this."""
         if hasattr(self, "_pool"):  # Gymnasium also closes an env whose constructor failed
             self._pool.close()
 

@@ -23,6 +23,10 @@ class UnityAECEnv(PettingZooEnv, AECEnv):  # type: ignore[misc]
     Unity says nothing of an agent before its first decision, so that is when it joins `agents`.
     Between its turns an agent's observation is that of its last one.
 
+    Agents that ask together take their turns one by one. Inside TorchRL's and RLlib's own
+    PettingZoo wrappers, `agents` lists all of `possible_agents` from the start, and an agent
+    observes zeros until its first turn.
+
     Args:
         source, flatten_branches, others, render_mode, **options: as in `UnityParallelEnv`.
         possible_agents: every name that can appear. Without it the env has no such attribute.

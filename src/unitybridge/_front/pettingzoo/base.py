@@ -91,12 +91,15 @@ class PettingZooEnv(FrontEnd):
 
     @property
     def action_spaces(self) -> dict[str, Space[Any]]:
+        """By name, for the same agents as `observation_spaces`."""
         return {name: self.action_space(name) for name in self._known_names()}
 
     def observation_space(self, agent: str) -> Space[Any]:
+        """The observation space of the agent with this name."""
         return self._described(agent)[1]
 
     def action_space(self, agent: str) -> Space[Any]:
+        """The action space of the agent with this name."""
         return self._described(agent)[2]
 
     def render(self) -> Array:

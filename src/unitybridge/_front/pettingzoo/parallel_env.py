@@ -22,6 +22,20 @@ class UnityParallelEnv(PettingZooEnv, ParallelEnv):  # type: ignore[misc]
     An agent's name is its behavior, its team and a number, as in `Striker_team1_0`. A scene in
     which an agent begins again before the others have ended is refused.
 
+    Actions for `possible_agents` that are not in `agents` are ignored. These points hold for
+    `UnityAECEnv` too:
+
+    - Until a team has spoken, its spaces are taken from another team of its behavior, and checked
+      when it does. The spaces of a behavior that has not spoken at all are not known.
+    - `info["action_mask"]` has the form that `action_space(agent).sample` takes. It is `int8` with
+      1 for allowed, a tuple for several branches, and a dict for hybrid actions.
+    - A relaunch truncates the game, with reward 0, the last real observations and
+      `info["aborted"]`.
+    - There is no `state()`.
+    - Inside TorchRL's own PettingZoo wrapper, infos hold only numbers under fixed keys.
+      `episode_stats` gives `episode_r`, `episode_l` and `episode_t` there, and a hybrid action's
+      mask is `discrete_mask`.
+
     Args:
         source: a build's path, a `Player`, a `testing.FakePlayer` or a live `UnityEnvironment`.
         possible_agents: every name that can appear. By default, the agents that decide first.

@@ -51,6 +51,7 @@ class WrappedEnv(FrontEnd, base_env.BaseEnv):  # type: ignore[misc]
 
     @property
     def behavior_specs(self) -> Mapping[str, Any]:
+        """The stock `BehaviorSpec` of each behavior that has spoken, by name."""
         specs: Mapping[str, Any] = base_env.BehaviorMapping(self._specs)
         return specs
 
@@ -94,12 +95,14 @@ class WrappedEnv(FrontEnd, base_env.BaseEnv):  # type: ignore[misc]
             raise stock.stock_error(error) from None
 
     def get_steps(self, behavior_name: str) -> tuple[Any, Any]:
+        """A behavior's `DecisionSteps` and `TerminalSteps` from the last `step` or `reset`."""
         self._require(behavior_name)
         if self._waiting:  # an interrupted step whose outcome is being read needs no retry
             self._retry.forget()
         return self._shown[behavior_name]
 
     def set_actions(self, behavior_name: str, action: Any) -> None:
+        """Set the actions of a behavior's deciding agents, for the next `step`."""
         self._require(behavior_name)
         count = len(self._shown[behavior_name][0])
         checked = self._checked(behavior_name, action, count)
@@ -109,6 +112,7 @@ class WrappedEnv(FrontEnd, base_env.BaseEnv):  # type: ignore[misc]
             self._unset[behavior_name] = set()
 
     def set_action_for_agent(self, behavior_name: str, agent_id: int, action: Any) -> None:
+        """Set one deciding agent's action, for the next `step`."""
         self._require(behavior_name)
         row = self._shown[behavior_name][0].agent_id_to_index.get(agent_id)
         if row is None:
@@ -124,10 +128,12 @@ class WrappedEnv(FrontEnd, base_env.BaseEnv):  # type: ignore[misc]
         self._unset[behavior_name].discard(row)
 
     def metrics(self) -> dict[str, float]:
+        """What has happened since the last call, as in `AgentPool.metrics`."""
         self._real_time.look()
         return super().metrics()
 
     def set_parameters(self, parameters: Mapping[str, Any]) -> None:
+        """Change environment parameters with no RESET, as in `AgentPool.set_parameters`."""
         self._real_time.look()
         super().set_parameters(parameters)
 

@@ -26,6 +26,17 @@ def wrap(
     `reset()` restarts nothing unless an open episode has been acted in, and `step()` goes on until
     an agent needs an action, with every terminal on the way.
 
+    It differs from the stock env in these ways too:
+
+    - No terminal comes out of `reset()`.
+    - If the wait in `step()` fails, the terminals so far are still delivered, and the next call
+      raises. Under `scene_reset` it stops at the terminal of the last open episode.
+    - Actions are checked. Those left unset are zeros, as in stock, with one warning.
+    - The PNGs of every ML-Agents release decode. Rewards and uncompressed images stay as sent.
+    - An env that was already reset has none of the Unity package's features, which are agreed on
+      the first reset. Its open episodes count as not yet acted in.
+    - A subclass has its `close()` called. A warning names its other overrides, which are skipped.
+
     Args:
         env: a `UnityEnvironment`, which is taken over as it stands. Or a `Player` or a build's
             path, which gives the same interface on unitybridge's own, faster transport.

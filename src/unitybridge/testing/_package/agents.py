@@ -98,6 +98,7 @@ class EpisodePackage(MonoBehaviour):
     major_version: int = MAJOR
 
     def before_scene_load(self) -> None:
+        """Install the package, before the handshake."""
         Session.of(self._engine, self.major_version)
 
 

@@ -75,12 +75,14 @@ class EpisodeArena(MonoBehaviour):
         return super().spawn(script)
 
     def set_active(self, value: bool) -> None:
+        """Turn the arena on or off, together with its members."""
         super().set_active(value)
         for member in self.members:
             member._object.parent_active = self.active
             member._object.wake()
 
     def destroy(self) -> None:
+        """Remove the arena, together with its members."""
         super().destroy()
         for member in self.members:
             member.destroy()

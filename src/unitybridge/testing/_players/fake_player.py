@@ -63,6 +63,10 @@ class FakePlayer(Player):
     In process, the objects that you passed in are the ones that play, so a test can look at them.
     A launch that finds them busy in another run plays a copy.
 
+    Keep state on the instance, since class attributes and globals are not rewound for a new launch.
+    Create what cannot be copied, such as a file or a lock, in `awake`. A child process that has
+    hung, stays silent or has no trainer ends by itself after ten minutes.
+
     Args:
         scene: a `Scene`, or one `Agent`.
         process: run it in a child process, over real gRPC.

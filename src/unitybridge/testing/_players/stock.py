@@ -33,17 +33,20 @@ class FakeCommunicator(Communicator):  # type: ignore[misc]
         self.log = self._link.log
 
     def initialize(self, inputs: Any, poll_callback: Callable[[], None] | None = None) -> Any:
+        """Start the scene, and do the handshake."""
         hello = self._receive()
         self.exchange(inputs)
         return hello.unity_output
 
     def exchange(self, inputs: Any, poll_callback: Callable[[], None] | None = None) -> Any:
+        """Give the scene Python's reply, and run it until its next message."""
         reply = UnityMessageProto(header={"status": 200}, unity_input=inputs)
         self._link.answer(reply.SerializeToString())
         message = self._receive()
         return message.unity_output if message.header.status == 200 else None
 
     def close(self) -> None:
+        """Stop the scene."""
         self._link.close()
 
     def _receive(self) -> Any:

@@ -26,6 +26,15 @@ class ReplayPlayer(Player):
     Steps and RESETs must come as they were recorded. Where a run departs from the recording, a
     `PlayerError` says where, with the fault "protocol". Past the end its fault is "exited".
 
+    `compare` can name these:
+
+    - "actions": each agent's action. Discrete values must be equal.
+    - "seed": the seed of each launch, and of each episode under the Unity package.
+    - "side_channels": environment parameters, reset options and your own channels' messages. The
+      time scale is never compared.
+
+    A recorded crash or hang is replayed as one. The whole file is held in memory.
+
     Args:
         trace: a file that `RecordingPlayer` or `unitybridge record` wrote, or one of the project's
             JSON traces, by its path or loaded.

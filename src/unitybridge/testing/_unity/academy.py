@@ -49,6 +49,9 @@ class Stepped(Protocol):
 class Academy:
     """What a script finds at `self.academy`.
 
+    `environment_parameters` has `get_with_default(key, default)` and `register_callback`, which
+    fires for a number and never for a sampler. `stats_recorder.add(key, value)` sends a statistic.
+
     Attributes:
         automatic_stepping_enabled: whether each fixed update runs a step.
         agent_pre_step: functions called with `step_count` at the start of each step.
@@ -81,9 +84,11 @@ class Academy:
         return self._communicator.is_open
 
     def register_side_channel(self, channel: SideChannel) -> None:
+        """Add one of the game's own channels, as an `mlagents_envs` `SideChannel`."""
         self._channels.register(channel)
 
     def unregister_side_channel(self, channel: SideChannel) -> None:
+        """Remove a channel that was registered."""
         self._channels.unregister(channel)
 
     def environment_step(self) -> object:

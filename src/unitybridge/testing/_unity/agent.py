@@ -30,6 +30,7 @@ class Agent(AgentScript):
     _model: object = None
 
     def add_reward(self, increment: float) -> None:
+        """Add to the reward that the next row carries."""
         state, name = self._internals, self.name
         increment = float32(increment, name)
         state.reward = float32(state.reward + increment, name)
@@ -81,6 +82,7 @@ class Agent(AgentScript):
 
     @property
     def cumulative_reward(self) -> float:
+        """The sum of this episode's rewards so far."""
         return self._internals.cumulative_reward
 
     @property

@@ -43,6 +43,7 @@ class ActionMask:
         self._forbidden: list[bool] = []  # C# sends no mask until one entry has been set
 
     def set_action_enabled(self, branch: int, action: int, enabled: bool) -> None:
+        """Allow or forbid one action of a branch, for this decision."""
         if not (0 <= branch < len(self._branches) and 0 <= action < self._branches[branch]):
             raise SceneError(
                 f"{self._owner} masked action {action} of branch {branch}, but its "

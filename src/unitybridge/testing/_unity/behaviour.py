@@ -28,6 +28,9 @@ class MonoBehaviour:
     Class attributes are its Inspector fields, and the constructor takes any of them by name. A
     subclass with its own `__init__` need not call this one.
 
+    No hook needs to call `super()`. A frame runs its fixed updates, each with an Academy step, and
+    then every `update`, the timeline, the coroutines and destruction.
+
     Attributes:
         name: how the log names it. The class's name by default; made unique as Unity does.
         execution_order: scripts with a lower one wake and update first. Below 0, `fixed_update`
@@ -100,6 +103,7 @@ class MonoBehaviour:
 
     @property
     def academy(self) -> Academy:
+        """The running game's `Academy`."""
         return self._engine.academy
 
     @property
@@ -145,6 +149,7 @@ class MonoBehaviour:
         self._engine.coroutines.start(self, routine)
 
     def stop_all_coroutines(self) -> None:
+        """Stop the coroutines that this script has started."""
         self._engine.coroutines.stop(self)
 
     def print(self, text: str) -> None:

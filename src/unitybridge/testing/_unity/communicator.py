@@ -48,7 +48,10 @@ def nested(number: int, body: bytes) -> bytes:
 
 
 class Actions(NamedTuple):
-    """What `on_action_received` gets: C#'s ActionBuffers."""
+    """What `on_action_received` gets: C#'s ActionBuffers.
+
+    `continuous` and `discrete` are tuples.
+    """
 
     continuous: tuple[float, ...]
     discrete: tuple[int, ...]

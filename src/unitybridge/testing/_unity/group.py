@@ -23,9 +23,11 @@ class AgentGroup:
 
     @property
     def agents(self) -> list[Agent]:
+        """The agents that are registered now."""
         return [agent for agent in self._slots if agent is not None]
 
     def register_agent(self, agent: Agent) -> None:
+        """Add an agent to the group."""
         state = agent._internals
         if state.group_id == self.id:
             return
@@ -38,12 +40,14 @@ class AgentGroup:
             self._slots.append(agent)
 
     def unregister_agent(self, agent: Agent) -> None:
+        """Take an agent out of the group."""
         for slot, member in enumerate(self._slots):
             if member is agent:
                 agent._internals.group_id, self._slots[slot] = 0, None
                 self._free.append(slot)
 
     def add_group_reward(self, reward: float) -> None:
+        """Add to the group reward of each registered agent."""
         reward = float32(reward, "A group")
         for agent in self.agents:
             agent._internals.group_reward = float32(
@@ -51,13 +55,16 @@ class AgentGroup:
             )
 
     def set_group_reward(self, reward: float) -> None:
+        """Replace the group reward of each registered agent."""
         for agent in self.agents:
             agent._internals.group_reward = float32(reward, "A group")
 
     def end_group_episode(self) -> None:
+        """End each registered agent's episode."""
         for agent in self.agents:
             agent.end_episode()
 
     def group_episode_interrupted(self) -> None:
+        """Like `end_group_episode`, but Python sees truncations."""
         for agent in self.agents:
             agent.episode_interrupted()

@@ -24,7 +24,16 @@ class Named(Protocol):
 
 
 class Event(NamedTuple):
-    """One thing that happened in the game. `agent` is an agent's name, or None."""
+    """One thing that happened in the game. `agent` is an agent's name, or None.
+
+    These are the values of `kind`:
+
+    - About an agent: initialize, begin, decision, action, terminal, end and disable.
+    - About an `EpisodeAgent` between episodes: parked_decision, parked_terminal and parked_end.
+    - About Python's messages: seed, engine_config, parameter, reset_command and disconnect.
+    - About the game: launch (a child's arguments), environment_reset, print, quit, crash, hang and
+      exit.
+    """
 
     kind: str
     frame: int
@@ -73,6 +82,9 @@ class GameLog:
 
     It keeps the newest `Scene.log_limit` events. Its counts cover the whole run, up to the moment
     that the connection closed.
+
+    After that the game finishes its frame with zeros for actions, as a real player does. A child
+    process's log is current up to its last message, also after a kill.
     """
 
     def __init__(self, limit: int | None) -> None:

@@ -30,6 +30,9 @@ class Scene(MonoBehaviour):
 
     A scene is a script too, the first to wake and update, so a subclass can be its own manager.
 
+    Under a frame rate, a frame lasts `time_scale / rate` seconds, with a fixed update every 0.02.
+    Stock `mlagents-envs` 0.28.0 reads PNGs only with a `package_version` of 2.x.
+
     Attributes:
         scripts: what it starts with.
         package_version: the ML-Agents release to behave as.
@@ -120,6 +123,7 @@ class Scene(MonoBehaviour):
 
     @property
     def time_scale(self) -> float:
+        """`Time.timeScale`, as Python last set it."""
         return self._engine.log.time_scale
 
     def quit(self) -> None:

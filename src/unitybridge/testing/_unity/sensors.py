@@ -113,6 +113,7 @@ class VectorSensor(Sensor):
             self._values += _floats(value, self)
 
     def add_one_hot_observation(self, index: int, size: int) -> None:
+        """Append `size` values: 1 at `index`, and 0 elsewhere."""
         self._values.extend(float(i == index) for i in range(size))
 
     def _clear(self) -> None:

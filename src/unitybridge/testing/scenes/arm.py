@@ -47,18 +47,22 @@ class Arm(Agent):
     decision_period = 0
 
     def on_episode_begin(self) -> None:
+        """Place a new target, and ask for a decision."""
         self.pose = [0.0, 0.0]
         self.target = _joints(self.random.uniform(-_TARGET_RANGE, _TARGET_RANGE, 2).tolist())[-1]
         self.request_decision()
 
     def collect_observations(self, sensor: VectorSensor) -> None:
+        """Observe the target's place."""
         sensor.add_observation(self.target[0])
         sensor.add_observation(self.target[1])
 
     def on_action_received(self, actions: Actions) -> None:
+        """Start to reach."""
         self.start_coroutine(self.reach(actions.continuous))
 
     def reach(self, goal: tuple[float, ...]) -> Routine:
+        """The coroutine that moves the arm, pays the reward and ends the episode."""
         for frame in range(1, _MOVE_FRAMES + 1):
             yield
             self.pose = [angle * frame / _MOVE_FRAMES for angle in goal]
