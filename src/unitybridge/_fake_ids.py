@@ -35,6 +35,7 @@ SCENES: Final = {
     "dials": BuiltIn("_dials:dials_scene", "unitybridge/FakeDials-v0", vector=True),
     "signpost": BuiltIn("_doors:signpost_scene", "unitybridge/FakeSignpost-v0", vector=True),
     "cue": BuiltIn("_doors:cue_scene", "unitybridge/FakeCue-v0", vector=True),
+    "stones": BuiltIn("_stones:stones_scene", "unitybridge/FakeStones-v0", vector=True),
     "dungeon": BuiltIn(
         "_dungeon:dungeon_scene", "unitybridge/FakeDungeon-v0", vector=True, groups=1
     ),

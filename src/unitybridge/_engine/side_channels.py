@@ -244,6 +244,11 @@ def as_outgoing(values: Any, draw: int, player: int) -> list[Outgoing]:
     messages = []
     for place, (name, value) in enumerate(values.items()):
         channel_id, body = parameters.encode(name, value, (draw * 1009 + place) % 2**31)
+        if len(body) + _FRAME_BYTES > _ROOM:
+            raise UsageError(
+                f"The parameter {name!r:.40} is over the 4 MiB that Unity takes in one reply. Give "
+                "it a shorter name, or fewer intervals. Nothing was sent."
+            )
         if player and parameters.is_sampler(body) and parameters.has_seed(value):
             body = parameters.reseeded(body, player)
         plain = copy.deepcopy(value) if isinstance(value, Mapping) else float(value)

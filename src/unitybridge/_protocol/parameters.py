@@ -54,7 +54,7 @@ def encode(name: Any, value: Any, seed: int) -> SideMessage:
 
 
 def has_seed(sampler: Mapping[str, Any]) -> bool:
-    return bool(sampler["sampler_parameters"].get("seed", -1) != -1)
+    return not np.array_equal(sampler["sampler_parameters"].get("seed", -1), -1)
 
 
 def decode(body: bytes) -> tuple[str, Any] | None:
@@ -95,11 +95,7 @@ def _floats(data: bytes) -> list[Any]:
 
 def _fields(name: str, kind: str, fields: list[Any]) -> bytes:
     pairs = fields[0] if kind == "multirangeuniform" else [fields]
-    if not (
-        isinstance(pairs, list | tuple | np.ndarray)
-        and len(pairs)
-        and all(isinstance(pair, list | tuple | np.ndarray) and len(pair) == 2 for pair in pairs)
-    ):
+    if not (_length(pairs) and all(_length(pair) == 2 for pair in pairs)):
         raise _refusal(name, pairs, "Pass intervals as a list of [low, high]")
     pairs = [[_number(name, each) for each in pair] for pair in pairs]
     for first, second in pairs:
@@ -108,6 +104,10 @@ def _fields(name: str, kind: str, fields: list[Any]) -> bytes:
             raise _refusal(name, [first, second], f"Pass {cure}")
     count = struct.pack("<i", 2 * len(pairs)) if kind == "multirangeuniform" else b""
     return count + np.array(pairs, "<f4").tobytes()
+
+
+def _length(value: Any) -> int:
+    return len(value) if isinstance(value, list | tuple) or getattr(value, "ndim", 0) else 0
 
 
 def _number(name: str, value: Any) -> float:
@@ -119,7 +119,8 @@ def _number(name: str, value: Any) -> float:
 
 
 def _refusal(name: Any, value: Any, cure: str) -> UsageError:
+    huge = isinstance(value, int) and value.bit_length() > 200  # too long for `repr`, or to read
+    shown = "a huge integer" if huge else reprlib.repr(value)
     return UsageError(
-        f"The parameter {reprlib.repr(name)} cannot be set to {reprlib.repr(value)}. {cure}. "
-        "Nothing was sent."
+        f"The parameter {reprlib.repr(name)} cannot be set to {shown}. {cure}. Nothing was sent."
     )
