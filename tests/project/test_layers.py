@@ -16,7 +16,7 @@ from unitybridge.testing import FakePlayer
 PACKAGE = ROOT / "src" / "unitybridge"
 LAYERS = ["_values", "_protocol", "_links", "_engine", "_front"]
 CONVENTIONS = ["stock", "gymnasium", "pettingzoo", "agent_pool"]
-PURE = ["table", "tracker", "identity", "package", "plan"]
+PURE = ["table", "tracker", "identity", "package", "plan", "opening"]
 INTERFACE = {
     *("behaviors", "options", "stats", "guard", "warn", "close", "metrics", "set_parameters"),
     *("connect", "peek", "drop", "waiting", "send", "reset", "restart", "pace", "release"),

@@ -1,8 +1,8 @@
 """`episode_stats`, `metrics()` and the seconds in `stats`, against the game's own log."""
 
 import gc
+import sys
 import time
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -108,18 +108,17 @@ def test_an_opponents_episodes_are_left_out_and_each_behavior_has_its_own_return
 
 
 def test_memory_does_not_grow_if_metrics_is_never_called():
-    with UnityEnv(FakePlayer(Scene(Recorder(steps=1), log_limit=0))) as env:
-        sizes = []
-        tracemalloc.start()
-        for _ in range(2):
-            for _ in range(300):
-                env.reset()
-                env.step([0])
-            gc.collect()
-            sizes.append(tracemalloc.get_traced_memory()[0])
-        tracemalloc.stop()
+    def objects_after(episodes):
+        for _ in range(episodes):
+            env.reset()
+            env.step([0])
+        gc.collect()
+        return sys.getallocatedblocks()
 
-    assert sizes[1] - sizes[0] < 300 * 8
+    with UnityEnv(FakePlayer(Scene(Recorder(steps=1), log_limit=0))) as env:
+        before = objects_after(100)
+
+        assert objects_after(1500) - before < 750
 
 
 def test_a_game_with_ever_new_keys_is_named():

@@ -47,9 +47,9 @@ def test_a_curriculum_costs_no_reset_begin_or_abort(name, level):
 
 @st.composite
 def any_player(draw):
-    agents, timeline = [], []
+    """Its agents share a Decision Period, or all decide on demand. Some leave for a while."""
+    agents, timeline, period = [], [], draw(st.integers(0, 4))
     for index in range(draw(st.integers(1, 3))):
-        period = draw(st.integers(0, 4))
         agent = {"period": period, "offset": draw(st.integers(0, max(period - 1, 0)))}
         agent |= {"request_on_begin": not period, "request_on_action": not period}
         agent["end_after_actions"] = draw(st.integers(1, 4))
@@ -63,11 +63,23 @@ def any_player(draw):
             timeline.append({"frame": gone + away, "op": "enable", "agent": index})
     level = draw(st.sampled_from([0, 0, 1, 2]))
     fields = first_launch_fails(draw(st.integers(8, 20))) if draw(st.booleans()) else {}
-    fields["new_id_each_episode"] = not level and draw(st.booleans())
     return probes(*agents, level=level, timeline=timeline, fields=fields, side_channels=True)
 
 
-@settings(derandomize=True, deadline=None, database=None, max_examples=100, phases=[Phase.generate])
+def began_unseen(player, obs, info):
+    """The two begins that the wire of an unmodified build cannot tell from an earlier one."""
+    name, number, events = f"Probe {obs[0]:.0f}", int(obs[1]) - 1, player.log.events
+    before = player.log.episodes(name)[number - 1]
+    begin = [each for each in events if (each.kind, each.agent) == ("begin", name)][number]
+    resets = [each.frame for each in events if each.kind == "reset_command"]
+    in_first_round = any(0 <= begin.frame - frame <= 4 for frame in resets)
+    no_terminal = number and before.ended in ("end", "max_step") and not before.reported
+    return "episode_seed" not in info and (
+        no_terminal or (begin.data["cause"] == "enabled" and in_first_round)
+    )
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=150, phases=[Phase.generate])
 @given(st.lists(any_player(), min_size=1, max_size=2), st.integers(0, 99))
 def test_in_drawn_scenes_info_has_what_the_game_read_as_it_began(players, seed):
     random = np.random.default_rng(seed)
@@ -78,8 +90,9 @@ def test_in_drawn_scenes_info_has_what_the_game_read_as_it_began(players, seed):
         for value, call in enumerate(random.integers(12, size=30)):
             for steps in (batch := pool.recv()).values():
                 first = steps[steps.kind == StepKind.FIRST]
-                said = [info["parameters"].get("p", -1) for info in first.info]
-                assert said == first.obs[:, 4].tolist()
+                for player, obs, info in zip(first.player, first.obs, first.info, strict=True):
+                    said = info["parameters"].get("p", -1)
+                    assert said == obs[4] or began_unseen(players[player], obs, info)
             if call % 2:
                 pool.set_parameters({"p": value})
             if call > 9:

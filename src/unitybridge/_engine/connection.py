@@ -11,6 +11,7 @@ from unitybridge._engine.behaviors import refuse_change
 from unitybridge._engine.context import Context
 from unitybridge._engine.early import early_agents
 from unitybridge._engine.identity import Identities
+from unitybridge._engine.opening import Opening
 from unitybridge._engine.package import Package
 from unitybridge._engine.side_channels import SideChannels
 from unitybridge._engine.tracker import Tracker
@@ -87,7 +88,7 @@ class Connection:
         self.options = context.options
         self._player, self.source, self._channels, self._identities = lasting
         self._context = context
-        self._after_reset = False
+        self._after_reset, self._opening = False, Opening()
         self._phantom_run = 0
 
     @property
@@ -151,6 +152,7 @@ class Connection:
         for tracker in self.trackers.values():
             tracker.on_reset(self._channels.parameters)
         self.package.on_reset()
+        self._opening.restart(self._channels.parameters)
         self.error, self.holding, self._phantom_run = None, False, 0
         self.touched = self._after_reset = True
         self._context.stats.resets += 1
@@ -184,6 +186,7 @@ class Connection:
         # Ours go first, so that a setting on the user's own channel wins.
         settings = self.source._engine_settings() + self._channels.take_for_launch(self.seed)
         self._after_reset = self.link.was_running
+        self._opening.restart(self._channels.parameters)
         self._context.stats.resets += 1
         self.link.answer(replies.reset(side.pack(settings) + self._side_data()))
 
@@ -241,6 +244,8 @@ class Connection:
             if self.pace.group_size or tracker.is_short(batches.get(tracker.spec.name)):
                 early = early_agents(self.served, batches, self.pace.group_size)
                 break
+        if not self._opening.over:
+            self._opening.read(batches.values())
         for name, rows in batches.items():
             tracker = self.trackers[name]
             tracker.parameters = self._channels.parameters
@@ -273,5 +278,7 @@ class Connection:
         self._context.behaviors.meet(specs)
         for spec in specs:
             who = self._identities.setdefault(spec.name, Identities())
-            self.trackers[spec.name] = Tracker(spec, self._player, who, self.package, self._context)
+            self.trackers[spec.name] = Tracker(
+                spec, self._player, who, self.package, self._opening, self._context
+            )
         self.served = [tracker for tracker in self.trackers.values() if tracker.served]

@@ -18,6 +18,7 @@ import numpy as np
 from unitybridge._engine import table
 from unitybridge._engine.context import Context
 from unitybridge._engine.identity import Identities
+from unitybridge._engine.opening import Opening
 from unitybridge._engine.package import Package
 from unitybridge._engine.table import ABORT, FIRST, FRESH, IDLE, LAST, NOTHING, PLAYING, TRANSITIONS
 from unitybridge._protocol.rows import Rows
@@ -64,14 +65,20 @@ class Tracker:
     """
 
     def __init__(
-        self, spec: BehaviorSpec, player: int, who: Identities, package: Package, context: Context
+        self,
+        spec: BehaviorSpec,
+        player: int,
+        who: Identities,
+        package: Package,
+        opening: Opening,
+        context: Context,
     ) -> None:
         self.spec, self.player, self.who = spec, player, who
         self.served = spec.name in context.behaviors.served
         self.hooked, self.grouped, self.repeats = True, False, 0
         self.parameters: dict[str, Any] = {}
         self.error: SceneError | None = None
-        self._package, self._context = package, context
+        self._package, self._opening, self._context = package, opening, context
         self._single_step = self.served and context.options.single_step
         self._suspects: set[int] = set()  # the ids whose next episode a RESET may have disturbed
         self._early: dict[int, tuple[float, float, Any]] = {}  # each one's rewards and parameters
@@ -322,11 +329,17 @@ class Tracker:
             new = [place for place, each in enumerate(indices) if each is None]
             names = {a: members[a].name for a in map(ids.__getitem__, new) if a in members}
             looks = {ids[at]: (names.get(ids[at]), groups.item(at)) for at in new}
-            self.who.admit(looks, self._vacant(set(ids)), now)
+            vacant = self._vacant(set(ids))
+            holders = {at: self.who.agents[at].id for at in vacant}
+            self.who.admit(looks, vacant, now)
             self._grow()
             for place in new:
-                indices[place] = index[ids[place]]
-                self._agents[index[ids[place]]].parameters = self.parameters
+                indices[place] = at = index[ids[place]]
+                if at in holders:  # it may only be between two episodes
+                    self._opening.keep(holders[at], self._agents[at].parameters)
+                self._agents[at].parameters = self._opening.parameters_of(
+                    ids[place], self.parameters
+                )
         known: Any = indices
         found = self._deciders[agents.tobytes()] = _Deciders(ids, known, np.array(known))
         return found
@@ -438,6 +451,7 @@ class Tracker:
             self._context.stats.phantoms += was_open or agent not in self._package.between
             if index == _NOBODY:
                 self.who.remember(agent)
+                self._opening.keep(agent, self.parameters)
                 self._early.pop(agent, None)
         if finished:
             self._finish(rows, finished, now)
