@@ -4,10 +4,10 @@ import re
 
 import pytest
 
-from support.agents import Countdown
+from support.agents import Countdown, Vanishing
 from unitybridge import AgentPool, UnityVectorEnv
-from unitybridge._cli import bench, main
-from unitybridge.testing import FakePlayer, Scene
+from unitybridge._cli import bench, main, target
+from unitybridge.testing import FakePlayer, Scene, scenes
 
 
 def table(out):
@@ -63,6 +63,29 @@ def test_a_number_that_fails_is_named_and_the_rest_is_kept(fake_build, tmp_path,
 
     out = capsys.readouterr().out
     assert list(table(out)) == [1] and "With 2 players it failed" in out and "Use 1 player:" in out
+
+
+@pytest.mark.parametrize(
+    ("scene", "front_end"),
+    [("dungeon", "UnityGroupEnv"), ("dials", "UnityVectorEnv"), ("tictactoe", "AgentPool")],
+)
+def test_other_kinds_of_scene_are_played_within_their_masks(monkeypatch, capsys, scene, front_end):
+    player = FakePlayer(scenes.make(scene))
+    monkeypatch.setattr(target, "player", lambda _: player)  # in this process, to be quick
+
+    assert main(["bench", "--fake", scene, "--players", "1", "--seconds", "0.3"]) == 0
+
+    out, err = capsys.readouterr()
+    assert table(out)[1] > 0 and f"unitybridge.{front_end}([" in out and not err
+    assert player.log.count("action") > 0 == player.log.count("jam")
+
+
+def test_a_scene_that_needs_its_resets_gets_them(monkeypatch, capsys):
+    player = FakePlayer(Vanishing())
+    monkeypatch.setattr(target, "player", lambda _: player)
+
+    assert main(["bench", "Build", "--players", "1", "--seconds", "0.1"]) == 0
+    assert "scene_reset=True" in capsys.readouterr().out and player.log.resets > 2
 
 
 def test_bad_input_is_named(capsys):

@@ -67,16 +67,17 @@ def any_player(draw):
 
 
 def began_unseen(player, obs, info):
-    """The two begins that the wire of an unmodified build cannot tell from an earlier one."""
+    """Whether this is one of the begins that the wire of an unmodified build cannot date."""
     name, number, events = f"Probe {obs[0]:.0f}", int(obs[1]) - 1, player.log.events
-    before = player.log.episodes(name)[number - 1]
-    begin = [each for each in events if (each.kind, each.agent) == ("begin", name)][number]
-    resets = [each.frame for each in events if each.kind == "reset_command"]
-    in_first_round = any(0 <= begin.frame - frame <= 4 for frame in resets)
-    no_terminal = number and before.ended in ("end", "max_step") and not before.reported
-    return "episode_seed" not in info and (
-        no_terminal or (begin.data["cause"] == "enabled" and in_first_round)
-    )
+    at = [at for at, e in enumerate(events) if (e.kind, e.agent) == ("begin", name)][number]
+    if events[at].data["cause"] == "enabled":
+        asks = (e for e in events[at:] if (e.kind, e.agent) == ("decision", name))
+        resets = [e.frame for e in events[:at] if e.kind == "reset_command"]
+        hidden = next(asks).frame > events[at].frame + 1 or events[at].frame <= resets[-1] + 8
+    else:
+        before = player.log.episodes(name)[number - 1]
+        hidden = number and before.ended in ("end", "max_step") and not before.reported
+    return hidden and "episode_seed" not in info
 
 
 @settings(derandomize=True, deadline=None, database=None, max_examples=150, phases=[Phase.generate])

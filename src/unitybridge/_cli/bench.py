@@ -14,12 +14,14 @@ from unitybridge._cli import target
 from unitybridge._cli.output import show
 from unitybridge._cli.play import play, random_actions
 from unitybridge._front.agent_pool import AgentPool
+from unitybridge._front.gymnasium.group_env import UnityGroupEnv
 from unitybridge._front.gymnasium.vector_env import UnityVectorEnv
 from unitybridge._values.errors import BridgeError, UsageError
 from unitybridge._values.steps import StepKind, take
 
 _WORTH_IT: Final = 1.1  # more players must be this much faster
 _WARM_UP: Final = 0.2  # of the time that is measured
+_NOT_FOR_POOLS: Final = ("behavior", "others", "max_members", "group_reward_weight")
 _ROW: Final = "{:>7}  {:>13}  {:>8}  {:>17}"
 
 
@@ -88,18 +90,20 @@ def _choose(args: argparse.Namespace) -> tuple[str, dict[str, Any]]:
     advice = check_report.build(played, args)["advice"]
     if played.error is not None and not advice["options"].get("scene_reset"):
         raise played.error
-    in_step = advice["front_end"] in ("UnityEnv", "UnityVectorEnv")
-    return "UnityVectorEnv" if in_step else "AgentPool", advice["options"]
+    front_end, options = advice["front_end"], advice["options"]
+    if front_end in ("UnityEnv", "UnityVectorEnv"):
+        return "UnityVectorEnv", options
+    if front_end == "UnityGroupEnv" and "others" not in options:
+        return front_end, options
+    return "AgentPool", {key: options[key] for key in options if key not in _NOT_FOR_POOLS}
 
 
 def _measure(
     args: argparse.Namespace, count: int, front_end: str, options: dict[str, Any]
 ) -> Speed:
     sources, random = target.players(args, count), np.random.default_rng(args.seed)
-    kind, loop = (AgentPool, _pool_steps) if front_end == "AgentPool" else (UnityVectorEnv, _steps)
-    weight: dict[str, Any] = {} if kind is AgentPool else {"group_reward_weight": 0}
-    env: Any
-    with kind(sources, **options | weight) as env:
+    kind, loop = _FRONT_ENDS[front_end]
+    with kind(sources, **options) as env:
         steps = loop(env, random)
         for seconds in (_WARM_UP * args.seconds, args.seconds):
             total, start, waited = 0, time.perf_counter(), env.stats.unity_seconds
@@ -117,6 +121,18 @@ def _steps(env: Any, random: np.random.Generator) -> Iterator[int]:
         yield env.num_envs
 
 
+def _group_steps(env: Any, random: np.random.Generator) -> Iterator[int]:
+    obs, info = env.reset()
+    while True:
+        alive, mask = obs["alive"], info.get("action_mask")
+        mask = None if mask is None else mask.reshape(alive.size, -1)
+        parts = random_actions(env._spec.actions, alive.size, mask, random)
+        obs, *_, info = env.step(
+            {key: part.reshape(*alive.shape, part.shape[1]) for key, part in parts.items()}
+        )
+        yield int(alive.sum())
+
+
 def _pool_steps(env: Any, random: np.random.Generator) -> Iterator[int]:
     env.reset()
     playing = np.zeros(len(env._pool.connect()), int)  # each player's open episodes
@@ -132,6 +148,13 @@ def _pool_steps(env: Any, random: np.random.Generator) -> Iterator[int]:
             yield len(waiting)
         if idle := [player for player in ended if not playing[player]]:
             env.reset(players=idle)
+
+
+_FRONT_ENDS: Final[dict[str, tuple[Any, Any]]] = {
+    "UnityVectorEnv": (UnityVectorEnv, _steps),
+    "UnityGroupEnv": (UnityGroupEnv, _group_steps),
+    "AgentPool": (AgentPool, _pool_steps),
+}
 
 
 def _advice(
