@@ -81,7 +81,12 @@ def test_other_kinds_of_scene_are_played_within_their_masks(monkeypatch, capsys,
 
 
 def test_a_scene_that_needs_its_resets_gets_them(monkeypatch, capsys):
-    player = FakePlayer(Vanishing())
+    class OnAnyAction(Vanishing):
+        def update(self):
+            super().update()
+            self.due = self.agents[0].active and self.agents[0].calls[-2:-1] not in ([], ["begin"])
+
+    player = FakePlayer(OnAnyAction())
     monkeypatch.setattr(target, "player", lambda _: player)
 
     assert main(["bench", "Build", "--players", "1", "--seconds", "0.1"]) == 0

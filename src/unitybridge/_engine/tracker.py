@@ -330,7 +330,8 @@ class Tracker:
             names = {a: members[a].name for a in map(ids.__getitem__, new) if a in members}
             looks = {ids[at]: (names.get(ids[at]), groups.item(at)) for at in new}
             vacant = self._vacant(set(ids))
-            holders = {at: agent for agent, at in index.items() if at in vacant} if vacant else {}
+            holders = {at: self.who.agents[at].id for at in vacant}
+            holders = {at: agent for at, agent in holders.items() if agent in index}
             self.who.admit(looks, vacant, now)
             self._grow()
             for place in new:
