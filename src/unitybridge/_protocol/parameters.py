@@ -107,7 +107,7 @@ def _fields(name: str, kind: str, fields: list[Any]) -> bytes:
 
 
 def _length(value: Any) -> int:
-    return len(value) if isinstance(value, list | tuple) or getattr(value, "ndim", 0) else 0
+    return len(value) if isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0 else 0
 
 
 def _number(name: str, value: Any) -> float:
