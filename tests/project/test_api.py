@@ -1,4 +1,4 @@
-"""Public names and signatures are pinned in api.txt, and each is in the API page.
+"""Public names and signatures are pinned in api.txt, and each is in the API reference.
 
 Programs written against a release must keep working, so lines there are added and never changed.
 After adding a name, run this file as a script to write the list again.
@@ -9,6 +9,8 @@ import enum
 import importlib
 import inspect
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -125,11 +127,38 @@ def test_no_other_module_is_public():
     assert {name for name in names if not re.search(r"(^|\.)_", name)} == set(MODULES)
 
 
-def test_the_api_page_has_every_name():
-    page = (PINNED.parents[2] / "docs" / "api.md").read_text(encoding="utf-8")
-    names = set(re.findall(r"^[^:]+:(\w+)", PINNED.read_text(), re.MULTILINE))
+@pytest.mark.parametrize("module", MODULES)
+def test_a_modules_names_and_their_methods_have_docstrings(module):
+    if MODULES[module]:
+        pytest.importorskip(MODULES[module])
+    imported = importlib.import_module(module)
+    values = {name: getattr(imported, name) for name in imported.__all__}
+    methods = {
+        f"{name}.{member}": getattr(values[name], member)
+        for name, member in re.findall(r":(\w+)\.(\w+)\(", "\n".join(pinned(module)))
+    }
 
-    assert [name for name in sorted(names) if not re.search(rf"`(\w+\.)*{name}\b", page)] == []
+    assert [name for name, value in values.items() if not value.__doc__] == []
+    assert [name for name, method in methods.items() if not inspect.getdoc(method)] == []
+
+
+def test_the_site_builds_with_every_name_and_no_broken_link(tmp_path):
+    pytest.importorskip("mkdocstrings")
+    command = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
+    result = subprocess.run(command, cwd=PINNED.parents[2], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+    pages = "".join(page.read_text(encoding="utf-8") for page in tmp_path.glob("api/*/index.html"))
+    anchors = set(re.findall(r'id="(unitybridge[\w.]*)"', pages))
+    listed = (
+        PINNED.read_text()
+        .replace("wrap().", "_front.stock.env.WrappedEnv.")
+        .replace("AgentPool.stats.", "_values.stats.Stats.")
+        .replace("[pettingzoo]", "")
+    )
+    names = {name.replace(":", ".") for name in re.findall(r"^[\w.:]+", listed, re.MULTILINE)}
+
+    assert sorted(names - anchors) == []
 
 
 if __name__ == "__main__":

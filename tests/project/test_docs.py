@@ -1,41 +1,59 @@
 """The Python in the README and the docs runs, and their links lead somewhere."""
 
 import re
+import runpy
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from support.outside import ROOT
+from support.stock import free_port
+from unitybridge.testing import FakePlayer, scenes
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"(<!-- needs-unity -->\n)?```python\n(.*?)```", re.DOTALL)
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+BLOCK = re.compile(r"```python\n(.*?)```", re.DOTALL)
 EXTRAS = ("torch", "stable_baselines3", "sb3_contrib", "ray", "torchrl", "onnx", "onnxruntime")
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
-def blocks(page):
-    return BLOCK.findall(page.read_text(encoding="utf-8"))
+def python_in(page):
+    return "\n".join(BLOCK.findall(page.read_text(encoding="utf-8")))
 
 
-@pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
-def test_a_pages_python_runs(page, tmp_path):
-    for _, code in blocks(page):
-        compile(code, page.name, "exec")
-    script = "\n".join(code for needs_unity, code in blocks(page) if not needs_unity)
+@pytest.mark.filterwarnings("error::unitybridge.BridgeWarning")
+@pytest.mark.parametrize("page", list(filter(python_in, PAGES)), ids=lambda page: page.name)
+def test_a_pages_python_runs_with_no_warning(page, tmp_path, monkeypatch):
+    """Pages run in this process, so that torch and Ray are imported only once."""
+    script = python_in(page)
     for extra in EXTRAS:
         if re.search(rf"^(from|import) (unitybridge\.)?{extra}\b", script, re.MULTILINE):
             pytest.importorskip(extra)
     if re.search("Unity(Parallel|AEC)Env", script):
         pytest.importorskip("pettingzoo", minversion="1.24")
-    (tmp_path / "test_page.py").write_text(script, encoding="utf-8")
-    runner = ["-m", "pytest", "-q"] if "\ndef test_" in script else []
+    if "RecordVideo" in script:
+        pytest.importorskip("moviepy")
+    monkeypatch.chdir(tmp_path)
+    arm = FakePlayer(scenes.make("arm"))
 
-    result = subprocess.run(
-        [sys.executable, *runner, "test_page.py"], cwd=tmp_path, capture_output=True, text=True
-    )
+    if page.name == "README.md":
+        run(script.replace('"Arm.x86_64"', repr(str(arm.build("Arm"))))).pop("env").close()
+    elif page.name == "editor.md":
+        port = free_port()  # another test may hold the Editor's own
+        with arm.dial(port):
+            run(script.replace("Player(", f"Player(port={port}, "))
+    elif "\ndef test_" in script:
+        Path("test_page.py").write_text(script, encoding="utf-8")
+        result = subprocess.run([sys.executable, "-m", "pytest"], capture_output=True, text=True)
+        assert result.returncode == 0, result.stdout[-3000:]
+    else:
+        run(script)
 
-    assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]
+
+def run(script):
+    Path("page.py").write_text(script, encoding="utf-8")
+    return runpy.run_path("page.py")
 
 
 def anchors(page):
@@ -49,13 +67,15 @@ def test_a_pages_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
         target = page.parent / path if path else page
         assert target.exists(), path
-        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+        if anchor and target.parent.name != "api":  # building the site checks generated anchors
+            assert anchor in anchors(target), f"{path}#{anchor}"
 
 
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text(encoding="utf-8")
+    written = [page.relative_to(ROOT) for page in PAGES[1:] if page.parent.name != "api"]
 
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+    assert [page for page in written if f"({page.as_posix()})" not in readme] == []
 
 
 def test_the_double_reset_example_prints_both_tallies():
