@@ -11,6 +11,7 @@ from support.sailors import LEVELS, ParkingSailor, Sailor, fleet
 from unitybridge import (
     AgentPool,
     BridgeWarning,
+    PlayerError,
     UnityEnv,
     UnityGroupEnv,
     UnityVectorEnv,
@@ -157,6 +158,20 @@ def test_parameters_come_back_after_an_error_and_on_the_users_own_channel():
 
         assert 20 <= env.reset()[0][1] <= 21
         assert 20 <= env.reset(seed=1)[0][1] <= 21
+
+
+@pytest.mark.parametrize("closes", [False, True])
+def test_an_env_that_has_failed_or_was_closed_is_not_launched_again(closes):
+    def policy(obs, info):
+        if closes:
+            env.close()
+        return [0]
+
+    player = FakePlayer(Scene(Sailor(), timeline={2: lambda scene: scene.crash(1)}))
+    with UnityEnv(player) as env, pytest.raises(UsageError if closes else PlayerError):
+        evaluate(env, policy, cases=CASES)
+
+    assert len(player.logs) == 2
 
 
 def test_what_a_player_that_is_not_ours_cannot_honour_is_said():

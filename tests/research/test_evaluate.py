@@ -16,7 +16,7 @@ from unitybridge import (
     UsageError,
     evaluate,
 )
-from unitybridge.testing import FakePlayer, Scene, scenes
+from unitybridge.testing import AgentGroup, FakePlayer, MonoBehaviour, Scene, scenes
 
 pytestmark = pytest.mark.filterwarnings("error::unitybridge.BridgeWarning")
 MODES = ["SAME_STEP", "NEXT_STEP", "DISABLED"]
@@ -135,6 +135,15 @@ def test_sb3s_wrappers_are_played_through_and_the_policy_gets_masks_and_starts()
     assert player.log.count("jam") == 0 and sum(starts) >= 6
 
 
+@pytest.mark.parametrize("kind", [UnityEnv, UnityVectorEnv, sb3_env, AgentPool])
+def test_an_onnx_policys_memory_starts_anew_with_each_episode(kind, tmp_path):
+    from support.model_files import counter, saved
+
+    with kind(fleet(3)) as env:
+        policy = unitybridge.onnx.Policy(saved(counter(4), tmp_path), env)
+        assert evaluate(env, policy, 3).returns.tolist() == [3 + 1 + 2 + 3] * 3
+
+
 def test_normalized_returns_are_named():
     with UnityEnv(fleet(3)) as env, pytest.warns(BridgeWarning, match="NormalizeReward"):
         assert "normalized" in str(evaluate(wrappers.NormalizeReward(env), still, 2))
@@ -190,6 +199,39 @@ def test_groups_wait_for_games_that_begin_by_themselves():
     assert result.lengths.tolist() == [game["steps"] for game in games]
     assert result.returns == pytest.approx([game["won"] - 0.02 * game["steps"] for game in games])
     assert all(info["clean_start"] for info in result.infos)
+
+
+class Crew(MonoBehaviour):
+    """A group of two that is disabled for three frames after each game."""
+
+    def __init__(self, frames):
+        self.frames, self.sailors = frames, [Sailor(steps=99), Sailor(steps=99)]
+
+    def start(self):
+        self.start_coroutine(self.play(AgentGroup(self.academy)))
+
+    def play(self, group):
+        while True:
+            for sailor in self.sailors:
+                sailor.set_active(True)
+                group.register_agent(sailor)
+            yield self.frames
+            for sailor in self.sailors:
+                sailor.set_active(False)
+            yield 3
+
+
+def test_a_groups_length_leaves_out_the_steps_in_which_it_stood_empty():
+    crews = Crew(2), Crew(5)
+    player = FakePlayer(Scene(*crews, *(each for crew in crews for each in crew.sailors)))
+    with UnityGroupEnv(player) as env:
+        result = evaluate(env, lambda obs, info: obs["members"][..., :1] * 0, 6)
+    games = [player.log.episodes(name)[:3] for name in ("Sailor", "Sailor (2)")]
+
+    assert result.lengths.tolist() == [
+        len(each.actions) for pair in zip(*games, strict=True) for each in pair
+    ]
+    assert result.lengths.tolist()[2:] == [2, 5] * 2
 
 
 def test_a_pool_names_the_group_reward_that_its_returns_leave_out():

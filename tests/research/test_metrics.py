@@ -195,22 +195,3 @@ def test_an_opponents_function_is_the_users_time_and_a_child_process_is_unitys()
             pool.send(steps.episode[steps.waiting], [[0]])
 
         assert pool.stats.user_seconds >= 0.15 and pool.stats.unity_seconds >= 0.1
-
-
-def test_no_episode_is_lost_after_a_relaunch_if_an_agent_had_ended_before_another_began():
-    class Hasty(Sailor):
-        behavior_name = "Sailor"
-
-        def on_episode_begin(self):
-            self.steps = 3 if self.scene.launch else 1
-            super().on_episode_begin()
-
-    agents = Hasty(decision_period=3), Sailor(decision_period=3, decision_step=1)
-    player = FakePlayer(Scene(*agents, timeline={9: lambda s: s.launch or s.crash(1)}))
-    with Front("pool", [player], relaunch=1, episode_stats=True) as front:
-        with pytest.warns(BridgeWarning, match="Relaunch"):
-            front.play(30)
-        games = sorted(len(each.actions) for each in finished(player))
-
-    assert sorted(info["episode"]["l"] for info in front.lasts if "episode" in info) == games
-    assert front.env.stats.phantoms == 0

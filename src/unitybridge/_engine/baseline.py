@@ -6,7 +6,7 @@ ML-Agents can change a parameter, but never unset one. Only a new launch does th
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from unitybridge._engine.context import Context
@@ -25,8 +25,8 @@ class Baseline:
         population: its number of slots, where those are agents.
     """
 
-    def __init__(self, player: Supervisor, context: Context) -> None:
-        self._player, self._context = player, context
+    def __init__(self, player: Supervisor, context: Context, is_open: Callable[[], bool]) -> None:
+        self._player, self._context, self._is_open = player, context, is_open
         self._settings = player.channels.parameter_settings()
         self._history = dataclasses.replace(player.history)
         self.values = {name: each.shown() for name, each in self._settings.items()}
@@ -82,7 +82,8 @@ class Baseline:
                 once="unset parameters",
             )
             return left
-        if not seeded:  # a seeded reset launches the player anyway
+        # A seeded reset launches it anyway, and one that has failed for good stays as it is.
+        if not seeded and self._is_open() and (player.expecting or player.connection.holding):
             player.relaunch(player.next_seed())
             history.outdated, history.retry = False, True
         return []

@@ -83,8 +83,6 @@ class Identities:
         )
         for agent, index in zip(ids, found, strict=True):
             if index is None:
-                if agent in self.returned:
-                    self._give_back(agent)
                 self.index[agent] = len(self.agents)
                 self.agents.append(Identity(agent, agent, newcomers[agent], now))
                 continue
@@ -95,12 +93,6 @@ class Identities:
             self.index[agent] = index
             self.agents[index] = Identity(old.first_id, agent, newcomers[agent], now)
             self.ids_last = bool(self.ids_last)
-
-    def _give_back(self, first_id: int) -> None:
-        """Whoever took this agent's index was no successor, and so is known by its own id."""
-        holders = {each.first_id: each for each in self.agents}
-        while (holder := holders.pop(first_id, None)) is not None:
-            holder.first_id = first_id = holder.id
 
     def _likeliest_first(self, vacant: Spans) -> list[int]:
         """One that dropped out of the last game was disabled. Those that lasted keep their ids."""

@@ -265,7 +265,7 @@ class Pool:
         """Each player's parameters as they are now, to be put back later."""
         self._check_open()
         self._wait(lambda: [each for each in self._players if not each.connection.first_agents])
-        return [Baseline(each, self._context) for each in self._players]
+        return [Baseline(each, self._context, lambda: not self._closing) for each in self._players]
 
     def metrics(self) -> dict[str, float]:
         context = self._context
