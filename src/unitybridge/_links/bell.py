@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 
-class Porter(Protocol):
+class Poller(Protocol):
     """Brings the messages of all links that ring one bell."""
 
     def serve_here(self, seconds: float, done: Callable[[], bool]) -> None:
@@ -17,7 +17,7 @@ class Porter(Protocol):
 
 class Bell:
     def __init__(self) -> None:
-        self.porter: Porter | None = None
+        self.poller: Poller | None = None
         self._rings: queue.SimpleQueue[None] = queue.SimpleQueue()
 
     def ring(self) -> None:
@@ -30,8 +30,8 @@ class Bell:
 
     def wait(self, seconds: float) -> None:
         """Until it has rung since `clear`, or for this long."""
-        if self.porter is not None:
-            self.porter.serve_here(seconds, self._has_rung)
+        if self.poller is not None:
+            self.poller.serve_here(seconds, self._has_rung)
         else:
             with contextlib.suppress(queue.Empty):
                 self._rings.get(timeout=seconds)

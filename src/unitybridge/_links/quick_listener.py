@@ -25,10 +25,10 @@ class QuickListener(Listener):
     def __init__(self, host: Host, max_message_bytes: int) -> None:
         super().__init__(host, max_message_bytes)
         self._core: Any = importlib.import_module("grpc._cython.cygrpc")
-        porter = host.bell.porter
+        poller = host.bell.poller
         self._reactor = (
-            porter
-            if isinstance(porter, Reactor)
+            poller
+            if isinstance(poller, Reactor)
             else Reactor(self._core.CompletionQueue(), host.bell)
         )
         self._server = self._core.Server(self._options, False)

@@ -37,13 +37,13 @@ class Reactor:
     def enter(self) -> None:
         self._servers += 1
         if self._servers == 1:
-            self._bell.porter = self
+            self._bell.poller = self
             self._thread.start()
 
     def leave(self) -> None:
         self._servers -= 1
         if not self._servers:
-            self._bell.porter = None
+            self._bell.poller = None
             self._closing.set()
             if not self.on_own_thread:
                 self._thread.join(STOP_SECONDS)

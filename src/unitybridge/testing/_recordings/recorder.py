@@ -67,7 +67,7 @@ class RecordingPlayer(Player):
             facts["picked_seed"] = True
         link = self._source._open(bell, max_message_bytes)
         self._has_opened = True
-        return _Tap(link, self._file, json.dumps(facts, default=float).encode())
+        return _RecordingLink(link, self._file, json.dumps(facts, default=float).encode())
 
 
 def _settings_of(player: Player) -> dict[str, Any]:
@@ -115,7 +115,7 @@ class _File:
             return file.read(len(self._first_line))
 
 
-class _Tap(Link):
+class _RecordingLink(Link):
     """Writes only when it is asked for a message, since a failure there can be tried again."""
 
     def __init__(self, link: Link, file: _File, facts: bytes) -> None:
