@@ -7,6 +7,7 @@ from typing import Final
 from unitybridge._engine.context import Context
 from unitybridge._protocol import describe
 from unitybridge._protocol.rows import Rows
+from unitybridge._values.metrics import MOST_KEYS
 from unitybridge._values.specs import BehaviorSpec
 
 PHANTOM_STATISTICS: Final = (
@@ -49,6 +50,18 @@ def check_images(
                 "without a display, pass Player(command=['xvfb-run', '-a']).",
                 once="no graphics",
             )
+
+
+def check_metrics(context: Context) -> None:
+    """For when they are read."""
+    if context.phantom_statistics:
+        context.warn(PHANTOM_STATISTICS, once="phantom statistics")
+    if context.metrics.overflowed:
+        context.warn(
+            f"The game has recorded more than {MOST_KEYS:,} keys since the last metrics(), and "
+            "the rest were left out. Call it more often, or keep counters out of the keys.",
+            once="many keys",
+        )
 
 
 def warn_of_group_reward(spec: BehaviorSpec, context: Context) -> None:

@@ -94,7 +94,7 @@ class Connection:
     @property
     def idle(self) -> bool:
         """Whether it waits for us with no served episode open."""
-        return self.holding and not any(any(tracker.states) for tracker in self.served)
+        return self.holding and not any(any(tracker.agents.states) for tracker in self.served)
 
     def can_reply(self) -> bool:
         if not self.holding or self.error:
@@ -241,8 +241,10 @@ class Connection:
         phantoms = context.stats.phantoms
         early: Collection[int] = ()
         for tracker in self.served if self.pace.together else ():
-            if self.pace.group_size or tracker.is_short(batches.get(tracker.spec.name)):
-                early = early_agents(self.served, batches, self.pace.group_size)
+            own = batches.get(tracker.spec.name)
+            decisions = own.done.tobytes().count(0) if own else 0
+            if self.pace.group_size or decisions < len(tracker.who.agents):
+                early = early_agents(self.served, batches, self.package, self.pace.group_size)
                 break
         if not self._opening.over:
             self._note_opening(batches)

@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
 from unitybridge._engine.identity import last_game
+from unitybridge._engine.package import Package
 from unitybridge._engine.tracker import Tracker
 from unitybridge._protocol.rows import Rows
 
@@ -19,15 +20,20 @@ from unitybridge._protocol.rows import Rows
 def early_agents(
     trackers: Sequence[Tracker],
     batches: Mapping[str, Rows],
+    package: Package,
     group_size: Callable[[int], int] | None,
 ) -> set[int]:
     """The new ids that decide in this message, if it is not one in which all agents decide."""
     spoken = [(each, batches[each.spec.name]) for each in trackers if each.spec.name in batches]
-    if not (new := {agent for tracker, rows in spoken for agent in tracker.newcomers(rows)}):
+    if not (
+        new := {agent for tracker, rows in spoken for agent in _newcomers(tracker, rows, package)}
+    ):
         return new
     deciding = {agent for _, rows in spoken for agent in rows.agent[~rows.done].tolist()}
     ending = {agent for _, rows in spoken for agent in rows.agent[rows.done].tolist()}
-    spans = [(agent, *span) for tracker in trackers for agent, span in tracker.spans().items()]
+    spans = [
+        (agent, *span) for tracker in trackers for agent, span in tracker.agents.spans().items()
+    ]
     late = any(ended is None and a not in deciding and a not in ending for a, _, ended in spans)
     if group_size is not None:
         if late or deciding != new:
@@ -49,3 +55,11 @@ def early_agents(
         return set()
     start, _ = last_game([(began, ended or 0.0) for began, ended in away])
     return new if len(new) < sum((ended or 0.0) >= start for _, ended in away) else set()
+
+
+def _newcomers(tracker: Tracker, rows: Rows, package: Package) -> list[int]:
+    """The ids that decide for the first time, and not as parked agents."""
+    if (ids := rows.agent[~rows.done]).tobytes() in tracker.agents.deciders:
+        return []
+    unknown = set(ids.tolist()) - tracker.who.index.keys() - tracker.starts.early.keys()
+    return [each for each in unknown if not (tracker.who.knows(each) or package.ignores(each))]

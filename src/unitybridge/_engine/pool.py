@@ -2,59 +2,38 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import math
 import os
 import time
 import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, Final, NamedTuple, NoReturn
+from typing import Any, Final, NoReturn
 
 import numpy as np
 
-from unitybridge._engine import resets
+from unitybridge._engine import checks, lifetime, resets
 from unitybridge._engine.baseline import Baseline
 from unitybridge._engine.behaviors import Behaviors
-from unitybridge._engine.checks import PHANTOM_STATISTICS
 from unitybridge._engine.connection import Pace
 from unitybridge._engine.context import Context
 from unitybridge._engine.interrupts import Guard
 from unitybridge._engine.plan import WARNINGS, Command, Unplayed
 from unitybridge._engine.reset_options import ResetOptions
 from unitybridge._engine.resets import Seeds
+from unitybridge._engine.scene import Scene, describe
 from unitybridge._engine.side_channels import SideChannels, as_outgoing
 from unitybridge._engine.sources import Source, as_players, choose_seeds, release_seeds
 from unitybridge._engine.supervisor import Supervisor
 from unitybridge._engine.tracker import Tracker
 from unitybridge._values.actions import Actions, check_actions
 from unitybridge._values.errors import UsageError
-from unitybridge._values.metrics import MOST_KEYS
 from unitybridge._values.options import Options
 from unitybridge._values.stats import Stats
 from unitybridge._values.steps import Array, Steps
 
 _PAUSE_SECONDS: Final = 0.05
 _SHARED_PAUSE_SECONDS: Final = 0.001  # when a link that cannot ring is one of several
-_pools: weakref.WeakSet[Pool] = weakref.WeakSet()
-
-
-class Scene(NamedTuple):
-    """What one player's current launch has shown.
-
-    Attributes:
-        agents: the ids of the served agents that decided first, by behavior and then by index.
-        levels: the Unity package's level of each agent that has it. None without the package.
-        returned: the ids that were taken to have left, and then decided again.
-        groups: by id, the group that each served agent was in when it first decided.
-    """
-
-    agents: dict[str, list[int]]
-    levels: dict[int, int] | None
-    seed: int
-    ml_agents: tuple[int, ...] | None
-    returned: list[int]
-    groups: dict[int, int]
 
 
 class Pool:
@@ -73,7 +52,9 @@ class Pool:
         self._players: list[Supervisor] = []
         self._owner = os.getpid()
         # It runs when the pool is collected, and at exit.
-        self._finalizer = weakref.finalize(self, _close, self._players, self._owner, borrowed=False)
+        self._finalizer = weakref.finalize(
+            self, lifetime.stop, self._players, self._owner, borrowed=False
+        )
         self._closing = False
         self._waited = self._in_others = 0.0  # seconds
         self._draws = itertools.count()
@@ -90,7 +71,7 @@ class Pool:
             # A message that is too large is refused before anything else is sent. The function
             # holds no reference to the pool, which must be collected as soon as it is dropped.
             self.guard.on_entry = lambda: list(map(SideChannels.collect, channels_of))
-        _pools.add(self)
+        lifetime.guard_against_forks(self.guard, self._players)
 
     def __reduce__(self) -> NoReturn:
         raise UsageError(
@@ -115,7 +96,7 @@ class Pool:
         if not any(each.history.resets for each in self._players):  # a launch is no step's time
             self._waited = 0.0
             self.guard.restart_clock()
-        return list(map(_scene, self._players))
+        return [describe(each.connection) for each in self._players]
 
     def peek(
         self,
@@ -268,23 +249,14 @@ class Pool:
         return [Baseline(each, self._context, lambda: not self._closing) for each in self._players]
 
     def metrics(self) -> dict[str, float]:
-        context = self._context
-        if context.phantom_statistics:
-            self.warn(PHANTOM_STATISTICS, once="phantom statistics")
-        if context.metrics.overflowed:
-            self.warn(
-                f"The game has recorded more than {MOST_KEYS:,} keys since the last metrics(), and "
-                "the rest were left out. Call it more often, or keep counters out of the keys.",
-                once="many keys",
-            )
-        return context.metrics.take()
+        checks.check_metrics(self._context)
+        return self._context.metrics.take()
 
     def close(self) -> None:
         """During a call, as from a signal handler or another thread, it ends that call first."""
-        if os.getpid() != self._owner:
-            self._closing = True
-            return
         self._closing = True
+        if os.getpid() != self._owner:
+            return
         self._context.bell.ring()
         with self.guard.lock:
             self.guard.on_entry = None
@@ -294,7 +266,7 @@ class Pool:
     def _close_now(self) -> None:
         release_seeds(self)
         if self._finalizer.detach():
-            _close(self._players, self._owner, borrowed=True)
+            lifetime.stop(self._players, self._owner, borrowed=True)
 
     def _check_open(self) -> None:
         if self._closing:
@@ -403,46 +375,3 @@ def _positions(ids: Array) -> dict[int, int]:
     if len(positions) < len(ids):
         raise UsageError(f"An episode is named twice in {ids[:20].tolist()}. Name each once.")
     return positions
-
-
-def _after_fork() -> None:
-    """A fake player in this process is copied with it. Any other stays with the parent."""
-    for pool in _pools:
-        if any(
-            each.connection.link.rings or each.connection.link.borrowed for each in pool._players
-        ):
-            pool.guard.on_entry = _refuse_inherited
-
-
-def _refuse_inherited() -> None:
-    raise UsageError(
-        "This env was opened in another process, and a forked one cannot reach its players. "
-        "Open it in the worker, as in AsyncVectorEnv([lambda: UnityEnv(path)])."
-    )
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
-
-
-def _scene(player: Supervisor) -> Scene:
-    connection, package = player.connection, player.connection.package
-    levels = {agent: each.level for agent, each in package.members.items()}
-    version = connection.decoder.package
-    agents = connection.first_agents
-    returned = [agent for tracker in connection.served for agent in tracker.who.returned]
-    groups = {each.id: each.looks[1] for t in connection.served for each in t.who.agents}
-    known = levels if package.present else None
-    return Scene(agents, known, connection.seed, version, returned, groups)
-
-
-def _close(players: list[Supervisor], owner: int, *, borrowed: bool) -> None:
-    """A forked worker leaves its parent's players alone, and a dropped pool the user's own."""
-    players = [each for each in players if borrowed or not each.connection.link.borrowed]
-    if os.getpid() == owner:
-        with contextlib.ExitStack() as stack:
-            for player in players:
-                stack.callback(player.close)
-                player.channels.close()
-            for player in players:  # all at once, so that their grace periods overlap
-                player.connection.link.dismiss()

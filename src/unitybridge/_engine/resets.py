@@ -82,7 +82,9 @@ def share_seeds(seed: Any, counts: Sequence[int]) -> list[Sequence[int | None]]:
 
 
 def has_package(connection: Connection) -> bool:
-    return connection.package.present and all(tracker.hooked for tracker in connection.served)
+    return connection.package.present and all(
+        tracker.starts.hooked for tracker in connection.served
+    )
 
 
 def reset(
@@ -95,7 +97,7 @@ def reset(
 ) -> Plan:
     """The player must be waiting for our reply. The agents in `slots` get the first seeds."""
     connection, history = player.connection, player.history
-    states = b"".join([tracker.states for tracker in connection.served])
+    states = b"".join([tracker.agents.states for tracker in connection.served])
     acted = table.PLAYING in states or table.REPEATING in states
     history.resets_after_one_action += acted and history.sends == 1
     facts = Facts(
@@ -176,7 +178,7 @@ def _owner(players: Sequence[Supervisor], episode: int) -> tuple[Supervisor, int
     # While a player runs, what it says next may already have overtaken the request.
     for player in (each for each in players if each.connection.holding):
         for tracker in player.connection.served:
-            if (agent := tracker.agent_of(episode)) is not None:
+            if (agent := tracker.agents.id_in(episode)) is not None:
                 return player, agent
     raise UsageError(
         f"Episode {episode} cannot be restarted now. Call restart() right after recv(), in "

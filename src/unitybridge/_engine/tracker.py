@@ -10,16 +10,17 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any, Final, NamedTuple
+from typing import Any, Final
 
 import numpy as np
 
 from unitybridge._engine import table
+from unitybridge._engine.agents import NOBODY, Agents
 from unitybridge._engine.context import Context
 from unitybridge._engine.identity import Identities
 from unitybridge._engine.opening import Opening
 from unitybridge._engine.package import Package
+from unitybridge._engine.starts import Starts
 from unitybridge._engine.table import ABORT, FIRST, FRESH, IDLE, LAST, NOTHING, PLAYING, TRANSITIONS
 from unitybridge._protocol.rows import Rows
 from unitybridge._values.actions import Actions
@@ -27,37 +28,18 @@ from unitybridge._values.errors import PlayerError, SceneError
 from unitybridge._values.specs import BehaviorSpec
 from unitybridge._values.steps import Array, Info, Steps, join
 
-_NOBODY: Final = -1  # the index of an id that has none. The arrays end in an entry that stays IDLE
 _USUAL_KIND: Final = bytes([TRANSITIONS[PLAYING, table.DECISION][1]])
 _NOT_PLAYING: Final = re.compile(b"[^%c]" % PLAYING)
 _WAITS: Final = bytes(kind <= table.MID for kind in range(256))
-_DECIDERS_REMEMBERED: Final = 16
-
-
-@dataclass(slots=True)
-class _Agent:
-    """What is known of an agent's open or last episode, and changes only at its ends."""
-
-    began: float = 0.0
-    ended: float = 0.0
-    parameters: Any = ()  # what Unity had been sent when the open or the next episode began
-
-
-class _Deciders(NamedTuple):
-    ids: list[int]
-    indices: list[int]
-    array: Array  # the indices again
 
 
 class Tracker:
     """Where each of the behavior's agents stands.
 
     Attributes:
-        states: by the agent's index.
         unanswered: how many episodes wait for an action.
         asking: their ids in wire order as bytes, if they are all of the message's decisions.
         parked: the agents whose decision in this message belongs to no episode.
-        hooked: false once an agent without the Unity package's hooks has begun.
         parameters: the environment parameters that Unity has been sent.
         repeats: the most decisions that one action has answered, under single_step.
         grouped: whether any group reward has come.
@@ -75,27 +57,18 @@ class Tracker:
     ) -> None:
         self.spec, self.player, self.who = spec, player, who
         self.served = spec.name in context.behaviors.served
-        self.hooked, self.grouped, self.repeats = True, False, 0
+        self.grouped, self.repeats = False, 0
         self.parameters: dict[str, Any] = {}
         self.error: SceneError | None = None
         self._package, self._opening, self._context = package, opening, context
         self._single_step = self.served and context.options.single_step
-        self._suspects: set[int] = set()  # the ids whose next episode a RESET may have disturbed
-        self._early: dict[int, tuple[float, float, Any]] = {}  # each one's rewards and parameters
-        self._deciders: dict[bytes, _Deciders] = {}  # by the bytes of their ids
-        self._newest: tuple[Rows, Array] | None = None  # a message, and its deciders' indices
-        # These go by the agent's index. The totals leave out an episode's first record.
-        self.states = bytearray()
-        self._agents: list[_Agent] = []
-        self._episode: Array = np.zeros(0, np.int64)
-        self._length: Array = np.zeros(0, np.int64)
-        self._return: Array = np.zeros(0)
-        self._group_return: Array = np.zeros(0)
-        self._earlier: Array = np.zeros(0, object)  # its latest message, if the newest has it not
-        self._repeated = Actions.zeros(spec.actions, 0)
-        self._grow()
+        drains = self._single_step and not context.options.scene_reset
+        self.agents = Agents(who, package, opening, spec.actions)
+        self.starts = Starts(package, drains=drains)
         # These are about the current message, and go by record.
-        self._kinds, self._ids, self._indices = bytearray(), self._episode, self._episode
+        self._kinds = bytearray()
+        self._ids: Array = np.zeros(0, np.int64)
+        self._indices: Array = np.zeros(0, np.int64)
         self._notes: dict[int, Info] = {}
         self._leave_message()
 
@@ -124,7 +97,9 @@ class Tracker:
         The decisions of the `early` ids get zeros, and their episodes start at their next ones.
         """
         if after_reset:  # a scene can make new agents while it handles the RESET
-            self._suspects |= {*rows.agent.tolist()} - self.who.index.keys() - {*self.who.former}
+            self.starts.suspects |= (
+                {*rows.agent.tolist()} - self.who.index.keys() - {*self.who.former}
+            )
         flags = rows.done.tobytes()
         count, decisions = len(flags), flags.count(0)
         self._rows, self.error, self._notes, self._waiting = rows, None, {}, None
@@ -137,19 +112,15 @@ class Tracker:
                 self._read_terminals(rows, at, records, now, late=bool(decided))
             else:
                 decided.append(self._read_decisions(rows, at, records, now))
-        if early:  # last, since a phantom may come first, and makes us forget an early decision
-            for record in (np.isin(rows.agent, [*early]) & ~rows.done).nonzero()[0].tolist():
-                rewards = rows.reward.item(record), rows.group_reward.item(record)
-                self._early[rows.agent.item(record)] = *rewards, self.parameters
+        if early:  # this comes last, since a phantom makes us forget an early decision
+            self.starts.note_early(rows, early, self.parameters)
         hidden = kinds.count(NOTHING)
         self.unanswered = kinds.count(FIRST) + kinds.count(table.MID)
         self._remember(rows, decided)
         steps = self._steps(rows, kinds, self._ids, self._indices, self._notes)
         if self.unanswered == decisions:
-            usual = 1 not in flags[count - decisions :]
-            self.asking = self._ids[
-                slice(count - decisions, None) if usual else ~rows.done
-            ].tobytes()
+            at = ~rows.done if 1 in flags[count - decisions :] else slice(count - decisions, None)
+            self.asking = self._ids[at].tobytes()
         if hidden:
             steps = steps[steps.kind != NOTHING]
             notes = map(self._notes.__getitem__, sorted(self._notes))
@@ -172,7 +143,7 @@ class Tracker:
         for index in started:
             self._advance(index, event)
         if self._single_step:  # every episode that waits is FRESH then
-            self._repeated.put(np.array(started), actions)
+            self.agents.action.put(np.array(started), actions)
 
     def answers(self) -> Actions | None:
         """One action for each decision of the message. Those of no episode get zeros."""
@@ -192,62 +163,39 @@ class Tracker:
         at = slice(records[0], records[-1] + 1) if adjacent else np.array(records)
         return self._steps(self._rows.view(at), kinds, self._ids[at], self._indices[at], notes)
 
-    def is_short(self, rows: Rows | None) -> bool:
-        """Whether fewer agents decide than the behavior has had at once."""
-        return (rows.done.tobytes().count(0) if rows else 0) < len(self.who.agents)
-
-    def newcomers(self, rows: Rows) -> list[int]:
-        """The ids that decide for the first time, and not as parked agents."""
-        if (agents := rows.agent[~rows.done]).tobytes() in self._deciders:
-            return []
-        unknown = set(agents.tolist()) - self.who.index.keys() - self._early.keys()
-        return [a for a in unknown if not (self.who.knows(a) or self._package.ignores(a))]
-
-    def spans(self) -> dict[int, tuple[float, float | None]]:
-        """By id, when each agent's latest episode began and, unless it is open, when it ended."""
-        return {
-            identity.id: (agent.began, agent.ended if state == IDLE else None)
-            for identity, agent, state in zip(
-                self.who.agents, self._agents, self.states, strict=False
-            )
-        }
-
     def present(self) -> list[int]:
         """The ids that have an open episode or are parked, by index."""
-        agents, parked = zip(self.who.agents, self.states, strict=False), set(self.parked)
-        return [agent.id for agent, state in agents if state != IDLE or agent.id in parked]
-
-    def agent_of(self, episode: int) -> int | None:
-        """The id of the agent whose open or last episode this is."""
-        found = (self._episode == episode).tobytes().find(1)
-        return self.who.agents[found].id if found >= 0 and episode >= 0 else None
+        return self.agents.playing_or(self.parked)
 
     def show_parameters(self) -> None:
         """For the FIRST rows that were made before anybody asked for their parameters."""
         for record, index in self._fresh.items():
-            self._notes[record].setdefault("parameters", dict(self._agents[index].parameters))
+            self._notes[record].setdefault("parameters", dict(self.agents.each[index].parameters))
 
     def abandon(self, agents: Collection[int] | None = None) -> Steps | None:
         """Abort these agents' episodes, or all, and return their ABORT rows."""
         known = self.who.index
-        chosen = known.values() if agents is None else {known.get(a, _NOBODY) for a in agents}
-        indices = [index for index in chosen if self.states[index] != IDLE]
-        now = max((self._agents[index].began for index in indices), default=0.0)
+        chosen = known.values() if agents is None else {known.get(a, NOBODY) for a in agents}
+        indices = [index for index in chosen if self.agents.states[index] != IDLE]
+        now = max((self.agents.each[index].began for index in indices), default=0.0)
         for index in indices:
-            self._fresh.pop(self.waiting.pop(self._episode.item(index), -1), None)
-            self._agents[index].ended = now
+            self._fresh.pop(self.waiting.pop(self.agents.episode.item(index), -1), None)
+            self.agents.each[index].ended = now
         self.unanswered, self.asking = len(self.waiting), b""
         aborted = [index for index in indices if self._advance(index, table.ABANDON) == ABORT]
         self._context.stats.aborted += len(aborted)
         self.who.end(aborted)
         aborts = self._aborts(aborted)
-        self._earlier[indices] = None
+        self.agents.earlier[indices] = None
         return aborts
 
     def on_reset(self, parameters: dict[str, Any]) -> None:
         """After `abandon`. RESET lands in mid-step, and runs any pending action as zeros."""
-        self._suspects, self.error = {*self.who.index, *self.who.former, *self._early}, None
-        for agent in self._agents:
+        self.starts.suspects, self.error = (
+            {*self.who.index, *self.who.former, *self.starts.early},
+            None,
+        )
+        for agent in self.agents.each:
             agent.parameters = parameters
         self._leave_message()
 
@@ -256,14 +204,15 @@ class Tracker:
         aborts = self._aborts(list(self._fresh.values()))
         self._ids, self._waiting, self.asking = self._ids.copy(), {}, b""
         for record, index in self._fresh.items():
-            self._ids[record] = self._episode[index] = self._context.next_episode
+            self._ids[record] = self.agents.episode[index] = self._context.next_episode
             self._waiting[self._context.next_episode] = record
             self._context.next_episode += 1
         return aborts
 
     def _advance(self, index: int, event: str) -> int:
         """The only place where a state changes. Returns what to report."""
-        self.states[index], kind = TRANSITIONS[self.states[index], event]
+        states = self.agents.states
+        states[index], kind = TRANSITIONS[states[index], event]
         return kind
 
     def _turns(
@@ -275,7 +224,7 @@ class Tracker:
         """
         agents, ends, count = rows.agent, flags.count(1), len(flags)
         if not (early or 1 in flags[ends:]) and (
-            agents[ends:].tobytes() in self._deciders or _distinct(agents[ends:].tolist())
+            agents[ends:].tobytes() in self.agents.deciders or _distinct(agents[ends:].tolist())
         ):
             turns = (True, slice(ends), range(ends)), (False, slice(ends, None), range(ends, count))
             return [turn for turn in turns if turn[2]]
@@ -297,123 +246,64 @@ class Tracker:
         return [(not turn % 2, np.array(own), own) for turn, own in sorted(by_turn.items())]
 
     def _read_decisions(self, rows: Rows, at: Any, records: Sequence[int], now: float) -> Array:
-        agents = rows.agent[at]
-        ids, indices, array = self._deciders.get(agents.tobytes()) or self._identify(
-            agents, rows.group[at], now
+        agents, given = self.agents, rows.agent[at]
+        ids, indices, array = agents.deciders.get(given.tobytes()) or agents.identify(
+            given, rows.group[at], now, self.parameters
         )
         idle, repeating = [], []
-        for found in _NOT_PLAYING.finditer(self._states.take(array).tobytes()):
+        for found in _NOT_PLAYING.finditer(agents.state_array.take(array).tobytes()):
             record, index = records[place := found.start()], indices[place]
-            if self.states[index] == IDLE:
+            if agents.states[index] == IDLE:
                 idle.append((record, ids[place], index))
             else:
                 self._kinds[record] = self._advance(index, table.DECISION)
-                repeating += [record] if self.states[index] == table.REPEATING else []
+                repeating += [record] if agents.states[index] == table.REPEATING else []
         if idle:
             self._open(rows, idle, now)
-        self._ids[at], self._indices[at] = self._episode.take(array), array
-        self._length[array] += 1
-        self._return[array] += rows.reward[at]
+        self._ids[at], self._indices[at] = agents.episode.take(array), array
+        agents.length[array] += 1
+        agents.returns[array] += rows.reward[at]
         if self.grouped:
-            self._group_return[array] += rows.group_reward[at]
+            agents.group_returns[array] += rows.group_reward[at]
         if repeating:
             self._repeat(repeating)
         return array
 
-    def _identify(self, agents: Array, groups: Array, now: float) -> _Deciders:
-        ids, index, members = agents.tolist(), self.who.index, self._package.members
-        indices = list(map(index.get, ids))
-        if None in indices or len(self._deciders) >= _DECIDERS_REMEMBERED:
-            self._deciders.clear()
-        if None in indices:
-            new = [place for place, each in enumerate(indices) if each is None]
-            names = {a: members[a].name for a in map(ids.__getitem__, new) if a in members}
-            looks = {ids[at]: (names.get(ids[at]), groups.item(at)) for at in new}
-            vacant = self._vacant(set(ids))
-            holders = {at: self.who.agents[at].id for at in vacant}
-            holders = {at: agent for at, agent in holders.items() if agent in index}
-            self.who.admit(looks, vacant, now)
-            self._grow()
-            for place in new:
-                indices[place] = at = index[ids[place]]
-                if at in holders:  # it may only be between two episodes
-                    self._opening.keep(holders[at], self._agents[at].parameters)
-                self._agents[at].parameters = self._opening.parameters_of(
-                    ids[place], self.parameters
-                )
-        known: Any = indices
-        found = self._deciders[agents.tobytes()] = _Deciders(ids, known, np.array(known))
-        return found
-
-    def _vacant(self, present: set[int]) -> dict[int, tuple[float, float]]:
-        """The indices whose agents may have left, with the times of their last episodes."""
-        identities, members = self.who.agents, self._package.members
-        return {
-            index: (self._agents[index].began, self._agents[index].ended)
-            for index in (self._states[: len(identities)] == IDLE).nonzero()[0].tolist()
-            if identities[index].id not in present and identities[index].id not in members
-        }
-
     def _open(self, rows: Rows, decisions: list[tuple[int, int, int]], now: float) -> None:
         """For the decisions of agents that have no episode, each as its record, id and index."""
+        agents = self.agents
         package, context, reward = self._package, self._context, rows.reward
-        plain = not (package.present or self._suspects or self._early or self.grouped)
+        plain = not (package.present or self.starts.suspects or self.starts.early or self.grouped)
         plain &= not context.shows_parameters
         episode, begun = context.next_episode, len(self._fresh)
         for record, agent, index in decisions:
-            event = table.DECISION if plain else self._first_event(agent)
+            event = table.DECISION if plain else self.starts.event(agent)
             self._kinds[record] = kind = self._advance(index, event)
             if event is table.PARKED_DECISION:
                 self.parked.append(agent)
                 continue
             # The reward that comes with a first observation belongs to no action.
             info = {"clean_start": True, "reward_before_start": reward.item(record)}
-            self._length[index], self._return[index], reward[record] = -1, 0.0, 0.0
-            self._agents[index].began, self._episode[index], episode = now, episode, episode + 1
+            agents.length[index], agents.returns[index], reward[record] = -1, 0.0, 0.0
+            agents.each[index].began, agents.episode[index], episode = now, episode, episode + 1
             if not plain:
-                self._describe_start(rows, record, agent, index, info)
+                own, group_reward = agents.each[index], rows.group_reward.item(record)
+                agents.group_returns[index] = rows.group_reward[record] = 0.0
+                self.starts.describe(agent, own, group_reward, info)
+                if context.shows_parameters:
+                    info["parameters"] = dict(own.parameters)
             if kind == FIRST:
                 self._notes[record], self._fresh[record] = info, index
         context.next_episode = episode
         context.stats.begun += len(self._fresh) - begun
-        self.hooked &= not plain
-
-    def _first_event(self, agent: int) -> str:
-        if self._package.ignores(agent):
-            return table.PARKED_DECISION
-        drains = self._single_step and not self._context.options.scene_reset
-        return table.SPOILT_DECISION if drains and self._is_spoilt(agent) else table.DECISION
-
-    def _is_spoilt(self, agent: int) -> bool:
-        return agent in self._suspects and not self._package.began_cleanly(agent)
-
-    def _describe_start(self, rows: Rows, record: int, agent: int, index: int, info: Info) -> None:
-        own, package, group_reward = (
-            self._agents[index],
-            self._package,
-            rows.group_reward.item(record),
-        )
-        self._group_return[index] = rows.group_reward[record] = 0.0
-        info["clean_start"] = not self._is_spoilt(agent)
-        self._suspects.discard(agent)
-        if agent in self._early:
-            early_reward, early_group_reward, own.parameters = self._early.pop(agent)
-            info["reward_before_start"] += early_reward
-            info["early_decisions"], group_reward = 1, group_reward + early_group_reward
-        if group_reward:
-            info["group_reward_before_start"] = group_reward
-        if member := package.members.get(agent):
-            info |= package.first_info(agent)
-            own.parameters = own.parameters if member.parameters is None else member.parameters
-        self.hooked &= member is not None or agent in package.left
-        if self._context.shows_parameters:
-            info["parameters"] = dict(own.parameters)
+        self.starts.hooked &= not plain
 
     def _repeat(self, records: list[int]) -> None:
+        agents = self.agents
         indices = self._indices.take(records)
-        self._answer(records, self._repeated.take(indices))
-        index = indices[self._length.take(indices).argmax()]
-        repeats, limit = self._length.item(index), self._context.options.max_repeats
+        self._answer(records, agents.action.take(indices))
+        index = indices[agents.length.take(indices).argmax()]
+        repeats, limit = agents.length.item(index), self._context.options.max_repeats
         self.repeats = max(self.repeats, repeats)
         if repeats > limit:
             self.error = SceneError(
@@ -428,14 +318,14 @@ class Tracker:
     ) -> None:
         """`late` terminals may follow their agents' decisions in the same message."""
         agents, known, finished = rows.agent[at].tolist(), self.who.index, []
-        self._suspects.difference_update(agents)
+        self.starts.suspects.difference_update(agents)
         restarted = self._package.restarted() if self._package.present and not late else ()
         for record, agent in zip(records, agents, strict=True):
-            index = known.get(agent, _NOBODY)
-            own, was_open = self._agents[index], self.states[index] != IDLE
+            index = known.get(agent, NOBODY)
+            own, was_open = self.agents.each[index], self.agents.states[index] != IDLE
             own.parameters = self.parameters  # EndEpisode has begun the next episode already
             if was_open:
-                own.ended, self._earlier[index] = now, None
+                own.ended, self.agents.earlier[index] = now, None
                 if late:
                     self._withdraw(rows, record, index)
             event = table.ABANDON if was_open and agent in restarted else table.TERMINAL
@@ -444,47 +334,49 @@ class Tracker:
                 finished.append((record, index))
                 continue
             if kind == ABORT:  # its arena was restarted for another member, and took no action
-                self._ids[record], self._indices[record] = self._episode.item(index), index
+                self._ids[record], self._indices[record] = self.agents.episode.item(index), index
                 rows.reward[record] = rows.group_reward[record] = rows.interrupted[record] = 0
                 self._notes[record] = {"aborted": True}
                 self._context.stats.aborted += 1
                 continue
             self._context.stats.phantoms += was_open or agent not in self._package.between
-            if index == _NOBODY:
+            if index == NOBODY:
                 self.who.remember(agent)
                 self._opening.keep(agent, self.parameters)
-                self._early.pop(agent, None)
+                self.starts.early.pop(agent, None)
         if finished:
             self._finish(rows, finished, now)
 
     def _withdraw(self, rows: Rows, terminal: int, index: int) -> None:
         """A decision that its terminal follows in one message gets no row, and no action."""
+        agents = self.agents
         own = (rows.agent[:terminal] == rows.agent[terminal]) & ~rows.done[:terminal]
         decision = own.tobytes().rfind(1)
         if decision >= 0 and self._kinds[decision] != NOTHING:
-            self._context.stats.begun -= self.states[index] == FRESH
+            self._context.stats.begun -= agents.states[index] == FRESH
             self._kinds[decision] = NOTHING
             self._notes.pop(decision, None)
             self._fresh.pop(decision, None)
-            self._length[index] -= 1
-            self._return[index] -= rows.reward.item(decision)
-            self._group_return[index] -= rows.group_reward.item(decision)
+            agents.length[index] -= 1
+            agents.returns[index] -= rows.reward.item(decision)
+            agents.group_returns[index] -= rows.group_reward.item(decision)
             rows.reward[terminal] += rows.reward[decision]
             rows.group_reward[terminal] += rows.group_reward[decision]
 
     def _finish(self, rows: Rows, finished: list[tuple[int, int]], now: float) -> None:
         """Make the LAST rows, each from its record and index, and add them to the metrics."""
+        agents = self.agents
         context, package = self._context, self._package
         weight, timed = context.options.group_reward_weight or 0, context.options.episode_stats
         returns = groups = lengths = group = 0.0
         for record, index in finished:
-            self._ids[record], self._indices[record] = self._episode.item(index), index
+            self._ids[record], self._indices[record] = agents.episode.item(index), index
             info: Info = {}
             self._notes[record] = info
-            own = self._return.item(index) + rows.reward.item(record)
-            length = self._length.item(index) + 1
+            own = agents.returns.item(index) + rows.reward.item(record)
+            length = agents.length.item(index) + 1
             if self.grouped:
-                group = self._group_return.item(index) + rows.group_reward.item(record)
+                group = agents.group_returns.item(index) + rows.group_reward.item(record)
                 groups += group
             if package.present:
                 info |= package.last_info(rows.agent.item(record), rows.interrupted.item(record))
@@ -494,7 +386,7 @@ class Tracker:
                 if info["repeats"]:
                     rows.reward[record], rows.group_reward[record] = own, group
             if timed:
-                seconds = round(now - self._agents[index].began, 6)
+                seconds = round(now - agents.each[index].began, 6)
                 info["episode"] = {"r": own + weight * group, "l": length, "t": seconds}
             returns, lengths = returns + own, lengths + length
         count, add = len(finished), context.metrics.add
@@ -509,31 +401,24 @@ class Tracker:
 
     def _remember(self, rows: Rows, decided: list[Array]) -> None:
         """An ABORT repeats its episode's latest record, which may be in an earlier message."""
-        if self._newest and len(self.states) - self.states.count(IDLE) > self.unanswered:
-            message, indices = self._newest
-            self._earlier[indices[self._states.take(indices) != IDLE]] = message
-        self._newest = None
+        agents = self.agents
+        if agents.newest and len(agents.states) - agents.states.count(IDLE) > self.unanswered:
+            message, indices = agents.newest
+            agents.earlier[indices[agents.state_array.take(indices) != IDLE]] = message
+        agents.newest = None
         if decided:
-            self._newest = rows, decided[0] if len(decided) == 1 else np.concatenate(decided)
+            agents.newest = rows, decided[0] if len(decided) == 1 else np.concatenate(decided)
 
     def _aborts(self, indices: list[int]) -> Steps | None:
-        by_message: dict[Rows, dict[int, int]] = {}
-        newest, deciders = self._newest or (None, np.zeros(0))
-        for index, is_new in zip(indices, np.isin(indices, deciders).tolist(), strict=True):
-            message = newest if is_new else self._earlier[index]
-            assert message is not None
-            by_message.setdefault(message, {})[self.who.agents[index].id] = index
         parts = []
-        for message, own in by_message.items():
-            records = (np.isin(message.agent, list(own)) & ~message.done).nonzero()[0]
-            latest = dict(zip(message.agent[records].tolist(), records.tolist(), strict=True))
-            rows = message.take(np.array(list(latest.values())))
+        for rows, at in self.agents.latest_records(indices):
             rows.reward[:] = rows.group_reward[:] = 0.0
-            at, kinds = np.array([own[agent] for agent in latest]), bytearray([ABORT] * len(own))
-            notes = {row: {"aborted": True} for row in range(len(own))}
-            parts.append((records[0], self._steps(rows, kinds, self._episode[at], at, notes)))
-        parts.sort(key=lambda part: (part[0], part[1].episode[0]))
-        return join([steps for _, steps in parts]) if parts else None
+            kinds, notes = (
+                bytearray([ABORT] * len(at)),
+                {i: {"aborted": True} for i in range(len(at))},
+            )
+            parts.append(self._steps(rows, kinds, self.agents.episode[at], at, notes))
+        return join(parts) if parts else None
 
     def _steps(
         self, rows: Rows, kinds: bytearray, ids: Array, indices: Array, notes: dict[int, Info]
@@ -560,19 +445,6 @@ class Tracker:
         if self._by_record is None:
             self._by_record = Actions.zeros(self.spec.actions, len(self._ids))
         self._by_record.put(records, actions)
-
-    def _grow(self) -> None:
-        if len(self.who.agents) >= len(self.states):
-            more = 2 * len(self.who.agents) + 1 - len(self.states)
-            self.states = self.states + bytes(more)
-            self._states: Array = np.frombuffer(self.states, np.uint8)
-            self._agents += [_Agent() for _ in range(more)]
-            self._episode = np.append(self._episode, np.full(more, -1))
-            self._length, self._return, self._group_return, self._earlier = (
-                np.append(each, np.zeros(more, each.dtype))
-                for each in (self._length, self._return, self._group_return, self._earlier)
-            )
-            self._repeated = Actions(*(np.pad(a, [(0, more), (0, 0)]) for a in self._repeated))
 
 
 def _distinct(agents: list[int]) -> bool:

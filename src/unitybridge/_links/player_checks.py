@@ -60,7 +60,7 @@ def host(given: str | None) -> str | None:
         address = ipaddress.ip_address(str(given))
     except ValueError:
         raise UsageError(
-            f"Player got host={given!r}. Pass an IP address of this machine, such as '0.0.0.0' for "
+            f"Player got host={given!r:.200}. Pass an IP address of this machine, such as '0.0.0.0' for "
             "all of them, and the port as `port`."
         ) from None
     if not address.is_loopback:
@@ -83,7 +83,7 @@ def side_channels(given: Iterable[Any]) -> tuple[Any, ...]:
 
 def require(holds: bool, given: str, wanted: str) -> None:
     if not holds:
-        raise UsageError(f"Player got {given}. Pass {wanted}.")
+        raise UsageError(f"Player got {given:.300}. Pass {wanted}.")
 
 
 def is_path(value: Any) -> bool:

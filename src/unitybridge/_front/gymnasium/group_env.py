@@ -95,7 +95,7 @@ class UnityGroupEnv(VectorEnv[Any, Any, Any], FrontEnd):
         if max_members is not None and not (
             isinstance(max_members, numbers.Integral) and max_members > 0
         ):
-            raise UsageError(f"max_members={max_members!r} cannot be used. Pass 1 or more.")
+            raise UsageError(f"max_members={max_members!r:.80} cannot be used. Pass 1 or more.")
         given = Options.from_keywords(options)
         self._weight = 1 if given.group_reward_weight is None else given.group_reward_weight
         self.autoreset_mode = AutoresetMode.SAME_STEP
