@@ -124,3 +124,11 @@ def test_statistics_that_may_count_phantoms_are_named_to_who_reads_them(reader, 
 
         assert bool(env.stats.phantoms) == resets
     assert ["phantom" in text for text in warned()] == [True] * (resets and reader != "nobody")
+
+
+@pytest.mark.parametrize("given", [{"path": "x" * 5000}, {"timeout": [0] * 5000}])
+def test_a_huge_bad_value_gets_a_short_error(given):
+    with pytest.raises(UsageError) as caught:
+        UnityEnv(unitybridge.Player(**given))
+
+    assert len(str(caught.value)) < 600

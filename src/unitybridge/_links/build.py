@@ -25,7 +25,13 @@ _MAGIC: Final = {
 
 def find_executable(path: str | os.PathLike[str]) -> Path:
     """Takes a build with or without its suffix, or the folder that holds one build."""
-    executable = _find(path)
+    try:
+        executable = _find(path)
+    except OSError as error:
+        raise UsageError(
+            f"The build's path {os.fspath(path)!r:.200} cannot be read: {error.strerror}. Pass the "
+            "path of a Unity build that you may read."
+        ) from None
     if _head(executable).startswith(RECORDING_MAGIC):
         raise UsageError(
             f"{executable} is a recording, not a build. Pass testing.ReplayPlayer(path)."

@@ -60,8 +60,8 @@ def host(given: str | None) -> str | None:
         address = ipaddress.ip_address(str(given))
     except ValueError:
         raise UsageError(
-            f"Player got host={given!r:.200}. Pass an IP address of this machine, such as '0.0.0.0' for "
-            "all of them, and the port as `port`."
+            f"Player got host={given!r:.200}. Pass an IP address of this machine, such as "
+            "'0.0.0.0' for all of them, and the port as `port`."
         ) from None
     if not address.is_loopback:
         warn(
