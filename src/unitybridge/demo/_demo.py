@@ -23,9 +23,13 @@ class Demo:
     """Arrays with one row for each transition, episode after episode. `read` makes it.
 
     Attributes:
-        obs, action, next_obs: batched like their spaces: an array, or a dict of arrays.
-        terminated, truncated: both are false at the end of an episode that was left unfinished.
-        action_mask, next_action_mask: flat, true for allowed. None without discrete actions.
+        obs: batched like its space: an array, or a dict of arrays.
+        action: batched in the same way.
+        next_obs: the observation that followed the action.
+        terminated: the episode ended here.
+        truncated: it was cut short here. Both are false where an episode was left unfinished.
+        action_mask: flat, true for allowed. None without discrete actions.
+        next_action_mask: the same for `next_obs`.
         episode: the row's episode, counted from 0.
     """
 

@@ -37,8 +37,10 @@ class Report:
     Attributes:
         problems: one sentence for each way in which it breaks the contract.
         notes: what is allowed, yet worth knowing.
-        inputs, outputs: each tensor's dtype and shape by name. An open dimension is None.
-        version, memory_size: its constants `version_number` and `memory_size`, or None.
+        inputs: each input's dtype and shape by name. An open dimension is None.
+        outputs: the same for the outputs.
+        version: its constant `version_number`, or None.
+        memory_size: its constant of that name, or None.
     """
 
     problems: tuple[str, ...]

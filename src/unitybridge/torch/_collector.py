@@ -54,7 +54,8 @@ class Collector:
             member's. Other envs take this option themselves.
 
     Attributes:
-        observation_space, action_space: one agent's spaces, with frames stacked.
+        observation_space: one agent's, with frames stacked.
+        action_space: one agent's.
     """
 
     def __init__(

@@ -25,7 +25,8 @@ class Rollout(Transitions):
         step: how many actions the episode had taken before this one.
         log_prob: what the policy gave for the action when it chose it.
         version: which policy chose it: 0 as it was at the first `collect`, 1 at the second, ...
-        state, next_state: the recurrent state that the policy was given, and the one it returned.
+        state: the recurrent state that the policy was given.
+        next_state: the one that it returned.
     """
 
     step: Any

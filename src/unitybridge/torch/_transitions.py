@@ -23,7 +23,8 @@ class Transitions:
         terminated: the episode is over and `next_obs` is worth nothing.
         truncated: the episode was cut short, so `next_obs` still has a value to bootstrap from.
         next_action: the action chosen for `next_obs`, for SARSA.
-        action_mask, next_action_mask: flat, true for allowed, for `obs` and `next_obs`.
+        action_mask: for `obs`. It is flat, and true for allowed.
+        next_action_mask: the same for `next_obs`.
         episode: the id of the row's episode. A replay buffer does not keep it.
     """
 

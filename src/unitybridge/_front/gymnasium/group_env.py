@@ -78,7 +78,8 @@ class UnityGroupEnv(VectorEnv[Any, Any, Any], FrontEnd):
         **options: those of `AgentPool`, and `group_reward_weight`, which is 1 by default.
 
     Attributes:
-        member_observation_space, member_action_space: those of one agent.
+        member_observation_space: one agent's observations.
+        member_action_space: one agent's actions.
     """
 
     def __init__(
