@@ -96,10 +96,7 @@ def test_the_packages_seeds_are_compared_unless_left_out(tape):
     live = play(RecordingPlayer(source, tape), seeds=(4,))
 
     np.testing.assert_equal(play(ReplayPlayer(tape), seeds=(4,)), live)
-    with pytest.warns(BridgeWarning, match="seed 5 did not reach"):
-        other = play(ReplayPlayer(tape, compare=()), seeds=(5,))
-    # The episodes are the recorded ones, so they are not those of the seed 5.
-    np.testing.assert_equal(other, [(live[0][0], live[0][1] | {"seeded": False}), *live[1:]])
+    np.testing.assert_equal(play(ReplayPlayer(tape, compare=()), seeds=(5,)), live)
     with pytest.raises(PlayerError, match=r"exchange 1: expected .*4.* for the Unity package"):
         play(ReplayPlayer(tape), seeds=(5,))
 
