@@ -96,7 +96,9 @@ def test_the_packages_seeds_are_compared_unless_left_out(tape):
     live = play(RecordingPlayer(source, tape), seeds=(4,))
 
     np.testing.assert_equal(play(ReplayPlayer(tape), seeds=(4,)), live)
-    np.testing.assert_equal(play(ReplayPlayer(tape, compare=()), seeds=(5,)), live)
+    # The episodes are the recorded ones, so they are not those of the seed 5.
+    unseeded = [(live[0][0], live[0][1] | {"seeded": False}), *live[1:]]
+    np.testing.assert_equal(play(ReplayPlayer(tape, compare=()), seeds=(5,)), unseeded)
     with pytest.raises(PlayerError, match=r"exchange 1: expected .*4.* for the Unity package"):
         play(ReplayPlayer(tape), seeds=(5,))
 
