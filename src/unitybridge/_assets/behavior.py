@@ -14,7 +14,7 @@ from unitybridge._engine import Pool
 from unitybridge._protocol.describe import may_be_scrambled
 from unitybridge._values.actions import Actions
 from unitybridge._values.errors import UsageError
-from unitybridge._values.specs import ActionSpec, BehaviorSpec, SensorSpec
+from unitybridge._values.specs import ActionSpec, BehaviorSpec, SensorSpec, without_team
 from unitybridge._values.steps import Array
 
 # The classes whose reset and step pass observations and actions on as they are.
@@ -179,8 +179,8 @@ def _is_transparent(wrapper: Any) -> bool:
 def _choose(specs: Mapping[str, BehaviorSpec], behavior: str | None) -> BehaviorSpec:
     if not specs:
         raise UsageError("The env knows no behavior yet. Call its reset() first.")
-    names = [name for name in specs if behavior in (None, name, name.partition("?team=")[0])]
+    names = [name for name in specs if behavior in (None, name, without_team(name))]
     # The teams of one behavior share a model.
-    if len({(name.partition("?team=")[0], specs[name].sensors) for name in names}) != 1:
+    if len({(without_team(name), specs[name].sensors) for name in names}) != 1:
         raise UsageError(f"behavior={behavior!r} does not name one. Pass one of {list(specs)}.")
     return specs[names[0]]

@@ -6,15 +6,13 @@ import reprlib
 from collections.abc import Mapping
 from typing import Any, Final
 
-import numpy as np
-
-from unitybridge._links.link import MAX_REPLY_BYTES
+from unitybridge._links.link import MAX_SIDE_BYTES
 from unitybridge._protocol import side
 from unitybridge._protocol.channel import Option
 from unitybridge._protocol.side import SideMessage
-from unitybridge._values.errors import UsageError
+from unitybridge._values.errors import UsageError, brief
+from unitybridge._values.steps import FLOAT32_MAX
 
-_FLOAT32_MAX: Final = float(np.finfo(np.float32).max)
 # Under this key `evaluate` gives each player a list of its slots' options. Wrappers pass it on.
 BY_SLOT: Final = "_unitybridge_by_slot"
 
@@ -43,7 +41,7 @@ class ResetOptions:
         self.parameters: list[SideMessage] = []
         self.left_out = sorted({name for each in self.by_slot for name in each} - options.keys())
         for name, value in self._values.items():
-            if isinstance(value, int | float) and not abs(value) <= _FLOAT32_MAX:
+            if isinstance(value, int | float) and not abs(value) <= FLOAT32_MAX:
                 raise UsageError(f"The option {_shown(name, value)}. Pass a finite float32 number.")
             # ML-Agents reads a parameter's name as ASCII.
             if isinstance(value, int | float) and name.isascii():
@@ -57,19 +55,15 @@ class ResetOptions:
         return [name for name in self._values if name not in self.left_out]
 
     def for_package(self) -> dict[str, Option]:
-        room = MAX_REPLY_BYTES - 2**16
+        room = MAX_SIDE_BYTES
         for name, value in self._values.items():
             if not (_is_text(name) and _is_option(value)):
                 raise UsageError(
                     f"The option {_shown(name, value)}, which Unity cannot be given. Pass a bool, "
                     "a 64-bit integer, a float, a string, or a flat list of finite numbers."
                 )
-            size = (
-                len(value) * (4 if isinstance(value, list) else 1)
-                if hasattr(value, "__len__")
-                else 8
-            )
-            if (room := room - size - len(name)) < 0:
+            room -= len(name) + _size(value)
+            if room < 0:
                 raise UsageError(
                     f"With the option {reprlib.repr(name)}, the options are over the 4 MiB that "
                     "Unity takes in one reply. Put large data in a file, and pass its name."
@@ -78,8 +72,14 @@ class ResetOptions:
 
 
 def _shown(name: str, value: Any) -> str:
-    huge = isinstance(value, int) and value.bit_length() > 200  # too long for `repr`, or to read
-    return f"{reprlib.repr(name)} is {'a huge integer' if huge else reprlib.repr(value)}"
+    return f"{brief(name)} is {brief(value)}"
+
+
+def _size(value: Option) -> int:
+    """About how many bytes the value takes in the episode channel."""
+    if isinstance(value, list):
+        return 4 * len(value)
+    return len(value) if isinstance(value, str) else 8
 
 
 def _plain(value: Any) -> Any:
@@ -91,7 +91,7 @@ def _plain(value: Any) -> Any:
 
 def _is_option(value: Any) -> bool:
     if isinstance(value, list):
-        return all(isinstance(x, int | float) and abs(x) <= _FLOAT32_MAX for x in value)
+        return all(isinstance(x, int | float) and abs(x) <= FLOAT32_MAX for x in value)
     if isinstance(value, int):
         return -(2**63) <= value < 2**63
     return isinstance(value, float) or (isinstance(value, str) and _is_text(value))

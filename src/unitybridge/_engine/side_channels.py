@@ -11,13 +11,13 @@ from dataclasses import dataclass, field
 from typing import Any, Final, NamedTuple
 
 from unitybridge._engine.context import Context
-from unitybridge._links.link import MAX_REPLY_BYTES
+from unitybridge._links.link import MAX_REPLY_BYTES, MAX_SIDE_BYTES
 from unitybridge._protocol import parameters, side
 from unitybridge._protocol.side import SideMessage
 from unitybridge._values.errors import UsageError
 
-_ROOM: Final = MAX_REPLY_BYTES - 2**16  # the rest of a reply is left for actions
-_FRAME_BYTES: Final = 20
+_FRAME_BYTES: Final = 20  # a channel's id and a length go before each message
+_LONGEST: Final = MAX_SIDE_BYTES - _FRAME_BYTES
 _open: weakref.WeakSet[SideChannels] = weakref.WeakSet()
 
 
@@ -140,7 +140,7 @@ class SideChannels:
     def take(self, *, reset: bool = False) -> list[SideMessage]:
         self.collect()
         sizes = itertools.accumulate(len(each.message[1]) + _FRAME_BYTES for each in self.queued)
-        count = sum(size <= _ROOM for size in sizes)
+        count = sum(size <= MAX_SIDE_BYTES for size in sizes)
         messages, self.queued = self.queued[:count], self.queued[count:]
         for each in messages:
             sent = self._sent.setdefault(each.message[0], _Sent())
@@ -224,13 +224,12 @@ class SideChannels:
 
     def _refuse_oversized(self, channel: Any) -> None:
         sizes = [len(body) for body in channel.message_queue]
-        if max(sizes) + _FRAME_BYTES > _ROOM:
-            kept = (body for body in channel.message_queue if len(body) + _FRAME_BYTES <= _ROOM)
-            channel.message_queue = list(kept)
+        if max(sizes) > _LONGEST:
+            channel.message_queue = [b for b in channel.message_queue if len(b) <= _LONGEST]
             raise UsageError(
                 f"A message of {max(sizes):,} bytes on the {type(channel).__name__} was left out, "
                 f"since Unity quits at a reply over 4 MiB. Send it in parts of at most "
-                f"{_ROOM - _FRAME_BYTES:,} bytes, one with each step. Nothing was sent, so the "
+                f"{_LONGEST:,} bytes, one with each step. Nothing was sent, so the "
                 "same call can be made again."
             )
 
@@ -244,7 +243,7 @@ def as_outgoing(values: Any, draw: int, player: int) -> list[Outgoing]:
     messages = []
     for place, (name, value) in enumerate(values.items()):
         channel_id, body = parameters.encode(name, value, (draw * 1009 + place) % 2**31)
-        if len(body) + _FRAME_BYTES > _ROOM:
+        if len(body) > _LONGEST:
             raise UsageError(
                 f"The parameter {name!r:.40} is over the 4 MiB that Unity takes in one reply. Give "
                 "it a shorter name, or fewer intervals. Nothing was sent."

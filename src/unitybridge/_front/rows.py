@@ -10,6 +10,7 @@ import numpy as np
 
 from unitybridge._engine import Pool
 from unitybridge._values.actions import Actions
+from unitybridge._values.specs import team_of, without_team
 from unitybridge._values.steps import StepKind, Steps, take
 
 
@@ -63,6 +64,5 @@ def answer(pool: Pool, rows: Iterable[Row], actions: Iterable[Actions]) -> None:
 
 
 def agent_name(behavior: str, number: int) -> str:
-    """Such as `Striker_team1_0`."""
-    base, _, team = behavior.partition("?team=")
-    return f"{base}_team{team or 0}_{number}"
+    """The name that PettingZoo and RLlib know an agent by, such as `Striker_team1_0`."""
+    return f"{without_team(behavior)}_team{team_of(behavior)}_{number}"

@@ -14,6 +14,7 @@ from unitybridge._values.errors import Fault
 
 # Unity's gRPC client keeps the default limit on what it receives, and quits at a longer reply.
 MAX_REPLY_BYTES: Final = 4 * 2**20
+MAX_SIDE_BYTES: Final = MAX_REPLY_BYTES - 2**16  # the rest of a reply is left for actions
 
 
 class Link(abc.ABC):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import numbers
-import reprlib
 import struct
 import zlib
 from collections.abc import Mapping
@@ -13,9 +12,9 @@ import numpy as np
 
 from unitybridge._protocol import side
 from unitybridge._protocol.side import SideMessage
-from unitybridge._values.errors import UsageError
+from unitybridge._values.errors import UsageError, brief
+from unitybridge._values.steps import FLOAT32_MAX
 
-_FLOAT32_MAX: Final = float(np.finfo(np.float32).max)
 _SAMPLER: Final = struct.pack("<i", 1)
 # In the order of their numbers on the wire, each with its fields and their defaults.
 _SAMPLERS: Final[dict[str, dict[str, Any]]] = {
@@ -113,14 +112,12 @@ def _length(value: Any) -> int:
 def _number(name: str, value: Any) -> float:
     if getattr(value, "shape", None) == ():  # a scalar of numpy or torch
         value = value.item()
-    if not (isinstance(value, int | float) and abs(value) <= _FLOAT32_MAX):
+    if not (isinstance(value, int | float) and abs(value) <= FLOAT32_MAX):
         raise _refusal(name, value, "Pass a number that is finite as float32, or a sampler")
     return float(value)
 
 
 def _refusal(name: Any, value: Any, cure: str) -> UsageError:
-    huge = isinstance(value, int) and value.bit_length() > 200  # too long for `repr`, or to read
-    shown = "a huge integer" if huge else reprlib.repr(value)
     return UsageError(
-        f"The parameter {reprlib.repr(name)} cannot be set to {shown}. {cure}. Nothing was sent."
+        f"The parameter {brief(name)} cannot be set to {brief(value)}. {cure}. Nothing was sent."
     )

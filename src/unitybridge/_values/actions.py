@@ -12,9 +12,8 @@ import numpy as np
 
 from unitybridge._values.errors import UsageError
 from unitybridge._values.specs import ActionSpec
-from unitybridge._values.steps import Array, all_finite
+from unitybridge._values.steps import FLOAT32_MAX, Array, all_finite
 
-_FLOAT32_MAX: Final = float(np.finfo(np.float32).max)
 _UNHARMED: Final = "Nothing was sent, so the same step can be tried again."
 
 
@@ -155,9 +154,9 @@ def _continuous(array: Array) -> Array:
     if array.dtype == np.float32:
         fits = all_finite(array)
     else:  # a NaN fails the comparison too
-        fits = not array.size or float(np.abs(array).max()) <= _FLOAT32_MAX
+        fits = not array.size or float(np.abs(array).max()) <= FLOAT32_MAX
     if not fits:
-        bad = ~(np.abs(array.astype(np.float64)) <= _FLOAT32_MAX)
+        bad = ~(np.abs(array.astype(np.float64)) <= FLOAT32_MAX)
         row, column = np.argwhere(bad)[0]
         raise UsageError(
             f"Continuous action {column}{_of_row(row, array)} is {array[row, column]}, which is "

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import reprlib
 from collections.abc import Iterator
 from typing import Literal
 
@@ -48,6 +49,12 @@ class PlayerError(BridgeError):
 
 class BridgeWarning(UserWarning):
     """The run goes on, but not quite as asked."""
+
+
+def brief(value: object) -> str:
+    """A value as an error shows it. `repr` alone would fail on an integer with too many digits."""
+    huge = isinstance(value, int) and value.bit_length() > 200
+    return "a huge integer" if huge else reprlib.repr(value)
 
 
 @contextlib.contextmanager

@@ -6,13 +6,17 @@ import enum
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, Final, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from unitybridge._values.specs import BehaviorSpec
+
 Array: TypeAlias = NDArray[Any]
 Info: TypeAlias = dict[str, Any]
+
+FLOAT32_MAX: Final = float(np.finfo(np.float32).max)
 
 
 class StepKind(enum.IntEnum):
@@ -55,7 +59,7 @@ class Steps:
     truncated: Array
     action_mask: Array | None
     waiting: Array
-    # By row, and only for rows that have something to say, since most have not.
+    # The info of each row that has one, by row. MID rows, which are most, have none.
     _notes: dict[int, Info] = field(default_factory=dict, repr=False)
     # The agent's index within its behavior and player. Unlike `agent`, it outlives Unity's ids.
     _index: Any = field(default=None, repr=False)
@@ -88,6 +92,13 @@ def all_finite(values: Array) -> bool:
     return 0 not in np.isfinite(values).tobytes()  # a reduction takes longer to set up
 
 
+def blank(spec: BehaviorSpec, count: int) -> tuple[Any, Any]:
+    """Observations of zeros, and action masks that allow everything, for `count` rows."""
+    obs = {each.key: np.zeros((count, *each.shape), each.dtype) for each in spec.observed}
+    mask = np.ones((count, sum(spec.actions.branches)), bool) if spec.actions.branches else None
+    return next(iter(obs.values())) if len(obs) == 1 else obs, mask
+
+
 def take(batch: Any, rows: int | Array) -> Any:
     """Copy one row, or some, out of an array, dicts and tuples of arrays, or None."""
     if isinstance(batch, np.ndarray):
@@ -100,15 +111,15 @@ def take(batch: Any, rows: int | Array) -> Any:
     return None if batch is None else tuple(take(part, rows) for part in batch)
 
 
-def view(batch: Any, rows: slice | Array) -> Any:
-    """As `take`, for an array, a dict of them or None, but a slice copies nothing."""
+def view(batch: Any, rows: int | slice | Array) -> Any:
+    """Select rows of an array, a dict of arrays or None. One row or a slice is not copied."""
     if isinstance(batch, dict):
         return {name: part[rows] for name, part in batch.items()}
     return None if batch is None else batch[rows]
 
 
 def put(batch: Any, rows: int | Array, values: Any) -> None:
-    """The reverse of `take`."""
+    """Write `values` into these rows of a batch. It is the reverse of `take`."""
     if isinstance(batch, np.ndarray):
         batch[rows] = values
     elif batch is not None:
@@ -117,7 +128,7 @@ def put(batch: Any, rows: int | Array, values: Any) -> None:
 
 
 def copy(batch: Any) -> Any:
-    """Of whatever `take` takes."""
+    """Copy an array, a dict or tuple of arrays, or None."""
     if isinstance(batch, dict):
         return {name: part.copy() for name, part in batch.items()}
     if isinstance(batch, tuple):

@@ -18,7 +18,7 @@ from unitybridge._values.actions import Actions, check_actions
 from unitybridge._values.errors import SceneError, UsageError
 from unitybridge._values.infos import row_info
 from unitybridge._values.seeds import check_seed
-from unitybridge._values.specs import BehaviorSpec
+from unitybridge._values.specs import BehaviorSpec, without_team
 from unitybridge._values.steps import Array, Info, StepKind
 from unitybridge.rllib._episode import News, RLlibEpisode
 from unitybridge.rllib._settings import parse
@@ -28,7 +28,7 @@ Outcome: TypeAlias = tuple[ByName, ByName, ByName, ByName, ByName]
 
 _NAMES_PER_AGENT: Final = 8
 _FEWEST_NAMES: Final = 64
-_MOST_SCOUTING_STEPS: Final = 10_000
+_MOST_RANDOM_STEPS: Final = 10_000
 _CHECKERS_RESET: Final[tuple[int, Info]] = (42, {})  # in ray.rllib.utils.pre_checks.env
 
 
@@ -75,7 +75,7 @@ class UnityMultiAgentEnv(FrontEnd, MultiAgentEnv):
         self._settings, options = parse(config)
         super().__init__()  # type: ignore[no-untyped-call]
         self.render_mode = camera.check_mode(self._settings.render_mode)
-        self._shown: dict[tuple[str, int], Row] = {}  # each body's newest row, for `render`
+        self._shown: dict[tuple[str, int], Row] = {}  # each agent's newest row, for `render`
         self._runner = getattr(config, "worker_index", None) or 0
         self._asked: dict[str, Row] = {}
         self._was_reset = False
@@ -86,7 +86,7 @@ class UnityMultiAgentEnv(FrontEnd, MultiAgentEnv):
             self._specs = pool.behaviors.specs
             self._episode = RLlibEpisode(pool, self._settings.horizon, self._settings.lossy_cuts)
             population = len(next(iter(pool.connect()[0].agents.values())))
-            self._scout()
+            self._meet_late_behaviors()
         self.metadata = camera.metadata(self.render_mode, self._specs.values())
         capacity = self._settings.max_agents or max(_FEWEST_NAMES, _NAMES_PER_AGENT * population)
         self._episode.capacity = dict.fromkeys(self._specs, capacity)
@@ -145,17 +145,17 @@ class UnityMultiAgentEnv(FrontEnd, MultiAgentEnv):
 
     def render(self) -> Array:  # type: ignore[override]
         """The newest picture of the first agent that has a camera, whatever its name is by now."""
-        rows = [self._shown[body] for body in sorted(self._shown)]
+        rows = [self._shown[agent] for agent in sorted(self._shown)]
         return camera.first_frame(self.render_mode, self._specs, rows)
 
     def _own_seed(self, seed: int) -> int:
         """RLlib's seeds are consecutive, and overlap between runners that hold several envs."""
         return int(np.random.SeedSequence([check_seed(seed), self._runner]).generate_state(1)[0])
 
-    def _scout(self) -> None:
+    def _meet_late_behaviors(self) -> None:
         random = np.random.default_rng()
-        for _ in range(_MOST_SCOUTING_STEPS):
-            known = {name for full in self._specs for name in (full, full.split("?team=")[0])}
+        for _ in range(_MOST_RANDOM_STEPS):
+            known = {*self._specs, *map(without_team, self._specs)}
             if not (awaited := sorted(set(self._settings.late_behaviors) - known)):
                 return
             self._episode.listen()
@@ -163,7 +163,7 @@ class UnityMultiAgentEnv(FrontEnd, MultiAgentEnv):
             self._episode.send(rows, [self._random_action(row, random) for row in rows])
             self._episode.listen()
         raise SceneError(
-            f"The late_behaviors {awaited!r:.200} did not speak in {_MOST_SCOUTING_STEPS} steps "
+            f"The late_behaviors {awaited!r:.200} did not speak in {_MOST_RANDOM_STEPS} steps "
             f"of random play; only {list(self._specs)} did. Check the names, or let them decide "
             "sooner."
         )

@@ -16,7 +16,7 @@ from unitybridge._front.gymnasium.places import Member, Places
 from unitybridge._values.actions import Actions
 from unitybridge._values.errors import SceneError
 from unitybridge._values.specs import BehaviorSpec
-from unitybridge._values.steps import Array, Info, StepKind, Steps, put
+from unitybridge._values.steps import Array, Info, StepKind, Steps, blank, put, view
 
 _FIRST, _MID, _LAST, _ABORT = map(int, StepKind)
 
@@ -50,7 +50,7 @@ class Games:
         self._arrived: list[tuple[str, Steps]] = []  # those with rows that want an action
         self._ready: set[int] = set()  # the players that they came from
         self._restarted: set[int] = set()
-        self._unseated: dict[int, tuple[Member, int, Info]] = {}  # by episode, with its index
+        self._newcomers: dict[int, tuple[Member, int, Info]] = {}  # by episode, with its index
         self._asking: list[Asking] = []
         self.joined: dict[int, dict[int, Info]] = {}
         self._clear_outcomes()
@@ -70,7 +70,7 @@ class Games:
         self._begin_step()  # while the players work
 
     def start_over(self) -> None:
-        """After a reset. The games that it has cut off are no step's outcome."""
+        """Take in a reset's ABORTs. The games that it has cut off are no step's outcome."""
         self._clear_outcomes()  # the caller of the last step still has those arrays
         self._drain()
         self._clear_outcomes()
@@ -86,10 +86,10 @@ class Games:
             self._absorb({*range(self._players)} - self._ready if self._ready else None)
             if stepping and self._pool.options.scene_reset:
                 self._reset_scenes()
-        if self._unseated:
-            self._seat()
+        if self._newcomers:
+            self._place_newcomers()
         self._asking = [self._find_places(*each) for each in self._arrived]
-        self._refuse_strays()
+        self._check_members()
         for steps, rows, places in self._asking:
             self.member_reward[places] += steps.reward[rows]  # a FIRST adds 0 to a LAST's
             if self.joined:
@@ -98,24 +98,18 @@ class Games:
             self.group_reward[self._places.slot.take(places)] = steps.group_reward[rows]
 
     def observe(self) -> tuple[Any, Array | None]:
-        """Observations and action masks by place. Zeros, and all allowed, where nobody is."""
-        seen = self._blank(len(self.member_reward))
+        """Observations and action masks by place. An empty place has zeros, and allows all."""
+        seen = blank(self._spec, len(self.member_reward))
         for steps, rows, places in self._asking:
-            put(seen, places, _select(steps, rows))
+            put(seen, places, (view(steps.obs, rows), view(steps.action_mask, rows)))
         return seen
 
     def observe_end(self, slot: int) -> tuple[Any, Array | None]:
         """The same by column, for the members that lasted to the end of the slot's game."""
-        seen = self._blank(self._places.width)
+        seen = blank(self._spec, self._places.width)
         for column, (steps, row) in self.lasted[slot].items():
-            put(seen, column, _select(steps, row))
+            put(seen, column, (view(steps.obs, row), view(steps.action_mask, row)))
         return seen
-
-    def _blank(self, size: int) -> tuple[Any, Array | None]:
-        spec = self._spec
-        obs = {each.key: np.zeros((size, *each.shape), each.dtype) for each in spec.observed}
-        mask = np.ones((size, sum(spec.actions.branches)), bool) if spec.actions.branches else None
-        return next(iter(obs.values())) if len(obs) == 1 else obs, mask
 
     def _absorb(self, players: Collection[int] | None) -> bool:
         """A batch has at most one message from each player, after any ABORTs."""
@@ -131,8 +125,8 @@ class Games:
                 episode = steps.episode.item(row)
                 if kinds[row] == _FIRST:
                     member = member_of(name, steps, row)
-                    self._unseated[episode] = member, steps._index.item(row), note
-                elif self._unseated.pop(episode, None) is None:  # or else it just vanishes
+                    self._newcomers[episode] = member, steps._index.item(row), note
+                elif self._newcomers.pop(episode, None) is None:  # or else it just vanishes
                     slot, column = self._leave(self._open.pop(episode), steps, row)
                     ends.setdefault(slot, {})[column] = steps, row
         for slot, members in ends.items():
@@ -163,10 +157,10 @@ class Games:
             self.group_reward[slot] = steps.group_reward.item(row)
         return slot, column
 
-    def _seat(self) -> None:
-        members = [member for member, _, _ in self._unseated.values()]
-        found = self._places.seat(members, self.lasted, self._vacated)
-        for episode, (member, index, note) in self._unseated.items():
+    def _place_newcomers(self) -> None:
+        members = [member for member, _, _ in self._newcomers.values()]
+        found = self._places.assign(members, self.lasted, self._vacated)
+        for episode, (member, index, note) in self._newcomers.items():
             place = self._open[episode] = found[member]
             table = self._tables.get(member.behavior)
             if table is None or index >= table.shape[1]:
@@ -175,7 +169,7 @@ class Games:
             table[member.player, index] = place
             slot, column = divmod(place, self._places.width)
             self.joined.setdefault(slot, {})[column] = note
-        self._unseated = {}
+        self._newcomers = {}
 
     def _find_places(self, behavior: str, steps: Steps) -> Asking:
         waiting = steps.waiting.tobytes()
@@ -197,7 +191,7 @@ class Games:
             self._restarted |= due
             self._drain()
 
-    def _refuse_strays(self) -> None:
+    def _check_members(self) -> None:
         places = self._places
         for steps, rows, own in self._asking:
             if 1 in (moved := steps.group[rows] != places.group_at.take(own)).tobytes():
@@ -224,13 +218,7 @@ class Games:
 
 
 def member_of(behavior: str, steps: Steps, row: int) -> Member:
-    """For a FIRST row."""
+    """The member whose episode begins in this row."""
     name = steps._notes[row].get("agent_name")
     player, group = steps.player.item(row), steps.group.item(row)
     return Member(player, group, steps.agent.item(row), behavior, name)
-
-
-def _select(steps: Steps, rows: int | slice | Array) -> tuple[Any, Array | None]:
-    obs, mask = steps.obs, steps.action_mask
-    obs = {key: obs[key][rows] for key in obs} if isinstance(obs, dict) else obs[rows]
-    return obs, None if mask is None else mask[rows]

@@ -12,18 +12,17 @@ from typing import Any, Final
 
 import numpy as np
 from gymnasium import spaces as gym_spaces
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
 from unitybridge._engine import Behaviors, Level, Policy, Pool, Source
 from unitybridge._front import camera, spaces
-from unitybridge._front.base import FrontEnd
+from unitybridge._front.gymnasium.base import Outcome, VectorFrontEnd
 from unitybridge._front.gymnasium.games import Games, member_of
 from unitybridge._front.gymnasium.group_infos import first_info, last_info
-from unitybridge._front.gymnasium.infos import batched
+from unitybridge._front.gymnasium.infos import add_final, batched
 from unitybridge._front.gymnasium.places import Member, Places
 from unitybridge._front.gymnasium.recorder import warn_of_recorder
-from unitybridge._front.gymnasium.vector_env import Outcome
 from unitybridge._values.actions import Actions, check_member_actions, flatten_mask
 from unitybridge._values.errors import UsageError
 from unitybridge._values.metrics import Metrics
@@ -39,7 +38,7 @@ _MID_GAME: Final = (
 )
 
 
-class UnityGroupEnv(VectorEnv[Any, Any, Any], FrontEnd):
+class UnityGroupEnv(VectorFrontEnd):
     """For agents that share a reward in a `SimpleMultiAgentGroup`, and may drop out or join.
 
     Slots go by player and then by group id, and reset in `SAME_STEP` mode. An observation is
@@ -203,11 +202,6 @@ class UnityGroupEnv(VectorEnv[Any, Any, Any], FrontEnd):
         with self._pool.guard:
             return self._pool.metrics() | self._metrics.take()
 
-    def close_extras(self, **kwargs: Any) -> None:
-        """Stop the players. Gymnasium's `close` calls this."""
-        if hasattr(self, "_pool"):  # Gymnasium also closes an env whose constructor failed
-            self._pool.close()
-
     def _send(self, actions: Actions) -> None:
         self._games.send(actions)
         self._length += self._places.sizes > 0
@@ -267,11 +261,8 @@ class UnityGroupEnv(VectorEnv[Any, Any, Any], FrontEnd):
             if mask is not None:
                 infos[slot]["action_mask"] = self._mask(mask)
             self._places.sizes[slot] = 0
-        columns, ended = batched(infos, self.num_envs), games.terminated | games.truncated
-        info: Info = {"final_obs": final, "_final_obs": ended}
-        info["final_info"], info["_final_info"] = columns, ended.copy()
-        if "episode" in columns:  # where Gymnasium's recorder has it
-            info["episode"], info["_episode"] = columns["episode"], columns["_episode"]
+        info: Info = {}
+        add_final(info, final, infos, games.terminated | games.truncated)
         return info
 
     def _count(self, slot: int, info: Info) -> None:

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from unitybridge._values.steps import Info
+from unitybridge._values.steps import Array, Info
 
 
 def batched(infos: Mapping[int, Info], count: int, *, inner: bool = False) -> Info:
-    """From the infos of some of `count` slots. A dict in them, such as `report`, is batched too."""
+    """Batch the infos of some of `count` slots. A dict in them, such as `report`, is too."""
     columns: Info = {}
     for key in dict.fromkeys(itertools.chain.from_iterable(infos.values())) if infos else ():
         own = {slot: info[key] for slot, info in infos.items() if key in info}
@@ -33,8 +33,17 @@ def batched(infos: Mapping[int, Info], count: int, *, inner: bool = False) -> In
     return columns
 
 
+def add_final(info: Info, obs: Array, last: Mapping[int, Info], ended: Array) -> None:
+    """Add the last observations and infos of the slots that have ended, as SAME_STEP has them."""
+    columns = batched(last, len(ended))
+    info["final_obs"], info["_final_obs"] = obs, ended.copy()
+    info["final_info"], info["_final_info"] = columns, ended.copy()
+    if "episode" in columns:  # Gymnasium's RecordEpisodeStatistics puts it at the top
+        info["episode"], info["_episode"] = columns["episode"], columns["_episode"]
+
+
 def by_slot(columns: Info, count: int) -> list[Info]:
-    """The reverse: a dict for each slot."""
+    """The reverse of `batched`: a dict for each slot."""
     infos: list[Info] = [{} for _ in range(count)]
     for key, column in columns.items():
         if f"_{key}" in columns:

@@ -46,7 +46,7 @@ class Places:
         self.alive = np.frombuffer(self.taken, bool)
         self.holders: list[Member | None] = [None] * len(self.slot)
         self._held: dict[Member | None, int] = {}  # the reverse, for the slots' current groups
-        self.seat(members, (), ())
+        self.assign(members, (), ())
         self.alive[:] = False
 
     def is_playing(self, slot: int) -> bool:
@@ -60,10 +60,10 @@ class Places:
         ids = np.array([each.agent if each else -1 for each in self.holders[:: self.width]])
         return [ids[self.player == player].tolist() for player in range(self.player[-1] + 1)]
 
-    def seat(
+    def assign(
         self, members: Sequence[Member], ended: Collection[int], vacated: Collection[int]
     ) -> Mapping[Member | None, int]:
-        """Give each a place, or refuse them all. The result has at least their places.
+        """Give each member a place, or refuse them all. The result may have others' places too.
 
         `ended` are the slots that a new group id tries first. `vacated` are the places that a
         newcomer tries last, since the step still has their members' last rewards.
@@ -130,12 +130,10 @@ class Places:
                     found[member] = last.pop(key)
                     del free[found[member]]
         # A place that has a name waits for that agent, as long as there is another.
-        rest = sorted(
-            free, key=lambda at: (getattr(free[at], "name", None) is not None, at in vacated)
-        )
-        return found | dict(
-            zip((each for each in members if each not in found), rest, strict=False)
-        )
+        named = {at for at, each in free.items() if each and each.name is not None}
+        rest = sorted(free, key=lambda at: (at in named, at in vacated))
+        others = [each for each in members if each not in found]
+        return found | dict(zip(others, rest, strict=False))
 
 
 def _by_group(members: Sequence[Member]) -> dict[tuple[int, int], list[Member]]:

@@ -9,12 +9,12 @@ from typing import Any, Final
 import numpy as np
 
 from unitybridge._engine import Pool
-from unitybridge._front.gymnasium.infos import batched
+from unitybridge._front.gymnasium.infos import add_final, batched
 from unitybridge._values.actions import Actions, flatten_mask
 from unitybridge._values.errors import SceneError
 from unitybridge._values.infos import row_info
 from unitybridge._values.specs import BehaviorSpec
-from unitybridge._values.steps import Array, Info, StepKind, Steps, copy, put, take, view
+from unitybridge._values.steps import Array, Info, StepKind, Steps, blank, copy, put, take, view
 
 _FIRST: Final = int(StepKind.FIRST)
 _ABORT: Final = int(StepKind.ABORT)
@@ -48,11 +48,8 @@ class Slots:
         self._episode = np.zeros(count, np.int64)
         self._waiting = np.zeros(count, bool)
         self._grouped: Array | None = None  # None until some agent has a group
-        obs = {each.key: np.zeros((count, *each.shape), each.dtype) for each in spec.observed}
-        mask = np.ones((count, sum(spec.actions.branches)), bool) if spec.actions.branches else None
-        # Each slot's newest. While they are borrowed from the pool's rows, nothing may change them.
-        self._obs: Any = next(iter(obs.values())) if len(obs) == 1 else obs
-        self._mask: Any = mask
+        # These are each slot's newest. Nothing may change them while they are the pool's arrays.
+        self._obs, self._mask = blank(spec, count)
         self._borrowed = False
         self.clear_outcomes()
 
@@ -123,8 +120,7 @@ class Slots:
             infos[slot] = steps._notes[row]
             if actions.branches or self._grouped is not None or self._group_reward.item(slot):
                 infos[slot] = row_info(steps, row, actions, flattened=self._flattened)
-        info["final_obs"], info["_final_obs"] = final, self.ended.copy()
-        info["final_info"], info["_final_info"] = batched(infos, self.count), self.ended.copy()
+        add_final(info, final, infos, self.ended)
 
     def _absorb(self, players: Collection[int] | None) -> bool:
         if (steps := self._pool.peek(players).get(self._spec.name)) is None:

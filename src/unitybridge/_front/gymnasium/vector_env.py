@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Final, TypeAlias
+from typing import Any, Final
 
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
 from unitybridge._engine import Behaviors, Level, Policy, Seeds, Source, Unplayed
 from unitybridge._front import camera, spaces
-from unitybridge._front.base import FrontEnd
+from unitybridge._front.gymnasium.base import Outcome, VectorFrontEnd
 from unitybridge._front.gymnasium.recorder import warn_of_recorder
 from unitybridge._front.gymnasium.slots import Slots
 from unitybridge._values.actions import Actions, check_actions
@@ -19,15 +19,13 @@ from unitybridge._values.errors import SceneError, UsageError
 from unitybridge._values.options import Options
 from unitybridge._values.steps import Array, Info
 
-Outcome: TypeAlias = tuple[Any, Array, Array, Array, Info]
-
 _UNEQUAL_TIME: Final = (
     " One-action episodes that take unequal time need EpisodeAgents from the Unity package, in a "
     "UnityVectorEnv with autoreset_mode='DISABLED', or else one agent in each player."
 )
 
 
-class UnityVectorEnv(VectorEnv[Any, Any, Any], FrontEnd):
+class UnityVectorEnv(VectorFrontEnd):
     """For agents that decide on the same steps, and for one agent in each of several players.
 
     Any other scene is refused, never padded. All players run at the same time.
@@ -147,11 +145,6 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any], FrontEnd):
         obs = self._slots.observe(None, show_ends=show_ends)[0] if self._started else None
         return tuple(camera.frames(self.render_mode, self._spec, obs))
 
-    def close_extras(self, **kwargs: Any) -> None:
-        """Stop the players. Gymnasium's `close` calls this."""
-        if hasattr(self, "_pool"):  # Gymnasium also closes an env whose constructor failed
-            self._pool.close()
-
     def _checked(self, actions: Any) -> Actions:
         if not self._started:
             raise UsageError("step() was called before any episode began. Call reset() first.")
@@ -194,9 +187,6 @@ class UnityVectorEnv(VectorEnv[Any, Any, Any], FrontEnd):
             slots.fill(None)
             obs, info = slots.observe(None)
             slots.add_final(info)
-            final = info.get("final_info", ())
-            if "episode" in final:  # Gymnasium's recorder puts it at the top
-                info["episode"], info["_episode"] = final["episode"], final["_episode"]
         else:
             self._reset_scenes(self._resting)
             slots.fill(None, ends_suffice=True)
