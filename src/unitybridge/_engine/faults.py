@@ -48,6 +48,7 @@ def from_silence(connection: Connection, timeout: float, detail: str = "") -> Pl
         text = f"connected, but no agent asked for a decision {waited}. {_NO_DECISION}"
         return _error(connection.link, "no_decision", text)
     text = f"has gone silent: no message {waited}. {_SILENCE}{_reset_advice(connection)}"
+    text += "" if detail else " A build pauses out of focus unless Run In Background is on."
     text += "" if detail else f" If it is only slow, raise {_timeout_option(connection)}."
     return _error(connection.link, "silent", text)
 
@@ -94,7 +95,7 @@ def add_cure(error: PlayerError, replaceable: bool, relaunches: int, has_played:
     if relaunches:
         cure += f" relaunch={relaunches} is used up; raise it to allow more."
     elif replaceable:
-        cure += " With relaunch=n, a player that crashes or hangs is replaced."
+        cure += " With relaunch=n, the env goes on with a new player, or at the next Play."
     text, mark, log = str(error).partition(_LOG_MARK)
     error.args = (f"{text} {cure}{mark}{log}",)
 
@@ -115,6 +116,8 @@ def _exited(connection: Connection, gone: Gone) -> PlayerError:
     else:
         what = f"exited with code {code}{_meaning(code)}"
         why = "It crashed, or was killed, perhaps for lack of memory."
+        if not connection.source._renders:
+            why += " Without graphics, a camera sensor can crash a player."
     if connection.phase is Phase.GREETING:
         why = "It had not connected yet: check that the build is whole."
         why += _display_advice(connection)

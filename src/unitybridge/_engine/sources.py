@@ -28,10 +28,10 @@ def as_players(sources: Source | list[Source], options: Options) -> list[Player]
     if not given:
         raise UsageError("The list of sources is empty. Pass at least one build or Player.")
     players = [_as_player(source, options) for source in given]
-    if options.relaunch and not all(player._launches for player in players):
+    if options.relaunch and not all(player._can_reconnect for player in players):
         raise UsageError(
-            "relaunch needs players that we launch. The Editor and a live UnityEnvironment "
-            "cannot be replaced: pass a build's path, or leave relaunch at 0."
+            "relaunch cannot replace a live UnityEnvironment. Pass a Player or a build's path, or "
+            "leave relaunch at 0."
         )
     live = [id(source) for source in given if hasattr(source, "_communicator")]
     if len(set(live)) < len(live):

@@ -238,7 +238,7 @@ class Supervisor:
             return
         if not final:
             is_wrap = self._context.options.stock_images  # which takes no `relaunch`
-            replaceable = self.source._launches and not is_wrap
+            replaceable = self.source._can_reconnect and not is_wrap
             faults.add_cure(error, replaceable, self._relaunches, bool(self.population))
         if final or error.fault == "exited":
             self._fatal = error
