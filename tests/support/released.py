@@ -18,11 +18,21 @@ ROOT = Path(__file__).resolve().parents[2]
 @functools.cache
 def released_source():
     """A folder to put on `PYTHONPATH`, in which `unitybridge` is the released package."""
-    command = ["git", "-C", ROOT, "archive", "--format=zip", RELEASE, "src"]
-    archive = shutil.which("git") and subprocess.run(command, capture_output=True).stdout
-    if not archive:
-        missing(f"The released commit {RELEASE[:7]} is not here. It needs git and a full clone.")
+    archive = _git("archive", "--format=zip", RELEASE, "src")
     folder = tempfile.mkdtemp(prefix="unitybridge-released-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     zipfile.ZipFile(io.BytesIO(archive)).extractall(folder)
     return Path(folder) / "src"
+
+
+def released_text(path):
+    """One file of the released commit, by its path from the repository's root."""
+    return _git("show", f"{RELEASE}:{path}").decode()
+
+
+def _git(*arguments):
+    command = ["git", "-C", ROOT, *arguments]
+    output = shutil.which("git") and subprocess.run(command, capture_output=True).stdout
+    if not output:
+        missing(f"The released commit {RELEASE[:7]} is not here. It needs git and a full clone.")
+    return output
