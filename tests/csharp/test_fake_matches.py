@@ -11,7 +11,7 @@ import pytest
 from support import dotnet
 from support.arena_probe import arenas_of
 from support.levels import SHARED_EVENTS, FakeGame, scene_of
-from support.talker import Heard, Talker
+from support.raw_client import Heard, RawClient
 from unitybridge._protocol import channel
 from unitybridge._protocol.channel import Began, Ended, EndReason, GameEnded, Joined, Left, Refused
 
@@ -127,28 +127,28 @@ def converse(seed):
     draw = random.Random(seed)
     game = FakeGame(scene := (random_arenas if seed in WITH_ARENAS else random_scene)(draw))
     known, parked = [], set()
-    with Talker(game.source) as talker:
+    with RawClient(game.source) as client:
         for step in range(EXCHANGES):
-            known += [note.agent for note in talker.heard.of(Joined)]
+            known += [note.agent for note in client.heard.of(Joined)]
             notes = random_notes(draw, known[-6:], odds=0.04 if seed in WITH_ARENAS else 0.2)
-            for note in talker.heard.notes if seed in WITH_ARENAS else ():
+            for note in client.heard.notes if seed in WITH_ARENAS else ():
                 if isinstance(note, Joined | Ended):
                     parked.add(note.agent)
                 elif isinstance(note, Began | Left):
                     parked.discard(note.agent)
             if parked and draw.random() < 0.7:  # as the pool does
                 notes.insert(0, channel.Begin(dict.fromkeys(sorted(parked), channel.NO_SEED)))
-            talker.say(*notes, action=step + 1, reset=draw.random() < 0.05)
-        return Conversation(scene, talker.replies, talker.messages, game.all_events())
+            client.say(*notes, action=step + 1, reset=draw.random() < 0.05)
+        return Conversation(scene, client.replies, client.messages, game.all_events())
 
 
 @pytest.fixture(scope="module")
 def pairs(tmp_path_factory):
     dotnet.build()
-    talks = [converse(seed) for seed in SEEDS]
-    recordings = [(talk.scene, talk.replies, 1000) for talk in talks]
+    conversations = [converse(seed) for seed in SEEDS]
+    recordings = [(each.scene, each.replies, 1000) for each in conversations]
     return list(
-        zip(talks, dotnet.replay(recordings, tmp_path_factory.mktemp("plays")), strict=True)
+        zip(conversations, dotnet.replay(recordings, tmp_path_factory.mktemp("plays")), strict=True)
     )
 
 
@@ -170,12 +170,13 @@ def shared(events):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_fake_says_and_does_what_the_package_does(pairs, seed):
-    talk, play = pairs[seed]
-    sends = [at for at, event in enumerate(play) if event["e"] == "sent"][: len(talk.messages)]
+    conversation, play = pairs[seed]
+    sends = [at for at, event in enumerate(play) if event["e"] == "sent"]
+    sends = sends[: len(conversation.messages)]
 
-    for at, message in zip(sends, talk.messages, strict=True):
+    for at, message in zip(sends, conversation.messages, strict=True):
         assert without_texts(message) == without_texts(play[at]["message"])
-    assert shared(talk.events) == shared(play[: sends[-1]])
+    assert shared(conversation.events) == shared(play[: sends[-1]])
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -207,7 +208,7 @@ def test_the_package_keeps_the_order_that_the_pool_relies_on(pairs, seed):
 
 def test_the_random_scenes_reach_every_kind_of_begin_and_end(pairs):
     notes = [
-        n for talk, _ in pairs for message in talk.messages for n in Heard.parse(message).notes
+        n for each, _ in pairs for message in each.messages for n in Heard.parse(message).notes
     ]
 
     assert {n.cause for n in notes if isinstance(n, Began)} == set(channel.BeginCause)

@@ -3,7 +3,7 @@
 import pytest
 
 from support.levels import scene_of
-from support.talker import HELLO, Talker
+from support.raw_client import HELLO, RawClient
 from unitybridge import PlayerError, SceneError, UnityEnv, UnityVectorEnv
 from unitybridge._protocol import channel
 from unitybridge._protocol.channel import Began, Begin, Refused, Welcome
@@ -54,11 +54,11 @@ def test_an_option_of_the_wrong_type_is_named(csharp_game_of):
 
 def test_an_unknown_agent_and_a_truncated_message_are_refused(game_of):
     begin = Begin({0: 5}, {"x": 1.5})
-    with Talker(game_of(scene_of(level=2)).source) as talker:
-        [unknown] = talker.say(Begin({41: 5})).notes
-        [cut] = talker.say(channel.encode(begin)[:-1]).notes
-        assert talker.say(b"\xc8 a message of a later minor version").notes == []
-        [began] = talker.say(begin).notes
+    with RawClient(game_of(scene_of(level=2)).source) as client:
+        [unknown] = client.say(Begin({41: 5})).notes
+        [cut] = client.say(channel.encode(begin)[:-1]).notes
+        assert client.say(b"\xc8 a message of a later minor version").notes == []
+        [began] = client.say(begin).notes
 
     assert isinstance(unknown, Refused) and unknown.agent == 41
     assert "no enabled agent with EpisodeHooks has that id" in unknown.text
@@ -69,9 +69,9 @@ def test_an_unknown_agent_and_a_truncated_message_are_refused(game_of):
 
 def test_under_another_major_version_the_package_says_so_and_runs_by_itself(game_of):
     game = game_of(scene_of(level=2, end_after_actions=1))
-    with Talker(game.source, greeting=[channel.Hello(HELLO.major + 1, 0, 0)]) as talker:
-        assert talker.heard.notes == [Welcome(channel.MAJOR, channel.MINOR, 1)]
-        assert talker.say(Begin({0: 5}), action=2).notes == []
+    with RawClient(game.source, greeting=[channel.Hello(HELLO.major + 1, 0, 0)]) as client:
+        assert client.heard.notes == [Welcome(channel.MAJOR, channel.MINOR, 1)]
+        assert client.say(Begin({0: 5}), action=2).notes == []
         assert game.episodes() == [[2], []]
         [complaint] = game.complaints()
 

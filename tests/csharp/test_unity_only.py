@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from support.levels import scene_of
-from support.talker import Talker
+from support.raw_client import RawClient
 from unitybridge import AgentPool, UnityEnv
 from unitybridge._protocol.channel import Begin, Joined, Left, Pace
 from unitybridge.testing import Episode, FakePlayer
@@ -31,10 +31,10 @@ def test_the_sample_is_the_fake_arm(csharp_game_of):
 
 def test_an_agent_on_a_heuristic_does_not_wait_for_python(csharp_game_of):
     game = csharp_game_of(scene_of({}, {"heuristic": True}, level=2, end_after_actions=2))
-    with Talker(game.source) as talker:
-        assert [note.agent for note in talker.heard.of(Joined)] == [0]
+    with RawClient(game.source) as client:
+        assert [note.agent for note in client.heard.of(Joined)] == [0]
         for _ in range(4):
-            talker.say()
+            client.say()
 
         assert (game.episodes(0), game.episodes(1)) == ([], [[0.5, 0.5], [0.5, 0.5], []])
 
@@ -42,15 +42,15 @@ def test_an_agent_on_a_heuristic_does_not_wait_for_python(csharp_game_of):
 def test_a_parked_agent_that_is_switched_to_a_heuristic_leaves_and_begins(csharp_game_of):
     switch = {"frame": 2, "op": "to_heuristic", "agent": 1}
     game = csharp_game_of(scene_of({}, {}, level=2, timeline=[switch]))
-    with Talker(game.source) as talker:
-        assert [talker.say().notes for _ in range(3)] == [[], [Left(1)], []]
+    with RawClient(game.source) as client:
+        assert [client.say().notes for _ in range(3)] == [[], [Left(1)], []]
         assert game.episodes(1) == [[0.5]]
 
 
 def test_handlers_run_before_the_event_and_both_before_the_agents_own_code(csharp_game_of):
     game = csharp_game_of(scene_of(level=1, end_after_actions=1))
-    with Talker(game.source) as talker:
-        talker.say()
+    with RawClient(game.source) as client:
+        client.say()
         kinds = [event["e"] for event in game.all_events()]
 
     assert kinds[-6:] == ["observe", "hook_end", "hook_begin", "begin_event", "begin", "observe"]
@@ -58,18 +58,18 @@ def test_handlers_run_before_the_event_and_both_before_the_agents_own_code(cshar
 
 def test_hooks_that_were_added_too_late_say_so(csharp_game_of):
     game = csharp_game_of(scene_of(late_hooks=True, end_after_actions=1, label="fell"))
-    with Talker(game.source) as talker:
-        talker.say()
+    with RawClient(game.source) as client:
+        client.say()
         assert "Add the component in the Inspector" in game.complaints()[0]
 
 
 def test_an_agent_does_not_set_off_the_hooks_of_an_agent_below_it(csharp_game_of):
     parent, child = {"end_after_actions": 1}, {"parent": 0}
     game = csharp_game_of(scene_of(parent, child, level=1))
-    with Talker(game.source) as talker:
-        assert [note.agent for note in talker.heard.of(Joined)] == [0, 1]
+    with RawClient(game.source) as client:
+        assert [note.agent for note in client.heard.of(Joined)] == [0, 1]
         for _ in range(3):
-            talker.say()
+            client.say()
 
         assert [len(game.events("hook_begin", agent)) for agent in (0, 1)] == [4, 1]
 
@@ -90,10 +90,10 @@ def test_unity_random_is_seeded_on_request(csharp_game_of):
 
 def test_the_stock_requester_adds_no_filler_and_keeps_lockstep(csharp_game_of):
     game = csharp_game_of(scene_of(level=2, period=5, stock_requester=True, end_after_actions=2))
-    with Talker(game.source) as talker:
-        talker.say(Pace(ahead=True, lockstep=True), Begin({0: 1}))
+    with RawClient(game.source) as client:
+        client.say(Pace(ahead=True, lockstep=True), Begin({0: 1}))
         for step in range(6):
-            talker.say(action=step + 1)
+            client.say(action=step + 1)
 
         assert game.episodes() == [[1, 1], [3, 3], [5, 5], []]
         assert [event["frame"] for event in game.events("begin")] == [6, 11, 16, 21]

@@ -10,8 +10,8 @@ import pytest
 from support.arena_probe import arenas_of
 from support.levels import CSharpGame
 from support.outside import ROOT
+from support.raw_client import RawClient
 from support.released import released_source
-from support.talker import Talker
 from unitybridge import Player, UnityEnv
 
 OLD_CLIENT = """
@@ -71,8 +71,8 @@ def test_a_client_of_1_0_plays_arenas_that_report(game_of, tmp_path, members):
 def test_a_player_of_1_0_is_played(tmp_path, level):
     build = run_released(OLD_PLAYER, tmp_path / "Old", level).strip()
     player = Player(build, env={"PYTHONPATH": str(released_source())})
-    with Talker(player) as talker:
-        assert talker.heard.notes[0].minor == 0
+    with RawClient(player) as client:
+        assert client.heard.notes[0].minor == 0
     with UnityEnv(player) as env:
         obs, first = env.reset(seed=7, options={"x": 3})
         env.step([1.0])

@@ -18,7 +18,7 @@ from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessagePro
 from support import stunts
 from support.levels import FakeGame, scene_of
 from support.probe import load_trace
-from support.talker import Talker
+from support.raw_client import RawClient
 from unitybridge import AgentPool, BridgeError, Player, UsageError, wrap
 from unitybridge._links.link import Gone, Link
 from unitybridge._protocol import channel, side
@@ -67,11 +67,11 @@ def conversations():
         found.append(list(map(base64.b64decode, said)))
     for level in (1, 2):
         game = FakeGame(scene_of({}, {}, level=level, end_after_actions=2, label="goal"))
-        with Talker(game.source) as talker:
+        with RawClient(game.source) as client:
             for _ in range(3):
-                talker.say(channel.Begin({0: 1, 1: 2}, {"x": 1.0}))
-                talker.say()
-        found.append(talker.messages)
+                client.say(channel.Begin({0: 1, 1: 2}, {"x": 1.0}))
+                client.say()
+        found.append(client.messages)
     crowd = [stunts.row(agent, agent, reward=agent % 3, done=agent == 99) for agent in range(140)]
     return [*found, [*stunts.handshake(), *[stunts.message(*crowd)] * 3]]  # for the fast decoder
 
@@ -95,17 +95,17 @@ def damage_png(data, dice):
     return bytes(data)
 
 
-def damage_mail(data, dice):
-    mail = side.unpack(data)
-    at = dice.randrange(len(mail))
-    damaged = (mail[at][0], damage_bytes(mail[at][1], dice))
-    mail[at : at + 1] = dice.choice(([damaged], [damaged], [], [mail[at]] * 2))
-    return side.pack(mail)
+def damage_side_data(data, dice):
+    messages = side.unpack(data)
+    at = dice.randrange(len(messages))
+    damaged = (messages[at][0], damage_bytes(messages[at][1], dice))
+    messages[at : at + 1] = dice.choice(([damaged], [damaged], [], [messages[at]] * 2))
+    return side.pack(messages)
 
 
 def new_value(field, old, dice):
     if field.type == field.TYPE_BYTES:
-        deeper = damage_png if old.startswith(b"\x89PNG") else damage_mail
+        deeper = damage_png if old.startswith(b"\x89PNG") else damage_side_data
         return (deeper if old and dice.random() < 0.7 else damage_bytes)(old, dice)
     if field.type == field.TYPE_ENUM:
         return dice.choice([each.number for each in field.enum_type.values])
@@ -194,7 +194,7 @@ def test_a_damaged_channel_message_is_read_or_refused():
     for _ in range(10 * ROUNDS):
         data = side.pack([(channel.CHANNEL_ID, channel.encode(dice.choice(sound)))])
         try:
-            for _, body in side.unpack(dice.choice((damage_bytes, damage_mail))(data, dice)):
+            for _, body in side.unpack(dice.choice((damage_bytes, damage_side_data))(data, dice)):
                 channel.decode(body)
         except BridgeError:
             refused += 1

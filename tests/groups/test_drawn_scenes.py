@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from groups import drawn
-from groups.ledger import Ledger, play
+from groups.log_check import LogCheck, play
 from support.unity_examples import GROUP_EXAMPLES
 from unitybridge import UnityGroupEnv
 from unitybridge.testing import FakePlayer
@@ -15,16 +15,16 @@ pytestmark = pytest.mark.filterwarnings("error::unitybridge.BridgeWarning")
 
 
 def hold(players, counts, team_of, steps=40, **options):
-    """Plays, and returns what was told and each player's ledger. `counts` are their groups."""
+    """Plays, and returns what was told and each player's LogCheck. `counts` are their groups."""
     with UnityGroupEnv(players, episode_stats=True, **options) as env:
         told, metrics, stats = play(env, steps), env.metrics(), env.stats
     bounds = np.cumsum([0, *counts]).tolist()
     assert bounds[-1] == env.num_envs
-    ledgers = [
-        Ledger(told, slots, team_of).read(player.log)
+    checks = [
+        LogCheck(told, slots, team_of).read(player.log)
         for player, slots in zip(players, map(range, bounds, bounds[1:]), strict=True)
     ]
-    games = sorted(game for ledger in ledgers for game in ledger.games)
+    games = sorted(game for check in checks for game in check.games)
     assert games == sorted(
         (slot, each.info["episode"]["r"][slot], each.info["episode"]["l"][slot])
         for each in told
@@ -33,20 +33,20 @@ def hold(players, counts, team_of, steps=40, **options):
     assert [metrics["episode/return"], metrics["episode/length"]] == pytest.approx(
         np.mean(games, 0)[1:]
     )
-    assert stats.early_decisions == sum(ledger.seen["early"] for ledger in ledgers)
+    assert stats.early_decisions == sum(check.seen["early"] for check in checks)
     assert all(player.log.resets == 1 for player in players)
-    return told, ledgers
+    return told, checks
 
 
 def hold_drawn(seed, kind):
     draws = [drawn.draw(seed + 1000 * player) for player in range(1 + (seed % 4 == 0))]
     players = [FakePlayer(drawn.scene(*each, kind), seed=seed) for each in draws]
     counts = [np.size(arenas) for _, arenas in draws]
-    _, ledgers = hold(players, counts, lambda member: member % 2, max_members=drawn.MOST_MEMBERS)
-    for (rules, _), ledger in zip(draws, ledgers, strict=True):
-        slots = [slot for _, own in sorted(ledger.slots_of.items()) for slot in own]
-        assert rules.reloads or slots == list(range(slots[0], slots[0] + len(ledger.slots_of)))
-    return sum((ledger.seen for ledger in ledgers), Counter())
+    _, checks = hold(players, counts, lambda member: member % 2, max_members=drawn.MOST_MEMBERS)
+    for (rules, _), check in zip(draws, checks, strict=True):
+        slots = [slot for _, own in sorted(check.slots_of.items()) for slot in own]
+        assert rules.reloads or slots == list(range(slots[0], slots[0] + len(check.slots_of)))
+    return sum((check.seen for check in checks), Counter())
 
 
 @pytest.mark.parametrize(("kind", "scenes"), [(drawn.Manager, 40), (drawn.Arena, 20)])
@@ -79,9 +79,9 @@ def test_unitys_group_scenes_are_served_as_shipped(name, teams, options, arenas)
     player = FakePlayer(GROUP_EXAMPLES[name](arenas))
     groups = arenas * len({*teams} - {None})
 
-    told, [ledger] = hold([player], [groups], teams.__getitem__, steps=120, **options)
+    told, [check] = hold([player], [groups], teams.__getitem__, steps=120, **options)
 
-    assert len(ledger.games) >= 10 * groups
-    assert bool(ledger.seen["early"]) == (name == "DungeonEscape")
+    assert len(check.games) >= 10 * groups
+    assert bool(check.seen["early"]) == (name == "DungeonEscape")
     for each in told:  # no game starts with members missing
         assert each.obs["alive"][each.info.get("_clean_start", [])].all()

@@ -10,7 +10,7 @@ import pytest
 
 from groups import drawn
 from groups.drawn import Rules
-from groups.ledger import Ledger, play
+from groups.log_check import LogCheck, play
 from support.agents import Countdown
 from support.transcript import Stubborn, ctrl_c_in, first_launch_fails
 from support.unity_examples import GROUP_EXAMPLES, Member, stamp
@@ -91,7 +91,7 @@ def test_it_is_exact_over_grpc_too(fake_player):
     with UnityGroupEnv(player) as env:
         told = play(env, 30)
 
-    assert Ledger(told, range(2), lambda member: 0).read(player.log).games
+    assert LogCheck(told, range(2), lambda member: 0).read(player.log).games
 
 
 def test_the_group_rewards_weight_changes_only_the_sum():
@@ -371,7 +371,7 @@ def test_the_steps_after_a_relaunch_are_what_the_new_game_played(kind, frame):
 
     [cut] = [at for at, each in enumerate(told) if "aborted" in each.info.get("final_info", ())]
     assert told[cut].info["_final_obs"].tolist() == told[cut - 1].obs["alive"].any(1).tolist()
-    assert Ledger(told[cut:], range(4), lambda member: member % 2).read(player.log).games
+    assert LogCheck(told[cut:], range(4), lambda member: member % 2).read(player.log).games
 
 
 def test_a_step_is_tried_again_after_ctrl_c():
@@ -380,7 +380,7 @@ def test_a_step_is_tried_again_after_ctrl_c():
         told = play(stubborn := Stubborn(env), 40)
 
     assert stubborn.interrupts > 20
-    assert Ledger(told, range(2), lambda member: 0).read(player.log).seen["dropped"]
+    assert LogCheck(told, range(2), lambda member: 0).read(player.log).seen["dropped"]
 
 
 def test_a_step_is_tried_again_after_a_timeout(tmp_path):

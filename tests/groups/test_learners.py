@@ -9,7 +9,7 @@ pytest.importorskip("torch")
 
 import torch
 
-from groups.ledger import play
+from groups.log_check import play
 from support.transcript import first_launch_fails
 from support.unity_examples import GROUP_EXAMPLES, Member
 from unitybridge import BridgeWarning, UnityGroupEnv

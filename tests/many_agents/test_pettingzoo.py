@@ -21,7 +21,7 @@ from unitybridge import BridgeWarning, PlayerError, SceneError, UsageError
 from unitybridge.testing import FakePlayer, scenes
 
 pytest.importorskip("pettingzoo", minversion="1.24")
-zoo_tests = pytest.importorskip("pettingzoo.test")
+pettingzoo_tests = pytest.importorskip("pettingzoo.test")
 conversions = pytest.importorskip("pettingzoo.utils.conversions")
 Parallel, AEC = unitybridge.UnityParallelEnv, unitybridge.UnityAECEnv
 
@@ -56,8 +56,8 @@ advice = pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("arena", ARENAS)
 def test_pettingzoos_parallel_tests(arena):
     with Parallel(ARENAS[arena]()) as env:
-        zoo_tests.parallel_api_test(env)
-    zoo_tests.parallel_seed_test(lambda: Parallel(ARENAS[arena]()))
+        pettingzoo_tests.parallel_api_test(env)
+    pettingzoo_tests.parallel_seed_test(lambda: Parallel(ARENAS[arena]()))
 
 
 @advice
@@ -74,10 +74,10 @@ def test_pettingzoos_parallel_tests(arena):
 def test_pettingzoos_aec_tests(make):
     env = make()
     try:
-        zoo_tests.api_test(env)
+        pettingzoo_tests.api_test(env)
     finally:
         env.close()
-    zoo_tests.seed_test(make)
+    pettingzoo_tests.seed_test(make)
 
 
 def test_a_game_of_tictactoe():

@@ -96,29 +96,29 @@ def test_the_vector_env_gives_the_real_runtimes_episodes(prefix):
     same_as_recorded(transcript, trace)
 
 
-def zoo_env(name, *arguments, **options):
+def pettingzoo_env(name, *arguments, **options):
     pytest.importorskip("pettingzoo", minversion="1.24")
     play = {"UnityParallelEnv": play_parallel, "UnityAECEnv": play_aec}[name]
     return getattr(unitybridge, name)(*arguments, **options), play
 
 
-ZOO = pytest.mark.parametrize("name", ["UnityParallelEnv", "UnityAECEnv"])
+PETTINGZOO = pytest.mark.parametrize("name", ["UnityParallelEnv", "UnityAECEnv"])
 
 
-@ZOO
+@PETTINGZOO
 def test_pettingzoo_gives_the_real_runtimes_episodes(name):
     trace, transcript = load_trace("i2", "never"), Transcript()
-    env, play = zoo_env(name, ReplayPlayer(trace, compare=[]))
+    env, play = pettingzoo_env(name, ReplayPlayer(trace, compare=[]))
     with env, until_the_trace_ends():
         while True:
             play(env, transcript, 100)
     same_as_recorded(transcript, trace)
 
 
-@ZOO
+@PETTINGZOO
 @pytest.mark.parametrize("prefix", ["h1", "h2", "i1", "j", "g4"])
 def test_pettingzoo_refuses_the_real_runtimes_revivals(name, prefix):
-    env, play = zoo_env(name, ReplayPlayer(load_trace(prefix, "never"), compare=[]))
+    env, play = pettingzoo_env(name, ReplayPlayer(load_trace(prefix, "never"), compare=[]))
     with env, pytest.raises(SceneError, match=r"(id|Agent) \d.*AgentPool"):
         for _ in range(2):  # in j the first game ends for all at once
             play(env, Transcript(numbers=itertools.repeat(1)), 100)
@@ -150,7 +150,7 @@ def test_the_pool_equals_the_log_of_the_fake(prefix, level):
 )
 def test_episode_agents_make_those_scenes_fit_pettingzoo(name, prefix):
     player, transcript = continuous_only(prefix, 2), Transcript()
-    env, play = zoo_env(name, player)
+    env, play = pettingzoo_env(name, player)
     with env:
         for _ in range(3):
             play(env, transcript, 100)

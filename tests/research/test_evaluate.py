@@ -201,7 +201,7 @@ def test_groups_wait_for_games_that_begin_by_themselves():
     assert all(info["clean_start"] for info in result.infos)
 
 
-class Crew(MonoBehaviour):
+class Pair(MonoBehaviour):
     """A group of two that is disabled for three frames after each game."""
 
     def __init__(self, frames):
@@ -222,8 +222,8 @@ class Crew(MonoBehaviour):
 
 
 def test_a_groups_length_leaves_out_the_steps_in_which_it_stood_empty():
-    crews = Crew(2), Crew(5)
-    player = FakePlayer(Scene(*crews, *(each for crew in crews for each in crew.sailors)))
+    groups = Pair(2), Pair(5)
+    player = FakePlayer(Scene(*groups, *(each for group in groups for each in group.sailors)))
     with UnityGroupEnv(player) as env:
         result = evaluate(env, lambda obs, info: obs["members"][..., :1] * 0, 6)
     games = [player.log.episodes(name)[:3] for name in ("Sailor", "Sailor (2)")]

@@ -51,8 +51,8 @@ def _fingerprint(dotnet):
     return digest.hexdigest()[:16]
 
 
-def _claim(marker):
-    """Whether this process is the one to build. A builder that died leaves its claim to others."""
+def _take_lock(marker):
+    """Whether this process is the one to build. A builder that died leaves the lock to others."""
     try:
         with open(marker, "x") as file:
             file.write(str(os.getpid()))
@@ -93,7 +93,7 @@ def build():
     out = CACHE / _fingerprint(dotnet)
     out.mkdir(parents=True, exist_ok=True)
     while not (out / "result").exists():
-        if _claim(out / "builder"):
+        if _take_lock(out / "builder"):
             try:
                 _compile(dotnet, out)
             except BaseException:

@@ -46,7 +46,7 @@ def sb3_env(source, **options):
     return unitybridge.sb3.UnityVecEnv(source, **options)
 
 
-def zoo_env(name, plans, log):
+def pettingzoo_env(name, plans, log):
     pytest.importorskip("pettingzoo", minversion="1.24")
     # PettingZoo has no revival, so an arena's agents end together.
     return getattr(unitybridge, name)(together([plans[0]] * len(plans), log))
@@ -58,8 +58,8 @@ IN_STEP = {
     "NEXT_STEP": lambda *game: UnityVectorEnv(apart(*game), autoreset_mode=AutoresetMode.NEXT_STEP),
     "DISABLED": lambda *game: UnityVectorEnv(apart(*game), autoreset_mode=AutoresetMode.DISABLED),
     "SB3": lambda plans, log: sb3_env(together(plans, log)),
-    "parallel": lambda *game: zoo_env("UnityParallelEnv", *game),
-    "AEC": lambda *game: zoo_env("UnityAECEnv", *game),
+    "parallel": lambda *game: pettingzoo_env("UnityParallelEnv", *game),
+    "AEC": lambda *game: pettingzoo_env("UnityAECEnv", *game),
 }
 
 

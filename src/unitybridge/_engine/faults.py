@@ -62,7 +62,7 @@ def pause_warning(connection: Connection, timeout: float) -> str:
     )
 
 
-def talks_past_us(connection: Connection, wanted: str | None, timeout: float) -> SceneError:
+def from_other_behaviors(connection: Connection, wanted: str | None, timeout: float) -> SceneError:
     whom = "any agent" if wanted is None else repr(wanted)
     changes = "" if wanted is None else " If an agent changes its behavior or team, use AgentPool."
     return SceneError(

@@ -166,7 +166,7 @@ class Supervisor:
             self.wanted_since = now
         elif now > self.wanted_since + self.source.timeout:
             wanted = self._context.behaviors.label
-            self._timed_out = faults.talks_past_us(connection, wanted, self.source.timeout)
+            self._timed_out = faults.from_other_behaviors(connection, wanted, self.source.timeout)
         if messages:
             self.channels.deliver(messages)
         if is_starting and connection.trackers and connection.link.patient:

@@ -17,7 +17,7 @@ import grpc
 
 from unitybridge._links.link import MAX_REPLY_BYTES
 from unitybridge.testing._players.build import VERSION, read_payload
-from unitybridge.testing._players.journal import JournalWriter, claim_launch, journal_path
+from unitybridge.testing._players.journal import JournalWriter, journal_path, reserve_launch
 from unitybridge.testing._unity.engine import Engine, Hung
 from unitybridge.testing._unity.log import GameLog
 
@@ -108,7 +108,7 @@ def main(build: str, args: list[str]) -> int:
     _redirect_output(_option(args, "-logfile"))
     payload = _load(build)
     folder, given = Path(payload["journals"]), _option(args, "--fake-launch")
-    launch = int(given) if given else claim_launch(folder) if folder.is_dir() else 0
+    launch = int(given) if given else reserve_launch(folder) if folder.is_dir() else 0
     log = GameLog(payload["scene"].log_limit)
     log._facts.update(pid=os.getpid())
     engine = Engine(payload["scene"], log, launch=launch, write_line=_write_line)

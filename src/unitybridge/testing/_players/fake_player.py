@@ -17,7 +17,7 @@ from unitybridge._links.player import EDITOR_PORT, Player
 from unitybridge._links.process import CommandLine, PlayerProcess
 from unitybridge._values.errors import UsageError
 from unitybridge.testing._players.build import dump_scene, write_build
-from unitybridge.testing._players.journal import Folder, JournalLog, claim_launch, journal_path
+from unitybridge.testing._players.journal import Folder, JournalLog, journal_path, reserve_launch
 from unitybridge.testing._players.local_link import LocalLink
 from unitybridge.testing._unity.agent import Agent
 from unitybridge.testing._unity.log import GameLog
@@ -41,7 +41,7 @@ class _Runs:
         if self._folder is None:
             self._folder = Folder()
             for _ in range(self.count):
-                claim_launch(self._folder.path)
+                reserve_launch(self._folder.path)
         return self._folder.path
 
     def catch_up(self, stop: int | None = None) -> None:
@@ -51,9 +51,9 @@ class _Runs:
             self.logs.append(JournalLog(self._folder, self.count, self._log_limit))
             self.count += 1
 
-    def claim(self) -> int:
+    def reserve(self) -> int:
         if self._folder is not None:
-            self.catch_up(stop=claim_launch(self._folder.path, self.count))
+            self.catch_up(stop=reserve_launch(self._folder.path, self.count))
         return self.count
 
 
@@ -144,7 +144,7 @@ class FakePlayer(Player):
         if self.process:
             build, args = self._prepare_child()
             return self._listen(self._command_line(build, args), bell, max_message_bytes)
-        launch = self._runs.claim()
+        launch = self._runs.reserve()
         link = LocalLink(self.scene, launch=launch, max_message_bytes=max_message_bytes)
         self._runs.logs.append(link.log)
         self._runs.count += 1
@@ -152,7 +152,7 @@ class FakePlayer(Player):
 
     def _prepare_child(self) -> tuple[Path, tuple[str, ...]]:
         built = self._runs.build = self._runs.build or self.build(self._runs.folder() / "Fake")
-        return built, (*self.args, "--fake-launch", str(self._runs.claim()))
+        return built, (*self.args, "--fake-launch", str(self._runs.reserve()))
 
     def __copy__(self) -> FakePlayer:
         twin = object.__new__(type(self))

@@ -38,7 +38,7 @@ def journal_path(folder: Path, launch: int) -> Path:
     return folder / f"run-{launch}.jsonl"
 
 
-def claim_launch(folder: Path, start: int = 0) -> int:
+def reserve_launch(folder: Path, start: int = 0) -> int:
     """The first launch number that no process has taken."""
     launch = start
     while True:

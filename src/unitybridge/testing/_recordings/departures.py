@@ -46,24 +46,25 @@ def find(
             f"expected {names[0]}, got {names[1]}. Reset at the same points, with the same "
             "options, as the recorded run did"
         )
-    mail = [side.unpack(each.side_channel) for each in (expected, got)]
-    orders = [_orders(each, compare) for each in mail]
+    side_data = [side.unpack(each.side_channel) for each in (expected, got)]
+    orders = [_orders(each, compare) for each in side_data]
     if orders[0] != orders[1]:
         return (
             f"expected {orders[0] or 'nothing'} for the Unity package, got "
             f"{orders[1] or 'nothing'}. Use the same front end, and reset as the recorded run did"
         )
-    if "side_channels" in compare and (difference := _in_mail(*map(_users_mail, mail))):
+    users = map(_users_messages, side_data)
+    if "side_channels" in compare and (difference := _in_side_channels(*users)):
         return f'{difference}. To allow that, leave "side_channels" out of `compare`'
     if "actions" in compare and (difference := _in_actions(message, expected, got, tolerance)):
         return f'{difference}. If the policy is meant to differ, leave "actions" out of `compare`'
     return None
 
 
-def _orders(mail: list[SideMessage], compare: Collection[str]) -> list[channel.Message]:
+def _orders(messages: list[SideMessage], compare: Collection[str]) -> list[channel.Message]:
     """What steers the package's episodes. These are commands, so they are always compared."""
     orders: list[channel.Message] = []
-    for key, body in mail:
+    for key, body in messages:
         order = channel.decode(body) if key == channel.CHANNEL_ID else None
         if isinstance(order, channel.Begin):
             seeds = (
@@ -75,19 +76,19 @@ def _orders(mail: list[SideMessage], compare: Collection[str]) -> list[channel.M
     return orders
 
 
-def _users_mail(mail: list[SideMessage]) -> list[SideMessage]:
+def _users_messages(messages: list[SideMessage]) -> list[SideMessage]:
     """Without what each library sends by itself, none of which changes an episode."""
     return [
         each
-        for each in mail
+        for each in messages
         if each[0] not in (channel.CHANNEL_ID, _ANALYTICS) and side.setting_key(each) != _TIME_SCALE
     ]
 
 
-def _in_mail(expected: list[SideMessage], got: list[SideMessage]) -> str | None:
+def _in_side_channels(expected: list[SideMessage], got: list[SideMessage]) -> str | None:
     # Only the order within a channel means anything.
     ordered = (
-        sorted(mail, key=lambda m: (m[0] != side.PARAMETERS, m[0])) for mail in (expected, got)
+        sorted(each, key=lambda m: (m[0] != side.PARAMETERS, m[0])) for each in (expected, got)
     )
     for one, other in zip_longest(*ordered):
         if one != other:

@@ -43,7 +43,7 @@ class Outcome:
         self.group_reward, self.rewards, self.ends, self.ended = 0.0, {}, [], False
 
 
-class Ledger:
+class LogCheck:
     """Reads one player's log, and checks each step as the log reaches it.
 
     A body is (arena, member), and a group (arena, team). `team_of` gives a member's team, or None

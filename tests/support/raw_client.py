@@ -31,7 +31,7 @@ class Heard:
         return [note for note in self.notes if isinstance(note, kind)]
 
 
-class Talker:
+class RawClient:
     """Shakes hands and sends the first RESET with `greeting`. Agents take one float."""
 
     def __init__(self, source, greeting=(HELLO,)):
