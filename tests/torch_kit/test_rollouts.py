@@ -17,7 +17,7 @@ from torch_kit.tape_scene import LONG, PERIODS, Log, agents
 
 from unitybridge import AgentPool, PlayerError, UsageError
 from unitybridge.testing import FakePlayer, Scene
-from unitybridge.torch import Collector, ReplayBuffer, Rollout, Rollouts
+from unitybridge.torch import Collector, ReplayBuffer, Rollout, Rollouts, Transitions
 
 GAMMA, LAMBDA = 0.9, 0.7
 
@@ -245,4 +245,5 @@ def test_a_rollout_serves_wherever_transitions_do():
     buffer = ReplayBuffer(9, collector.observation_space, collector.action_space)
     buffer.extend(rollout)
     assert len(buffer) == 5 and rollout.to("meta").version.is_meta
-    assert Rollout.cat([rollout[:2], rollout[2:]]).step.equal(rollout.step)
+    for kind in (Rollout, Transitions):
+        assert kind.cat([rollout[:2], rollout[2:]]).step.equal(rollout.step)

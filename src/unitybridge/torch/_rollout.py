@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,8 +10,7 @@ import torch
 
 from unitybridge._values.errors import UsageError
 from unitybridge.torch._parts import describe
-from unitybridge.torch._tensors import Device
-from unitybridge.torch._transitions import Transitions, each_array
+from unitybridge.torch._transitions import Transitions
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -34,20 +32,6 @@ class Rollout(Transitions):
     version: Any
     state: Any = None
     next_state: Any = None
-
-    def __getitem__(self, rows: Any) -> Rollout:
-        """The rows that a mask, indices or a slice selects. One index gives a batch of one."""
-        index = torch.arange(len(self))[rows.cpu() if torch.is_tensor(rows) else rows].reshape(-1)
-        return _combine(lambda column: column[index], self)
-
-    def to(self, device: Device) -> Rollout:
-        """The same rows on another device."""
-        return _combine(lambda column: column.to(device), self)
-
-    @staticmethod
-    def cat(batches: Sequence[Transitions]) -> Rollout:
-        """The rows of all rollouts, in order."""
-        return _combine(lambda *columns: torch.cat(columns), *batches)
 
     def advantages(
         self,
@@ -92,7 +76,3 @@ class Rollout(Transitions):
                 f"({len(self)},), one for each row. A critic's output may need squeeze(1)."
             )
         return values.detach().cpu().double().numpy()
-
-
-def _combine(function: Callable[..., Any], *rollouts: Transitions) -> Rollout:
-    return Rollout(**each_array(function, *map(vars, rollouts)))

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
 from unitybridge.torch._tensors import Device
+
+_Batch = TypeVar("_Batch", bound="Transitions")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -42,17 +44,17 @@ class Transitions:
     def __len__(self) -> int:
         return len(self.reward)
 
-    def __getitem__(self, rows: Any) -> Transitions:
+    def __getitem__(self: _Batch, rows: Any) -> _Batch:
         """The rows that a mask, indices or a slice selects. One index gives a batch of one."""
         index = torch.arange(len(self))[_on_cpu(rows)].reshape(-1)
         return _combine(lambda column: column[index], self)
 
-    def to(self, device: Device) -> Transitions:
+    def to(self: _Batch, device: Device) -> _Batch:
         """The same rows on another device."""
         return _combine(lambda column: column.to(device), self)
 
     @staticmethod
-    def cat(batches: Sequence[Transitions]) -> Transitions:
+    def cat(batches: Sequence[_Batch]) -> _Batch:
         """The rows of all batches, in order."""
         return _combine(lambda *columns: torch.cat(columns), *batches)
 
@@ -61,8 +63,8 @@ def _on_cpu(rows: Any) -> Any:
     return rows.cpu() if isinstance(rows, torch.Tensor) else rows
 
 
-def _combine(function: Callable[..., Any], *batches: Transitions) -> Transitions:
-    return Transitions(**each_array(function, *map(vars, batches)))
+def _combine(function: Callable[..., Any], *batches: _Batch) -> _Batch:
+    return type(batches[0])(**each_array(function, *map(vars, batches)))
 
 
 def each_array(function: Callable[..., Any], *trees: Any) -> Any:
