@@ -64,6 +64,11 @@ def test_a_recording_that_was_never_closed_gives_its_whole_records(read, tail):
         assert read(build(COUNTING, closed=False) + tail).reward.tolist() == [1, 2, 3, 4, 5]
 
 
+def test_files_that_are_joined_end_to_end_give_the_first_and_a_warning(read):
+    with pytest.warns(BridgeWarning, match="joined end to end.* 6 whole records"):
+        assert read(build(COUNTING) + build(COUNTING[:2])).reward.tolist() == [1, 2, 3, 4, 5]
+
+
 def test_a_file_that_is_cut_anywhere_gives_its_whole_records_or_a_refusal(read):
     data = build(COUNTING)
     ends = parse(data)[3]

@@ -20,6 +20,7 @@ API_VERSION: Final = 1
 # ML-Agents stops reading at the last record, so a note after it can say what the format does not.
 _NOTE: Final = "\nunitybridge 1 action_record={} raw_order={}\n"
 _NOTE_PATTERN: Final = re.compile(rb"\nunitybridge 1 action_record=(next|same) raw_order=(chw|hwc)")
+_MOST_TRAILER_BYTES: Final = 64  # for our note, or Unity's copy of the header
 _SKIP: Final = {1: 8, 5: 4}  # the sizes of protobuf's fixed-width wire types
 
 
@@ -73,6 +74,11 @@ def _unpack(data: bytes) -> Contents:
     note = _NOTE_PATTERN.search(data, at, at + 256)
     action_record, raw_order = (each.decode() for each in note.groups()) if note else (None, None)
     shortfall = _shortfall(header, len(records), damaged=_delimited(data, at)[0] is not None)
+    if not shortfall and len(data[at:].rstrip(b"\0")) > _MOST_TRAILER_BYTES:
+        shortfall = (
+            f"has {len(data) - at:,} unread bytes after its last record, as when files are joined "
+            "end to end. Keep them apart, in one folder, and read that"
+        )
     return Contents(brain, records, len(data), shortfall, action_record, raw_order)
 
 
