@@ -29,13 +29,28 @@ class Gridded(Agent):
 
 @pytest.mark.parametrize(
     ("name", "value"),
-    [("Walls-OneHot", 255), ("GridSensor-Health", 255), ("CameraSensor", 85), ("GridCamera", 85)],
+    [
+        ("Walls-OneHot", 255),
+        ("GridSensor-Health", 255),
+        ("Radar", 255),
+        ("CameraSensor", 85),
+        ("GridCamera", 85),
+    ],
 )
 @pytest.mark.parametrize("frames", [1, 3])
 def test_a_grid_gives_its_red_plane_and_a_camera_its_grey(name, value, frames):
     with UnityEnv(FakePlayer(Gridded(name_of_sensor=name, frames=frames))) as env:
         obs, _ = env.reset()
     assert np.array_equal(obs, [0 * CELLS] * (frames - 1) + [CELLS // 255 * value])
+
+
+def test_a_camera_under_another_name_keeps_its_grey():
+    class Eyed(Gridded):
+        def collect_observations(self, sensor):
+            self.grid.image = np.stack([CELLS, 0 * CELLS, CELLS.T])
+
+    with UnityEnv(FakePlayer(Eyed(name_of_sensor="Eye"))) as env:
+        assert np.array_equal(env.reset()[0], [CELLS // 3 + CELLS.T // 3])
 
 
 def test_the_pool_and_wrap_agree():

@@ -16,6 +16,7 @@ from unitybridge._values.steps import Array
 
 # GridSensorComponent adds the suffix. A subclass names its own sensors, mostly after the default.
 _GRID_NAME: Final = re.compile(r"-OneHot$|Grid ?Sensor")
+_CAMERA_NAME: Final = re.compile(r"camera|render", re.IGNORECASE)
 
 
 def as_chw(shape: Sequence[int], layout: Layout | None) -> tuple[int, int, int]:
@@ -34,7 +35,7 @@ def from_floats(flat: Array, sensor: SensorSpec) -> Array:
 
 
 def is_grid(sensor: SensorSpec) -> bool:
-    """Whether it is a Grid Sensor, which only its name tells."""
+    """Whether it is a Grid Sensor, as far as its name tells."""
     return _GRID_NAME.search(sensor.name) is not None
 
 
@@ -55,9 +56,16 @@ class PngReader:
             planes = planes.astype(np.float32) / np.float32(255)
         if not mapping and channels == 1 and len(planes) >= 3:
             mapping = (0, 0, 0)  # a camera's grey comes as RGB
-        sources = _sources(tuple(mapping), channels, self._grid) if mapping else None
+        grid = self._grid or (len(mapping) > channels and self._is_custom_grid(planes))
+        sources = _sources(tuple(mapping), channels, grid) if mapping else None
         image = planes[:channels] if sources is None else _mix(planes, sources)
         return image if self._sensor.layout == "chw" else image.transpose(1, 2, 0)
+
+    def _is_custom_grid(self, planes: Array) -> bool:
+        """Under a name of its own, only its empty green and blue planes tell it from a camera."""
+        return not (
+            _CAMERA_NAME.search(self._sensor.name) or planes[1::3].any() or planes[2::3].any()
+        )
 
     def _planes(self, data: bytes, wanted: int) -> Array:
         parts: list[Array] = []
