@@ -7,7 +7,7 @@ from mlagents_envs.side_channel.engine_configuration_channel import EngineConfig
 from support.agents import Countdown
 from support.earners import Earner, earners
 from support.stock import stock_env
-from unitybridge import BridgeWarning, Player, wrap
+from unitybridge import BridgeWarning, Player, UnityEnv, wrap
 from unitybridge.testing import FakePlayer, ImageSensor, Scene
 
 pytestmark = pytest.mark.filterwarnings("error::unitybridge.BridgeWarning")
@@ -107,6 +107,13 @@ def test_a_launched_build_without_a_time_scale_gets_one_warning(build, settings)
             play(env, 4)
 
     assert len(caught) == 1
+
+
+def test_the_other_front_ends_warn_of_real_time_too(build):
+    with UnityEnv(stock_env(build)) as env:
+        env.reset()
+        with pytest.warns(BridgeWarning, match="real time"):
+            env.step([0])
 
 
 @pytest.mark.parametrize("before", ["wrap", "set_parameters", "step", "a Player"])

@@ -24,6 +24,7 @@ from torch_kit.tape import (
 from torch_kit.tape_scene import LONG, PERIODS, Log, agents
 
 import unitybridge
+from support.earners import earners
 from unitybridge import AgentPool, SceneError, StepKind, UnityEnv, UnityVectorEnv, UsageError, wrap
 from unitybridge.testing import Agent, AgentGroup, FakePlayer, FakeUnityEnvironment, Scene
 from unitybridge.torch import Collector, FrameStack, Pairing, RecurrentState, Transitions
@@ -298,6 +299,17 @@ def test_a_group_reward_is_added_by_its_weight_or_else_named_once(front_end, wei
     assert sum("Collector's transitions" in str(each.message) for each in caught) == (
         weight is None
     )
+
+
+@pytest.mark.parametrize(("weight", "reward", "count"), [(None, 0, 1), (0, 0, 0), (1, 2, 0)])
+def test_wrap_leaves_the_warning_of_a_group_reward_to_the_collector(weight, reward, count):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        with wrap(earners(3, pay=0.0, group_pay=2.0)) as env:
+            collector = Collector(env, group_reward_weight=weight)
+            collector.reset()
+            assert collector.step([[0.0]]).reward.tolist() == [reward]
+    assert sum("group reward" in str(each.message) for each in caught) == count
 
 
 def test_a_part_that_misses_a_call_says_which():

@@ -26,7 +26,7 @@ from unitybridge._links.link import Explained, Gone, Link, Stalled, Trouble
 from unitybridge._links.player import Player, renders_with
 from unitybridge._links.stock_pipe import replace_pipe
 from unitybridge._links.watchdog import Watchdog
-from unitybridge._protocol import replies
+from unitybridge._protocol import replies, side
 from unitybridge._values.errors import UsageError
 from unitybridge._values.options import Options
 from unitybridge._values.warn import warn
@@ -36,6 +36,11 @@ _OK: Final = {"status": 200}
 _STOCK_LIMIT: Final = (
     "A player also quits when a message is over 4 MB, the stock library's limit. "
     "wrap(Player(path)) has a limit of its own, far higher."
+)
+_REAL_TIME: Final = (
+    "This build was given no time scale, so it runs in real time, where mlagents-learn runs it 20 "
+    "times as fast. Pass Player(path) in place of the UnityEnvironment, which does so too, or set "
+    "time_scale on an EngineConfigurationChannel. A scale of 1 also ends this warning."
 )
 _BYPASSED: Final = (
     "reset",
@@ -93,6 +98,9 @@ class LiveLink(Link):
         self._trouble: Trouble | None = None
         self._unsent: Any = None
         self._started = self.was_running = not env._is_first_message
+        # The Editor has no process, and nothing tells what an earlier reset took from a channel.
+        has_channel = side.ENGINE in env._side_channel_manager._side_channels_dict
+        self._real_time = env._process is not None and not (self.was_running and has_channel)
         # Stock keeps neither an image's compression nor its order, so ours cannot be made from it.
         shapes = [o.shape for spec in env._env_specs.values() for o in spec.observation_specs]
         self.resumes = self.was_running and (as_stock or all(len(each) != 3 for each in shapes))
@@ -122,6 +130,8 @@ class LiveLink(Link):
             self._pipe.send(message)
         elif reply != replies.GOODBYE:
             self._unsent = message.unity_input
+        if self._real_time:
+            self._watch_time_scale(message.unity_input.rl_input)
 
     def pump(self, seconds: float) -> None:
         if self._pipe is not None:
@@ -149,6 +159,15 @@ class LiveLink(Link):
 
     def kill(self) -> None:
         self._close(0)
+
+    def _watch_time_scale(self, sent: Any) -> None:
+        """Warn at the first action, unless a time scale has gone out by then."""
+        keys = map(side.setting_key, side.unpack(sent.side_channel))
+        if side.setting_key(side.time_scale(1)) in keys:
+            self._real_time = False
+        elif any(each.value for each in sent.agent_actions.values()):
+            self._real_time = False
+            warn(_REAL_TIME)
 
     def _close(self, grace: int) -> None:
         if os.getpid() != self._owner:  # a forked child

@@ -108,6 +108,8 @@ class WrapReader(SlotReader):
             raise UsageError(
                 "A stock UnityEnvironment loses and invents episode ends. Pass wrap(env) instead."
             )
+        # The group's reward is this reader's to add or to warn of, so `wrap` need not.
+        getattr(env, "_leave_group_reward", lambda: None)()
         if not env.behavior_specs:
             env.reset()
         self._behavior = _only(env.behavior_specs)

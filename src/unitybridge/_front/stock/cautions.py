@@ -1,52 +1,17 @@
-"""Two things that a loop on the stock interface gets wrong without noticing."""
+"""What a loop on the stock interface gets wrong without noticing."""
 
 from __future__ import annotations
 
-import struct
 from collections import Counter
 from collections.abc import Mapping
-from typing import Any, Final
-
-from mlagents_envs.side_channel.engine_configuration_channel import EngineConfigurationChannel
+from typing import Final
 
 from unitybridge._engine import Pool
 from unitybridge._values.steps import Steps
 
-_TIME_SCALE: Final = struct.pack("<i", EngineConfigurationChannel.ConfigurationType.TIME_SCALE)
 # An agent's own reward may come only as its episode ends, so the first steps prove nothing.
 _ENDS_TO_WAIT: Final = 5
 _FEWEST_STEPS, _MOST_STEPS = 50, 1000
-
-
-class RealTime:
-    """Warns of a build that the stock class has launched, and that nobody has sped up."""
-
-    def __init__(self, source: Any) -> None:
-        """Make it before the pool, which empties the channels' queues in each of its calls."""
-        self._suspected = getattr(source, "_process", None) is not None  # the Editor has none
-        channels = source._side_channel_manager._side_channels_dict if self._suspected else {}
-        self._channels = [c for c in channels.values() if isinstance(c, EngineConfigurationChannel)]
-        # Nothing tells what an earlier reset, or an earlier env, has taken from a channel.
-        if any(source.behavior_specs or hasattr(c, "_unitybridge") for c in self._channels):
-            self._suspected = False
-        self.look()
-
-    def look(self) -> None:
-        queued = (message for each in self._channels for message in each.message_queue)
-        if self._suspected and any(message.startswith(_TIME_SCALE) for message in queued):
-            self._suspected = False
-
-    def warn(self, pool: Pool) -> None:
-        if self._suspected:
-            self.look()
-        if self._suspected:
-            self._suspected = False
-            pool.warn(
-                "This build was given no time scale, so it runs in real time, where mlagents-learn "
-                "runs it 20 times as fast. Use wrap(Player(path)), which does so too, or set "
-                "time_scale on an EngineConfigurationChannel. A scale of 1 also ends this warning.",
-                once="real time",
-            )
 
 
 class GroupRewardOnly:

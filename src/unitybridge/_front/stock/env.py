@@ -11,7 +11,7 @@ from mlagents_envs import base_env
 from unitybridge._engine import Source, Unplayed
 from unitybridge._front.base import FrontEnd
 from unitybridge._front.stock import classes as stock
-from unitybridge._front.stock.cautions import GroupRewardOnly, RealTime
+from unitybridge._front.stock.cautions import GroupRewardOnly
 from unitybridge._values.actions import Actions, check_actions
 from unitybridge._values.errors import BridgeError, PlayerError, UsageError
 from unitybridge._values.options import Options
@@ -31,7 +31,6 @@ class WrappedEnv(FrontEnd, base_env.BaseEnv):  # type: ignore[misc]
         self._actions: dict[str, Actions] = {}
         self._unset: dict[str, set[int]] = {}
         self._late_error: BridgeError | None = None
-        self._real_time = RealTime(source)
         with self._opening(source, options) as pool:
             self._group_only = GroupRewardOnly(pool) if warns_of_group else None
             self._source = stock_env = cast(Any, source)
@@ -57,7 +56,6 @@ class WrappedEnv(FrontEnd, base_env.BaseEnv):  # type: ignore[misc]
 
     def reset(self, *, force: bool = False) -> None:
         """Show episodes that have not been acted in. `force` restarts them even so."""
-        self._real_time.look()
         self._raise_late_error()
         try:
             with self._pool.guard:
@@ -76,7 +74,6 @@ class WrappedEnv(FrontEnd, base_env.BaseEnv):  # type: ignore[misc]
         if not self._connected and not any(len(each[0]) for each in self._shown.values()):
             self.reset()  # as the stock class does
             return
-        self._real_time.warn(self._pool)
         if self._group_only:
             self._group_only.warn()
         self._take_over()
@@ -127,21 +124,14 @@ class WrappedEnv(FrontEnd, base_env.BaseEnv):  # type: ignore[misc]
         self._actions[behavior_name].put([row], checked)
         self._unset[behavior_name].discard(row)
 
-    def metrics(self) -> dict[str, float]:
-        """What has happened since the last call, as in `AgentPool.metrics`."""
-        self._real_time.look()
-        return super().metrics()
-
-    def set_parameters(self, parameters: Mapping[str, Any]) -> None:
-        """Change environment parameters with no RESET, as in `AgentPool.set_parameters`."""
-        self._real_time.look()
-        super().set_parameters(parameters)
-
     def close(self) -> None:
         """Stop the player. Safe to call twice."""
         super().close()
         if self._group_only:
             self._group_only.warn(closing=True)
+
+    def _leave_group_reward(self) -> None:
+        self._group_only = None
 
     def _actions_given(self) -> list[Actions] | None:
         """Returns None for a retry in which the caller has set no action again."""
