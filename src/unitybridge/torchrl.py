@@ -15,7 +15,6 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from unitybridge._engine import Policy, Source
-from unitybridge._front import camera
 from unitybridge._front.gymnasium.adapter import VectorAdapter
 from unitybridge._front.gymnasium.group_env import UnityGroupEnv
 from unitybridge._front.gymnasium.vector_env import UnityVectorEnv
@@ -99,12 +98,11 @@ class UnityTorchRLEnv(VectorAdapter, EnvBase):  # type: ignore[misc]
 
     def render(self) -> Array:
         """Each row's camera, for `PixelRenderTransform`. An ended row shows its last picture."""
-        env = self._unity
-        frames = np.stack(env.render())
+        frames = np.stack(self._unity.render())
         for row in np.flatnonzero(self._ended).tolist():
             obs = self._finals[row]
             obs = take(obs["members"], int(obs["alive"].argmax())) if self._groups else obs
-            frames[row] = camera.frames(env.render_mode, env._spec, obs)
+            frames[row] = self._frame(obs)
         return frames
 
     def _set_seed(self, seed: int | None) -> None:

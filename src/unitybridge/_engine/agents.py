@@ -8,7 +8,7 @@ from typing import Any, Final, NamedTuple
 
 import numpy as np
 
-from unitybridge._engine.identity import Identities
+from unitybridge._engine.identity import Identities, Traits
 from unitybridge._engine.opening import Opening
 from unitybridge._engine.package import Package
 from unitybridge._engine.table import IDLE
@@ -17,7 +17,8 @@ from unitybridge._values.actions import Actions
 from unitybridge._values.specs import ActionSpec
 from unitybridge._values.steps import Array
 
-NOBODY: Final = -1  # the index of an id that has none. The arrays end in an entry that stays IDLE
+# This stands for the index of an id that has none. The arrays end in an entry that stays IDLE.
+NOBODY: Final = -1
 _DECIDERS_REMEMBERED: Final = 16
 
 
@@ -31,6 +32,8 @@ class Agent:
 
 
 class Deciders(NamedTuple):
+    """The agents that decide in one message, in wire order."""
+
     ids: list[int]
     indices: list[int]
     array: Array  # the indices again
@@ -40,10 +43,10 @@ class Agents:
     """What changes on every step is in arrays, so that a message updates all agents at once.
 
     Attributes:
-        states, state_array: those of the table, in the same memory.
+        states, state_array: each agent's state in the table. The two share their memory.
         episode: the id of the open episode, or of the last one.
         length, returns, group_returns: totals over the episode's records after the first.
-        action: the one to repeat, under single_step.
+        action: the action to repeat, under single_step.
         newest: the latest message, and the indices of the agents that decided in it.
         earlier: the message with an open episode's latest record, if that is not the newest.
         deciders: the sets of agents that have decided together lately, by the bytes of their ids.
@@ -74,24 +77,23 @@ class Agents:
         if None in indices:
             new = [place for place, each in enumerate(indices) if each is None]
             names = {a: members[a].name for a in map(ids.__getitem__, new) if a in members}
-            looks = {ids[place]: (names.get(ids[place]), groups.item(place)) for place in new}
+            traits = {ids[at]: Traits(names.get(ids[at]), groups.item(at)) for at in new}
             vacant = self._vacant(set(ids))
             holders = {at: self.who.agents[at].id for at in vacant}
             holders = {at: agent for at, agent in holders.items() if agent in index}
-            self.who.admit(looks, vacant, now)
+            self.who.admit(traits, vacant, now)
             self._grow()
             for place in new:
                 indices[place] = at = index[ids[place]]
                 if at in holders:  # it may only be between two episodes
                     self._opening.keep(holders[at], self.each[at].parameters)
                 self.each[at].parameters = self._opening.parameters_of(ids[place], parameters)
-        found = self.deciders[agents.tobytes()] = Deciders(
-            ids, indices, np.array(indices, np.int64)
-        )
+        found = Deciders(ids, indices, np.array(indices, np.int64))
+        self.deciders[agents.tobytes()] = found
         return found
 
     def spans(self) -> dict[int, tuple[float, float | None]]:
-        """By id, when each agent's latest episode began and, unless it is open, when it ended."""
+        """When each id's latest episode began and ended. An open episode's end is None."""
         agents = zip(self.who.agents, self.each, self.states, strict=False)
         return {
             identity.id: (agent.began, agent.ended if state == IDLE else None)

@@ -26,7 +26,10 @@ class Backlog(deque[_Batch]):
         parts.append(steps)
 
     def add_aborts(self, behavior: str, aborts: Steps) -> None:
-        """An undelivered MID still comes first. An episode that nobody has seen just vanishes."""
+        """Add ABORTs after any undelivered MID rows of the same episodes.
+
+        An episode whose FIRST row has not been delivered is removed, and gets no ABORT.
+        """
         clash = not self
         for batch in self:
             for name, at in [each for each in batch.news if each[0] == behavior]:
@@ -50,7 +53,7 @@ class Backlog(deque[_Batch]):
                 self.remove(batch)
 
     def has_news(self) -> bool:
-        """Whether there are more than ABORTs."""
+        """Whether any row is not an ABORT."""
         return any(batch.news for batch in self)
 
     def waiting(self) -> int:

@@ -44,7 +44,7 @@ class Baseline:
         by_id = {agent.id: agent for agent in agents}
         agents = [by_id[each] for each in slots if each in by_id] if slots else agents
         arenas = [connection.package.arena_of(agent) for agent in agents]
-        alone = len(connection.trackers) == 1 and not any(agent.looks[1] for agent in agents)
+        alone = len(connection.trackers) == 1 and not any(agent.traits.group for agent in agents)
         if not (self.package and len(agents) == count and (alone or all(arenas))):
             return [list(range(count))]
         units: dict[str | int, list[int]] = {}

@@ -18,7 +18,7 @@ class Behaviors:
     With `teams`, all teams of a behavior count as one.
 
     Attributes:
-        specs: of all that have spoken, by full name.
+        specs: the spec of each behavior that has spoken, by its full name.
         served: the full names of those whose rows go to the front end.
     """
 
@@ -44,7 +44,7 @@ class Behaviors:
 
     @property
     def label(self) -> str | None:
-        """The one that is served, as far as that is known."""
+        """The name of the one behavior that is served, as far as that is known."""
         return self.served[0] if self._single and self.served else self.wanted
 
     def meet(self, specs: Sequence[BehaviorSpec]) -> None:
@@ -113,7 +113,7 @@ def _outline(spec: BehaviorSpec) -> str:
 
 
 def refuse_change(old: BehaviorSpec, new: BehaviorSpec) -> None:
-    """For a behavior that an earlier launch of the same source had."""
+    """Raise if a behavior is not as it was in an earlier launch of the same source."""
     if old == new:
         return
     before, after = ({each.key: each for each in spec.sensors} for spec in (old, new))

@@ -27,7 +27,7 @@ MISSED_ORDER: Final = (
 def check_images(
     spec: BehaviorSpec, rows: Rows, version: tuple[int, ...] | None, renders: bool, context: Context
 ) -> None:
-    """For a behavior's first rows in a launch."""
+    """Warn of scrambled or blank images in a behavior's first rows of a launch."""
     options = context.options
     keys = [each.key for each in spec.sensors if describe.may_be_scrambled(each, version)]
     if keys and options.raw_order == "auto" and (options.stock_images or not version):
@@ -41,7 +41,9 @@ def check_images(
             "Pass raw_order='hwc' for those versions, or raw_order='chw' for later ones.",
             once="raw order",
         )
-    for sensor in spec.observed if not renders else ():
+    if renders:
+        return
+    for sensor in spec.observed:
         pixels = rows.obs[sensor.key] if isinstance(rows.obs, dict) else rows.obs
         if sensor.is_camera and pixels.min() == pixels.max():
             context.warn(
@@ -53,7 +55,7 @@ def check_images(
 
 
 def check_metrics(context: Context) -> None:
-    """For when they are read."""
+    """Warn, as the metrics are read, of what may have made them wrong."""
     if context.phantom_statistics:
         context.warn(PHANTOM_STATISTICS, once="phantom statistics")
     if context.metrics.overflowed:

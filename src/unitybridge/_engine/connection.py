@@ -51,7 +51,7 @@ class Pace(NamedTuple):
     group_size: Callable[[int], int] | None = None
 
 
-class Lasting(NamedTuple):
+class SourceState(NamedTuple):
     """What a source keeps from one launch to the next."""
 
     player: int
@@ -72,7 +72,7 @@ class Connection:
         error: why only a RESET can go on from the latest message.
     """
 
-    def __init__(self, link: Link, seed: int, lasting: Lasting, context: Context) -> None:
+    def __init__(self, link: Link, seed: int, kept: SourceState, context: Context) -> None:
         # This import is here so that `import unitybridge` stays free of protobuf.
         from unitybridge._protocol.decoder import Decoder
 
@@ -86,7 +86,7 @@ class Connection:
         self.first_agents: dict[str, list[int]] = {}
         self.decoder = Decoder(context.options)
         self.options = context.options
-        self._player, self.source, self._channels, self._identities = lasting
+        self._player, self.source, self._channels, self._identities = kept
         self._context = context
         self._after_reset, self._opening = False, Opening()
         self._phantom_run = 0
@@ -102,7 +102,7 @@ class Connection:
         return not any([tracker.unanswered for tracker in self.trackers.values()])  # noqa: C419
 
     def read(self, data: bytes, now: float) -> list[SideMessage]:
-        """Returns the messages for the user's side channels."""
+        """Take in one message, and return what it holds for the user's side channels."""
         self.progressed = False
         if self.phase is Phase.PLAYING:
             return self._read_step(data, now)
@@ -134,9 +134,11 @@ class Connection:
 
     def due_to_begin(self) -> list[int]:
         """The parked agents whose next episode the reply would ask for."""
+        if self.pace.ahead:
+            return []
         return [
             agent
-            for tracker in (() if self.pace.ahead else self.trackers.values())
+            for tracker in self.trackers.values()
             for agent in tracker.parked
             if not self.package.members[agent].asked and not self._is_held(tracker, agent)
         ]
@@ -220,7 +222,7 @@ class Connection:
         return messages
 
     def _check(self, batches: dict[str, Rows], new: list[BehaviorSpec]) -> None:
-        """This comes after the bookkeeping, since a user's filter may turn warnings into errors."""
+        """Give warnings. They follow the bookkeeping, since a filter may turn them into errors."""
         context, options = self._context, self.options
         for spec in new:
             renders = self.source._renders
@@ -240,12 +242,13 @@ class Connection:
         context, reported = self._context, False
         phantoms = context.stats.phantoms
         early: Collection[int] = ()
-        for tracker in self.served if self.pace.together else ():
-            own = batches.get(tracker.spec.name)
-            decisions = own.done.tobytes().count(0) if own else 0
-            if self.pace.group_size or decisions < len(tracker.who.agents):
-                early = early_agents(self.served, batches, self.package, self.pace.group_size)
-                break
+        if self.pace.together:
+            for tracker in self.served:
+                own = batches.get(tracker.spec.name)
+                decisions = own.done.tobytes().count(0) if own else 0
+                if self.pace.group_size or decisions < len(tracker.who.agents):
+                    early = early_agents(self.served, batches, self.package, self.pace.group_size)
+                    break
         if not self._opening.over:
             self._note_opening(batches)
         for name, rows in batches.items():

@@ -28,7 +28,7 @@ class Context:
     _warned: set[str] = field(default_factory=set)
 
     def warn(self, text: str, *, once: str | None) -> None:
-        """`once` names the cause, and None warns every time."""
+        """Warn once for the cause that `once` names, or every time if it is None."""
         if once in self._warned:
             return
         if once is not None:

@@ -25,9 +25,8 @@ def early_agents(
 ) -> set[int]:
     """The new ids that decide in this message, if it is not one in which all agents decide."""
     spoken = [(each, batches[each.spec.name]) for each in trackers if each.spec.name in batches]
-    if not (
-        new := {agent for tracker, rows in spoken for agent in _newcomers(tracker, rows, package)}
-    ):
+    new = {agent for tracker, rows in spoken for agent in _newcomers(tracker, rows, package)}
+    if not new:
         return new
     deciding = {agent for _, rows in spoken for agent in rows.agent[~rows.done].tolist()}
     ending = {agent for _, rows in spoken for agent in rows.agent[rows.done].tolist()}

@@ -9,21 +9,26 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Final, TypeAlias
+from typing import Final, NamedTuple, TypeAlias
 
-# An agent's name, if the Unity package tells it, and its group's id.
-Looks: TypeAlias = tuple[str | None, int]
 # By index, when the agent's last episode began and when it ended.
 Spans: TypeAlias = Mapping[int, tuple[float, float]]
 
 _FORMER_IDS_REMEMBERED: Final = 64
 
 
+class Traits(NamedTuple):
+    """What may show that a new id is an agent that we know. Only the Unity package gives names."""
+
+    name: str | None
+    group: int = 0
+
+
 @dataclass(slots=True)
 class Identity:
     first_id: int
     id: int
-    looks: Looks
+    traits: Traits
     since: float
 
 
@@ -52,7 +57,7 @@ class Identities:
         """A new process hands out the same ids as the first one did."""
         self._expected = {agent.first_id: index for index, agent in enumerate(self.agents)}
         for index, agent in enumerate(self.agents):
-            # An id that lost its index and came back was the first at two. It keeps the later.
+            # An id that lost its index and came back is the first id of two. It keeps the later.
             agent.id = agent.first_id if self._expected[agent.first_id] == index else -1
             if index in self.ended:
                 self.ended[index] = agent.id
@@ -69,7 +74,7 @@ class Identities:
         if len(self.former) > _FORMER_IDS_REMEMBERED + len(self.agents):
             del self.former[next(iter(self.former))]
 
-    def admit(self, newcomers: dict[int, Looks], vacant: Spans, now: float) -> None:
+    def admit(self, newcomers: dict[int, Traits], vacant: Spans, now: float) -> None:
         """Give each new id an index. They come in wire order, which is usually the scene's."""
         self.index |= {a: self._expected.pop(a) for a in newcomers if a in self._expected}
         ids = [a for a in (newcomers if self.agents else sorted(newcomers)) if a not in self.index]
@@ -78,7 +83,7 @@ class Identities:
             self.ids_last = True
         found = match(
             [newcomers[agent] for agent in ids],
-            {index: self.agents[index].looks for index in vacant},
+            {index: self.agents[index].traits for index in vacant},
             lambda indices: self._likeliest_first({index: vacant[index] for index in indices}),
         )
         for agent, index in zip(ids, found, strict=True):
@@ -95,7 +100,10 @@ class Identities:
             self.ids_last = bool(self.ids_last)
 
     def _likeliest_first(self, vacant: Spans) -> list[int]:
-        """One that dropped out of the last game was disabled. Those that lasted keep their ids."""
+        """Sort the indices by how likely their agents are to come back under new ids.
+
+        An agent that dropped out of the last game was disabled, but those that lasted keep theirs.
+        """
         if self.ids_last is False or not vacant:
             return sorted(vacant)
         start, end = last_game(vacant.values())
@@ -103,22 +111,26 @@ class Identities:
 
 
 def match(
-    newcomers: Sequence[Looks],
-    vacant: Mapping[int, Looks],
+    newcomers: Sequence[Traits],
+    vacant: Mapping[int, Traits],
     likeliest_first: Callable[[list[int]], list[int]] = sorted,
     *,
     strangers: bool = True,
 ) -> list[int | None]:
-    """For each newcomer a vacancy: one that looks the same, or has the same name, or any."""
+    """Find a vacant index for each newcomer, or None.
+
+    The first choice is one whose agent had the same name and group, and the second is one whose
+    agent had the same name. With `strangers`, any other will do after that.
+    """
     found: list[int | None] = [None] * len(newcomers)
     free = dict(vacant)
     for detail in (2, 1, 0) if strangers else (2, 1):
         alike: defaultdict[object, tuple[list[int], list[int]]] = defaultdict(lambda: ([], []))
-        for at, looks in enumerate(newcomers):
+        for at, traits in enumerate(newcomers):
             if found[at] is None:
-                alike[looks[:detail]][0].append(at)
-        for index, looks in free.items():
-            alike[looks[:detail]][1].append(index)
+                alike[traits[:detail]][0].append(at)
+        for index, traits in free.items():
+            alike[traits[:detail]][1].append(index)
         for new, old in alike.values():
             chosen = sorted(likeliest_first(old)[: len(new)]) if new else []
             for at, index in zip(new, chosen, strict=False):

@@ -80,7 +80,8 @@ class Guard:
         if self.depth > 1:
             return
         self._handler = handler if holds else None
-        self.outside -= self._since - (now := time.perf_counter())
+        now = time.perf_counter()
+        self.outside += now - self._since
         self._since = now
         try:
             if self.on_entry is not None:
@@ -101,7 +102,8 @@ class Guard:
                     afterwards, self.afterwards = self.afterwards, None
                     afterwards()
             finally:
-                self.inside -= self._since - (now := time.perf_counter())
+                now = time.perf_counter()
+                self.inside += now - self._since
                 handler, self._handler, self._since, self.depth = self._handler, None, now, 0
                 self.lock.release()
                 if handler is not None:
@@ -152,7 +154,7 @@ class Retry(Generic[Outcome]):
         self.sent = self._outcome = None
 
     def start(self, actions: list[Actions] | None, send: Callable[[], None]) -> None:
-        """The first half of a step. The caller holds the guard."""
+        """Send the actions, unless an earlier try has sent them. The caller holds the guard."""
         if self.sent is None:
             self.sent = actions
             send()
@@ -169,7 +171,9 @@ class Retry(Generic[Outcome]):
         send: Callable[[], None],
         collect: Callable[[], Outcome],
     ) -> Outcome:
-        """`collect` must be able to go on from wherever an error left it.
+        """Send the actions once, and return the outcome that `collect` gives.
+
+        `collect` must be able to go on from wherever an error left it.
 
         For a step that is under way, `actions` may be None, which stands for those that were sent.
         """

@@ -14,7 +14,10 @@ _open: weakref.WeakKeyDictionary[Guard, list[Supervisor]] = weakref.WeakKeyDicti
 
 
 def stop(players: list[Supervisor], owner: int, *, borrowed: bool) -> None:
-    """A forked worker leaves its parent's players alone, and a dropped pool the user's own."""
+    """Stop the players, unless this is a forked copy of the process that launched them.
+
+    Without `borrowed`, a `UnityEnvironment` that the user has opened stays open.
+    """
     players = [each for each in players if borrowed or not each.connection.link.borrowed]
     if os.getpid() == owner:
         with contextlib.ExitStack() as stack:

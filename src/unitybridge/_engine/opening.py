@@ -31,7 +31,7 @@ class Opening:
         self._between: dict[int, Any] = {}
 
     def keep(self, agent: int, parameters: Any) -> None:
-        """For an id that has begun again with these, and has no index to keep them under."""
+        """Remember the parameters of an id that has begun again, and has no index."""
         self._between[agent] = parameters
         if len(self._between) > len(self.decided) + _MORE_IDS_REMEMBERED:
             del self._between[next(iter(self._between))]

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Final
 
-from unitybridge._engine.identity import Identity, match
+from unitybridge._engine.identity import Identity, Traits, match
 from unitybridge._protocol import channel
 from unitybridge._protocol.channel import BeginCause, EndReason, Level, Option
 from unitybridge._values.errors import PlayerError, SceneError
@@ -42,7 +42,7 @@ class Order:
         together: the served agents decide on the same steps, so none can be asked after another.
         places: the place of each agent that has been asked to begin.
         closed: an agent has begun, so only the successors of `owed` are still asked.
-        late: not even those are, since they would be out of step.
+        late: not even those successors are asked, since they would be out of step.
         arenas: those that have been asked. Each begins the members that it adds by itself.
     """
 
@@ -59,7 +59,7 @@ class Order:
     late: bool = False
 
     def afresh(self) -> Order:
-        """For a new launch, whose agents have their first ids again."""
+        """The same order for a new launch, whose agents have their first ids again."""
         owed = {at: replace(each, id=each.first_id) for at, each in self.owed.items()}
         return Order(self.seeds, self.options, self.by_slot, owed, self.others, self.together)
 
@@ -131,9 +131,8 @@ class Package:
         if end is None or member is None:
             return {}
         # To EpisodeHooks, EpisodeInterrupted looks like EndEpisode.
-        code = (
-            EndReason.INTERRUPTED if end.reason == EndReason.ENDED and interrupted else end.reason
-        )
+        mistaken = interrupted and end.reason == EndReason.ENDED
+        code = EndReason.INTERRUPTED if mistaken else end.reason
         reason = next((each.name.lower() for each in EndReason if each == code), "unknown")
         report = {"report": end.report} if end.report else {}
         return _names(member) | {"end_reason": reason, "end_label": end.label, **report}
@@ -161,8 +160,8 @@ class Package:
         taken = {*places.values(), *order.places.values()}
         unknown = [agent for agent in agents if agent not in places and agent not in order.others]
         found = match(
-            [(self.members[agent].name, 0) for agent in unknown],
-            {at: (each.looks[0], 0) for at, each in order.owed.items() if at not in taken},
+            [Traits(self.members[agent].name) for agent in unknown],
+            {at: Traits(each.traits.name) for at, each in order.owed.items() if at not in taken},
             strangers=not (order.others or order.closed),
         )
         places |= {agent: at for agent, at in zip(unknown, found, strict=True) if at is not None}
@@ -182,10 +181,10 @@ class Package:
             self._ask(order, asked)
 
     def arena_of(self, agent: Identity) -> str:
-        return self._arena_of.get(agent.looks[0], "")
+        return self._arena_of.get(agent.traits.name, "")
 
     def _ask(self, order: Order, asked: dict[int, int]) -> None:
-        """An arena takes the options of its first place."""
+        """Send the BEGINs. An arena takes the options of its first place."""
         firsts = {self.arena_of(each): at for at, each in sorted(order.owed.items(), reverse=True)}
         by_place: dict[int, dict[int, int | None]] = {}
         for agent, seed in self._seeds(order, asked).items():

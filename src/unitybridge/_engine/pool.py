@@ -141,7 +141,9 @@ class Pool:
         )
 
     def drop(self) -> None:
-        del self._context.backlog[0]  # no call, after which Python would raise a pending Ctrl-C
+        """Let go of the rows that `peek` gave."""
+        # This is a statement and not a call, because Python raises a pending Ctrl-C after a call.
+        del self._context.backlog[0]
 
     def waiting(self) -> dict[str, Steps]:
         """Drop rows until an episode of the one player needs an action. Returns all that do."""
@@ -180,7 +182,7 @@ class Pool:
         reissue: bool = False,
         slots: Sequence[Sequence[int]] = (),
     ) -> Seeds:
-        """A list gives each slot a seed of its own.
+        """Give these players, or all, unplayed episodes. A list of seeds has one for each slot.
 
         An adopted episode's FIRST row is not delivered a second time, unless with `reissue`.
         Where slots are groups, `slots` has for each player the id of one member of each.
@@ -232,7 +234,7 @@ class Pool:
             player.release()
 
     def set_parameters(self, values: Mapping[str, Any]) -> None:
-        """They go with each player's next reply, and to every later launch."""
+        """Send these parameters with each player's next reply, and to every later launch."""
         self._check_open()
         draw = next(self._draws)
         messages = [as_outgoing(values, draw, each.index) for each in self._players]
@@ -253,7 +255,7 @@ class Pool:
         return self._context.metrics.take()
 
     def close(self) -> None:
-        """During a call, as from a signal handler or another thread, it ends that call first."""
+        """Stop the players. From a signal handler or another thread, it ends any call first."""
         self._closing = True
         if os.getpid() != self._owner:
             return
@@ -279,7 +281,10 @@ class Pool:
         return [each for p in self._players for each in p.connection.served if each.unanswered]
 
     def _wait(self, pending: Callable[[], list[Supervisor]], deadline: float = math.inf) -> bool:
-        """Move the pending players on until none is left or all need the caller. False if late."""
+        """Move the pending players on until none is left, or all need the caller.
+
+        Returns False if the deadline came first.
+        """
         self._check_open()
         started = None
         while players := pending():
@@ -326,8 +331,9 @@ class Pool:
             bell.wait(pause)
         now = time.perf_counter()
         self._waited += now - start
-        for player in expecting if not self._closing else ():
-            player.attend(now)
+        if not self._closing:
+            for player in expecting:
+                player.attend(now)
 
     def _serve_others(self) -> None:
         for connection in (player.connection for player in self._players):
@@ -355,8 +361,10 @@ def _find(ids: Array, trackers: list[Tracker]) -> list[tuple[Tracker, list[int] 
         else:
             found.append((tracker, None, slice(start, start + tracker.unanswered)))
             left -= tracker.unanswered
-    positions = _positions(ids) if left else {}
-    for tracker in rest if left else ():
+    if not left:
+        return found
+    positions = _positions(ids)
+    for tracker in rest:
         if own := list(tracker.waiting.keys() & positions.keys()):
             found.append((tracker, own, [positions[each] for each in own]))
             left -= len(own)

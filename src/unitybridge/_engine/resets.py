@@ -39,7 +39,7 @@ class Seeds:
             self._given[player.index] = {nth_seed(seeds, place) for place in range(count)}
 
     def took(self, player: int, index: int, info: Info) -> bool:
-        """For the first info of the agent with this index."""
+        """Whether the agent with this index and this first info began with its seed."""
         seeds, took = self.players.get(player, ((None,), False))
         first, own = seeds[0], seeds[min(index, len(seeds) - 1)]
         if own is None:
@@ -62,7 +62,9 @@ class Seeds:
 
     def mark(self, steps: Steps) -> None:
         """Put `seeded` in the info of those FIRST rows that the reset gave."""
-        for row, info in steps._notes.items() if self.players else ():
+        if not self.players:
+            return
+        for row, info in steps._notes.items():
             if steps.kind[row] == StepKind.FIRST and steps.player.item(row) in self.players:
                 info["seeded"] = self.took(steps.player.item(row), steps._index.item(row), info)
 
@@ -82,9 +84,8 @@ def share_seeds(seed: Any, counts: Sequence[int]) -> list[Sequence[int | None]]:
 
 
 def has_package(connection: Connection) -> bool:
-    return connection.package.present and all(
-        tracker.starts.hooked for tracker in connection.served
-    )
+    """Whether all the served agents have the Unity package."""
+    return connection.package.present and all(each.starts.hooked for each in connection.served)
 
 
 def reset(
@@ -95,7 +96,10 @@ def reset(
     unplayed: Unplayed,
     context: Context,
 ) -> Plan:
-    """The player must be waiting for our reply. The agents in `slots` get the first seeds."""
+    """Decide how to reset a player that waits for our reply, and do it.
+
+    The agents in `slots` get the first seeds.
+    """
     connection, history = player.connection, player.history
     states = b"".join([tracker.agents.states for tracker in connection.served])
     acted = table.PLAYING in states or table.REPEATING in states
@@ -154,7 +158,7 @@ def restart(
     seed: int | None,
     options: Mapping[str, Any] | None,
 ) -> None:
-    """The agent of the i-th episode gets `seed + i`. Only the Unity package can do this."""
+    """Begin these episodes' agents anew through the Unity package. The i-th gets `seed + i`."""
     seeds = [None if seed is None else check_seed(seed)]
     checked = ResetOptions(options).for_package()
     by_player: dict[Supervisor, dict[int, int | None]] = {}

@@ -34,5 +34,5 @@ def describe(connection: Connection) -> Scene:
         seed=connection.seed,
         ml_agents=connection.decoder.package,
         returned=[agent for tracker in served for agent in tracker.who.returned],
-        groups={each.id: each.looks[1] for tracker in served for each in tracker.who.agents},
+        groups={each.id: each.traits.group for tracker in served for each in tracker.who.agents},
     )

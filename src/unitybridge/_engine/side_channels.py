@@ -22,7 +22,7 @@ _open: weakref.WeakSet[SideChannels] = weakref.WeakSet()
 
 
 class Outgoing(NamedTuple):
-    """`value` is given for `set_parameters`, which never asks for a RESET."""
+    """A message to send. Only those of `set_parameters` have a `value`, and need no RESET."""
 
     message: SideMessage
     value: Any = None
@@ -77,7 +77,7 @@ class SideChannels:
         _open.discard(self)
 
     def resume(self) -> None:
-        """For a player that someone else has launched and reset."""
+        """Note that someone else has launched and reset the player already."""
         self._launched = True
 
     def collect(self) -> None:
@@ -91,7 +91,8 @@ class SideChannels:
                 _remember(sent, messages, launched=self._launched)
                 sharing = self._sharing(channel)
                 for each in sharing:
-                    each.queued += messages if each._context is self._context else []
+                    if each._context is self._context:
+                        each.queued += messages
                 if self._launched and any(each._context is not self._context for each in sharing):
                     self._context.warn(
                         f"Several open envs share one {type(channel).__name__}, and its messages "
@@ -156,7 +157,11 @@ class SideChannels:
         return list(map(self._on_the_wire, messages))
 
     def take_for_launch(self, seed: int) -> list[SideMessage]:
-        """What a new process needs: each stock setting's latest, the opening, and the queue."""
+        """The messages for a new process.
+
+        They are the custom ones from before the first launch, the latest value of each stock
+        setting, and the queue.
+        """
         self.collect()
         self._seed, self.parameters, earlier, stale = seed, {}, [], []
         for channel_id, sent in self._sent.items():
@@ -164,11 +169,12 @@ class SideChannels:
             if custom and not self._launched:
                 sent.opening = []
             earlier += [*sent.opening, *sent.settings.values()]
-            stale += [channel_id] if sent.later and not custom else []
+            if sent.later and not custom:
+                stale.append(channel_id)
         opening = {each: [m for m in self.queued if _is_custom(m, each)] for each in self._sent}
         messages = list(map(self._on_the_wire, earlier)) + self.take(reset=True)
-        for channel_id, custom in opening.items() if not self._launched else ():
-            if custom:
+        for channel_id, custom in opening.items():
+            if custom and not self._launched:
                 self._sent[channel_id].opening, self._sent[channel_id].later = custom, False
         self._launched = True
         for channel_id in stale:

@@ -40,17 +40,18 @@ def as_players(sources: Source | list[Source], options: Options) -> list[Player]
 
 
 def choose_seeds(players: list[Player], owner: object) -> list[int]:
-    """With equal seeds, copies of a build would play the same episodes.
+    """Give each player a seed of its own, or copies of a build would play the same episodes.
 
     A seed that the user chose is kept, or the next one up if the list has it twice. The other
     players get the lowest run of seeds that no open env holds, until `release_seeds(owner)`.
     """
     seeds: dict[int, int] = {}
     for at, player in enumerate(players):
-        seed = fold_seed(player.seed)
-        while player._is_seeded and seed in seeds.values():
-            seed = fold_seed(seed + 1)
-        seeds |= {at: seed} if player._is_seeded else {}
+        if player._is_seeded:
+            seed = fold_seed(player.seed)
+            while seed in seeds.values():
+                seed = fold_seed(seed + 1)
+            seeds[at] = seed
     unseeded = [at for at in range(len(players)) if at not in seeds]
     # A worker's envs cannot see its siblings', so each worker starts at a seed of its own.
     worker = multiprocessing.current_process()._identity

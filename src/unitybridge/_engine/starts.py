@@ -13,7 +13,7 @@ from unitybridge._values.steps import Info
 
 
 class Starts:
-    """For one behavior in one launch.
+    """What is known of the coming episodes of one behavior in one launch.
 
     Attributes:
         suspects: the ids whose next episode a RESET may have disturbed.
@@ -35,7 +35,7 @@ class Starts:
                 self.early[agent] = *rewards, parameters
 
     def event(self, agent: int) -> str:
-        """What the decision of an agent with no open episode is to the table."""
+        """The table's event for the decision of an agent that has no open episode."""
         if self._package.ignores(agent):
             return table.PARKED_DECISION
         return table.SPOILT_DECISION if self._drains and self._is_spoilt(agent) else table.DECISION

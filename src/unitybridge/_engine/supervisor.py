@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Final
 
 from unitybridge._engine import faults
-from unitybridge._engine.connection import Connection, Lasting, Phase
+from unitybridge._engine.connection import Connection, Phase, SourceState
 from unitybridge._engine.context import Context
 from unitybridge._engine.side_channels import SideChannels
 from unitybridge._links.link import Explained, Gone, Oversized
@@ -42,7 +42,7 @@ class Supervisor:
     """Keeps one source's player running.
 
     Attributes:
-        connection: that of the current launch.
+        connection: the connection to the current launch.
         population: how many agents it showed at first, which is its share of a reset's seeds.
         wanted_since: since when the caller has waited for a step from it.
     """
@@ -52,7 +52,7 @@ class Supervisor:
     ) -> None:
         self.index, self.source, self.channels = index, source, channels
         self.history = History()
-        self._lasting = Lasting(index, source, channels, {})
+        self._kept = SourceState(index, source, channels, {})
         self._raised: BridgeError | None = None
         self.population = 0
         self._context = context
@@ -83,11 +83,14 @@ class Supervisor:
             self.raise_failure()
 
     def let_go(self) -> None:
-        """A parked agent's begin waits for the next rows to be asked for, so it can get a seed."""
+        """Reply if all actions are in, unless that would begin a parked agent.
+
+        Such a reply waits until the next rows are asked for, so that the agent can get a seed.
+        """
         connection = self.connection
-        if connection.can_reply() and not (
-            connection.package.present and connection.due_to_begin()
-        ):
+        if not connection.can_reply():
+            return
+        if not (connection.package.present and connection.due_to_begin()):
             self.reply()
 
     def reply(self) -> None:
@@ -116,18 +119,18 @@ class Supervisor:
             self._fatal = error
         else:
             self.connection.set_pace(old.pace)
-            for identities in self._lasting.identities.values():
+            for identities in self._kept.identities.values():
                 identities.relaunch()
             if (order := old.package.order) and order.specific and not order.closed:
                 # The player was lost before the episodes of a reset began, so ask the new one.
                 self.connection.package.order = order.afresh()
 
     def next_seed(self) -> int:
-        """With the old one, a new launch would replay the episodes that were just trained on."""
+        """A seed for a new launch, which with the old one would replay the same episodes."""
         return fold_seed(self.connection.seed + _RELAUNCH_SEED_STEP)
 
     def release(self) -> None:
-        for identities in self._lasting.identities.values():
+        for identities in self._kept.identities.values():
             identities.ended.clear()
 
     def close(self) -> None:
@@ -145,7 +148,7 @@ class Supervisor:
                 "%s is awaited. Press Play in Unity.", link.name
             )
         try:
-            return Connection(link, seed, self._lasting, self._context)
+            return Connection(link, seed, self._kept, self._context)
         except BaseException:
             link.kill()
             raise

@@ -97,9 +97,8 @@ class Tracker:
         The decisions of the `early` ids get zeros, and their episodes start at their next ones.
         """
         if after_reset:  # a scene can make new agents while it handles the RESET
-            self.starts.suspects |= (
-                {*rows.agent.tolist()} - self.who.index.keys() - {*self.who.former}
-            )
+            new = {*rows.agent.tolist()} - self.who.index.keys() - self.who.former.keys()
+            self.starts.suspects |= new
         flags = rows.done.tobytes()
         count, decisions = len(flags), flags.count(0)
         self._rows, self.error, self._notes, self._waiting = rows, None, {}, None
@@ -130,7 +129,7 @@ class Tracker:
         return steps if hidden < count else None
 
     def act(self, episodes: Iterable[int] | None, actions: Actions) -> None:
-        """Each of these must be waiting. None stands for those that `asking` names."""
+        """Keep the actions of these waiting episodes. None stands for those in `asking`."""
         if episodes is None:
             started = list(self._fresh.values())
             self._reply, self._waiting, self._fresh, self.unanswered = actions, {}, {}, 0
@@ -168,7 +167,7 @@ class Tracker:
         return self.agents.playing_or(self.parked)
 
     def show_parameters(self) -> None:
-        """For the FIRST rows that were made before anybody asked for their parameters."""
+        """Add `parameters` to the infos of the FIRST rows that were made before anybody set any."""
         for record, index in self._fresh.items():
             self._notes[record].setdefault("parameters", dict(self.agents.each[index].parameters))
 
@@ -190,11 +189,9 @@ class Tracker:
         return aborts
 
     def on_reset(self, parameters: dict[str, Any]) -> None:
-        """After `abandon`. RESET lands in mid-step, and runs any pending action as zeros."""
-        self.starts.suspects, self.error = (
-            {*self.who.index, *self.who.former, *self.starts.early},
-            None,
-        )
+        """Note a RESET, after `abandon`. It lands in mid-step and runs pending actions as zeros."""
+        self.starts.suspects = {*self.who.index, *self.who.former, *self.starts.early}
+        self.error = None
         for agent in self.agents.each:
             agent.parameters = parameters
         self._leave_message()
@@ -220,7 +217,7 @@ class Tracker:
     ) -> list[tuple[bool, Any, Sequence[int]]]:
         """The records in turns of terminals or decisions, with no agent twice in one turn.
 
-        Each turn has whether it is of terminals, an index for numpy, and its records.
+        A turn is a flag that is true for terminals, an index for numpy, and a list of its records.
         """
         agents, ends, count = rows.agent, flags.count(1), len(flags)
         if not (early or 1 in flags[ends:]) and (
@@ -257,7 +254,8 @@ class Tracker:
                 idle.append((record, ids[place], index))
             else:
                 self._kinds[record] = self._advance(index, table.DECISION)
-                repeating += [record] if agents.states[index] == table.REPEATING else []
+                if agents.states[index] == table.REPEATING:
+                    repeating.append(record)
         if idle:
             self._open(rows, idle, now)
         self._ids[at], self._indices[at] = agents.episode.take(array), array
@@ -270,7 +268,7 @@ class Tracker:
         return array
 
     def _open(self, rows: Rows, decisions: list[tuple[int, int, int]], now: float) -> None:
-        """For the decisions of agents that have no episode, each as its record, id and index."""
+        """Open an episode for each of these decisions, given as its record, id and index."""
         agents = self.agents
         package, context, reward = self._package, self._context, rows.reward
         plain = not (package.present or self.starts.suspects or self.starts.early or self.grouped)
@@ -316,7 +314,7 @@ class Tracker:
     def _read_terminals(
         self, rows: Rows, at: Any, records: Sequence[int], now: float, *, late: bool
     ) -> None:
-        """`late` terminals may follow their agents' decisions in the same message."""
+        """End the episodes. With `late`, the agents may have decided earlier in this message."""
         agents, known, finished = rows.agent[at].tolist(), self.who.index, []
         self.starts.suspects.difference_update(agents)
         restarted = self._package.restarted() if self._package.present and not late else ()
@@ -413,10 +411,8 @@ class Tracker:
         parts = []
         for rows, at in self.agents.latest_records(indices):
             rows.reward[:] = rows.group_reward[:] = 0.0
-            kinds, notes = (
-                bytearray([ABORT] * len(at)),
-                {i: {"aborted": True} for i in range(len(at))},
-            )
+            kinds = bytearray([ABORT] * len(at))
+            notes = {row: {"aborted": True} for row in range(len(at))}
             parts.append(self._steps(rows, kinds, self.agents.episode[at], at, notes))
         return join(parts) if parts else None
 

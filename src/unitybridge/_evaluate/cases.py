@@ -117,15 +117,17 @@ def restore(target: Target, coming: Round | None) -> set[int]:
 
 
 def _agree(case: Case, leader: Case | None, share: Share | None) -> bool:
-    """A player has one value for each parameter. A library's batch has one dict of options."""
+    """Whether the two cases can begin with one reset.
+
+    A player has one value for each parameter, and a library's batch has one dict of options.
+    """
     if leader is None:
         return True
     if share is None:
         return _same(case.options, leader.options)
     names = share.baseline.values.keys()
-    return _same(
-        *({k: v for k, v in each.options.items() if k in names} for each in (case, leader))
-    )
+    one, other = ({k: v for k, v in each.options.items() if k in names} for each in (case, leader))
+    return _same(one, other)
 
 
 def _same(one: Info, other: Info) -> bool:

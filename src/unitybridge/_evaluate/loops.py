@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
+from unitybridge._front.gymnasium.group_env import UnityGroupEnv
 from unitybridge._front.gymnasium.infos import batched, by_slot
 from unitybridge._values.steps import Info
 
@@ -27,7 +28,7 @@ class Episode:
 
 
 class Loop:
-    """`slots` are those that have had episodes, or will."""
+    """Plays one kind of env. `slots` are those that have had episodes, or will."""
 
     def __init__(self, env: Any, policy: Callable[..., Any]) -> None:
         self.env, self.policy = env, policy
@@ -58,13 +59,13 @@ class SingleLoop(Loop):
 
 
 class VectorLoop(Loop):
-    """For Gymnasium's three autoreset modes. A group may stand empty between two games."""
+    """It knows Gymnasium's three autoreset modes. A group may stand empty between two games."""
 
     def play(self, seeds: Seeds, options: Info | None) -> Iterator[Episode]:
         env, count = self.env, len(self.slots)
         mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
-        groups = hasattr(env.unwrapped, "teams")
-        with _evaluating(env.unwrapped) if groups else contextlib.nullcontext():
+        groups = isinstance(env.unwrapped, UnityGroupEnv)
+        with env.unwrapped._allowing_mid_game_reset() if groups else contextlib.nullcontext():
             obs, info = env.reset(seed=seeds, options=options)
         totals, lengths = np.zeros(count), np.zeros(count, int)
         firsts: dict[int, Info] = {}
@@ -83,7 +84,8 @@ class VectorLoop(Loop):
             for slot in (each for each in np.flatnonzero(ended).tolist() if each in firsts):
                 last = infos[slot].get("final_info", {}) | _of_step(infos[slot], mode)
                 yield Episode(slot, firsts.pop(slot), totals.item(slot), lengths.item(slot), last)
-                due += [slot] * (mode is not AutoresetMode.NEXT_STEP)
+                if mode is not AutoresetMode.NEXT_STEP:
+                    due.append(slot)
             if mode is AutoresetMode.DISABLED and ended.any():
                 obs, info = env.reset(options={"reset_mask": ended})
 
@@ -112,22 +114,13 @@ class Sb3Loop(Loop):
                     yield episode
 
 
-@contextlib.contextmanager
-def _evaluating(groups: Any) -> Iterator[None]:
-    groups._evaluating = True
-    try:
-        yield
-    finally:
-        groups._evaluating = False
-
-
 def _each(info: Any, count: int) -> list[Info]:
-    """Gymnasium's `DictInfoToList` has made a list already."""
+    """An info for each slot. Gymnasium's `DictInfoToList` may have made that list already."""
     return info if isinstance(info, list) else by_slot(info, count)
 
 
 def _of_start(info: Info) -> Info:
-    """Under SAME_STEP, an info also has these keys of the episode before."""
+    """Leave out the keys that, under SAME_STEP, belong to the episode before."""
     return {k: v for k, v in info.items() if k not in ("final_obs", "final_info", "episode")}
 
 

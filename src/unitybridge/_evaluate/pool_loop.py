@@ -19,7 +19,7 @@ _ABSENCE: Final = 50
 
 
 class PoolLoop(Loop):
-    """A slot is (player, behavior, index), known once it has decided. It calls `policy(steps)`."""
+    """Calls `policy(steps)`. A slot is (player, behavior, index), known once it has decided."""
 
     def __init__(self, env: AgentPool, policy: Callable[..., Any], counts: list[int]) -> None:
         super().__init__(env, policy)
@@ -35,12 +35,12 @@ class PoolLoop(Loop):
         self._ends = 0
         self._away = dict.fromkeys(self.slots, 0)  # for each idle agent, `_ends` when it last ended
         self._open: dict[int, Episode] = {}
-        self._openers: dict[int, tuple[str, int]] = {}  # each player's first agent to decide
+        self._first_deciders: dict[int, tuple[str, int]] = {}  # by player
 
     def place(self, episode: Episode) -> Hashable:
         """Where agents decide apart, a player's one case goes to whoever decides first."""
         player, behavior, index = episode.slot
-        first_behavior, first = self._openers[player]
+        first_behavior, first = self._first_deciders[player]
         place = {0: first, first: 0}.get(index, index)
         fits = behavior == first_behavior and place < self._counts[player]
         return self._offsets[player] + place if fits else None
@@ -49,7 +49,7 @@ class PoolLoop(Loop):
         return self._ends - self._away.get(slot, self._ends) > _ABSENCE * len(self.slots)
 
     def play(self, seeds: Seeds, options: Info | None) -> Iterator[Episode]:
-        env, self._open, self._openers = self.env, {}, {}
+        env, self._open, self._first_deciders = self.env, {}, {}
         env.reset(seeds, options)
         while True:
             batch, ended = sorted(env.recv().items()), list[Episode]()
@@ -76,7 +76,7 @@ class PoolLoop(Loop):
             player, index = steps.player.item(row), steps._index.item(row)
             slot, agent = (player, behavior, index), (player, steps.agent.item(row))
             self._open[steps.episode.item(row)] = Episode(slot, steps.info[row], agent=agent)
-            self._openers.setdefault(player, (behavior, index))
+            self._first_deciders.setdefault(player, (behavior, index))
             if self._away.pop(slot, None) is None and slot not in self.slots:
                 self.slots.append(slot)
 

@@ -72,9 +72,10 @@ def evaluate(
     _check_policy(policy, 1 if isinstance(env, AgentPool) else 2)
     loop, chosen = _loop(env, policy, target), [] if cases is None else read_cases(cases, target)
     with tqdm(total=len(chosen) or count, unit="episode", leave=False, disable=not progress) as bar:
-        played = (
-            _by_case(loop, target, chosen, bar) if chosen else _in_turn(loop, target, count, bar)
-        )
+        if chosen:
+            played = _by_case(loop, target, chosen, bar)
+        else:
+            played = _in_turn(loop, target, count, bar)
     return _sum_up(played, target, chosen)
 
 
@@ -102,9 +103,10 @@ def _check_policy(policy: Any, arguments: int) -> None:
 def _counted(
     loop: Loop, episodes: Iterator[Episode], target: Target, cases: Mapping[Hashable, Case]
 ) -> Iterator[Episode]:
-    """Without a slot's first episode if it began badly, and the next is as good and begins well.
+    """The episodes that count. A slot's first one is left out if it began badly.
 
-    It began badly if the RESET disturbed it, or if `set_parameters` came too late for it.
+    It began badly if the RESET disturbed it, or if `set_parameters` came too late for it. It still
+    counts if it has a seed or options that the next episode would not have.
     """
     seen: set[Hashable] = set()
     wanted = target.shares[0].baseline.values if target.shares else {}
@@ -131,15 +133,15 @@ def _is_disturbed(first: Info, target: Target) -> bool:
 
 
 def _in_turn(loop: Loop, target: Target, count: int, bar: Any) -> list[Played]:
-    """One episode from each slot in turn. The first to finish would be the short ones."""
+    """Take one episode from each slot in turn. Taking the first to end would favor short ones."""
     ready: dict[Hashable, list[Episode]] = defaultdict(list)
-    homes: dict[Hashable, Hashable] = {}
+    slot_of: dict[Hashable, Hashable] = {}
     for episode in _counted(loop, loop.play(None, None), target, {}):
         # An agent that has not decided for a while can lose its slot to one that starts late.
-        if episode.agent and (old := homes.get(episode.agent, episode.slot)) != episode.slot:
+        if episode.agent and (old := slot_of.get(episode.agent, episode.slot)) != episode.slot:
             ready[episode.slot] += [each for each in ready[old] if each.agent == episode.agent]
             ready[old] = [each for each in ready[old] if each.agent != episode.agent]
-        homes[episode.agent] = episode.slot
+        slot_of[episode.agent] = episode.slot
         if not episode.last.get("aborted") and len(ready[episode.slot]) < count:
             ready[episode.slot].append(episode)
         sizes = [len(ready[slot]) for slot in loop.slots]
@@ -178,11 +180,9 @@ def _by_case(loop: Loop, target: Target, cases: list[Case], bar: Any) -> list[Pl
 
 def _faults(case: Case, first: Info, spoilt: bool, target: Target) -> list[str]:
     seed = None if case.seed is None or "clean_start" not in first else fold_seed(case.seed)
-    missed = seed is not None and not (
-        first.get("seeded") and first.get("episode_seed", seed) == seed
-    )
+    reached = first.get("seeded") and first.get("episode_seed", seed) == seed
     faults = {
-        "the seed did not reach the game": missed,
+        "the seed did not reach the game": seed is not None and not reached,
         f"the options {sorted(case.left_out)} need the Unity package": bool(case.left_out),
         "a parameter kept its value from an earlier case": spoilt,
         _DISTURBED: _is_disturbed(first, target),
@@ -202,7 +202,10 @@ def _sum_up(played: list[Played], target: Target, cases: list[Case]) -> Evaluati
             "add the Unity package's EpisodeAgent, and for a group its EpisodeArena."
         )
     for text in texts:
-        target.shares[0].pool.warn(text, once=text) if target.shares else warn(text)
+        if target.shares:
+            target.shares[0].pool.warn(text, once=text)
+        else:
+            warn(text)
     baselines = [share.baseline for share in target.shares if share.baseline.package]
     if names := {n for each in baselines for c in cases for n in c.numbers - each.values.keys()}:
         notes.append(_AS_OPTIONS.format(sorted(names)))

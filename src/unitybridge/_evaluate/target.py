@@ -11,6 +11,8 @@ import gymnasium
 from unitybridge._assets.behavior import library_name
 from unitybridge._engine import Baseline, Pool
 from unitybridge._front.agent_pool import AgentPool
+from unitybridge._front.base import FrontEnd
+from unitybridge._front.gymnasium.group_env import UnityGroupEnv
 from unitybridge._values.errors import UsageError
 
 _NORMALIZED: Final = (
@@ -69,7 +71,7 @@ def look_into(env: Any) -> Target:
     core = _unwrap(env, target)
     batched = kinds(core) & {"DummyVecEnv", "SyncVectorEnv"}
     cores = [_unwrap(each, target) for each in core.envs] if batched else [core]
-    if all(isinstance(getattr(each, "_pool", None), Pool) for each in cores):
+    if all(isinstance(each, FrontEnd) for each in cores):
         for each in cores:
             _add_players(each, target)
     target.direct = bool(target.shares) and not batched
@@ -87,16 +89,16 @@ def _unwrap(env: Any, target: Target) -> Any:
         elif "VecEnvWrapper" in names:
             env = env.venv
         else:
-            return env._unity if "UnityVecEnv" in names else env
+            return env
 
 
-def _add_players(env: Any, target: Target) -> None:
-    pool: Pool = env._pool
+def _add_players(env: FrontEnd, target: Target) -> None:
+    pool = env._pool
     with pool.guard:
         baselines = pool.baselines()
     members: Sequence[Sequence[int]] = [()] * len(baselines)
-    if hasattr(env, "teams"):
-        members = env._places.first_members()
+    if isinstance(env, UnityGroupEnv):
+        members = env._first_members()
         counts = list(map(len, members))
     elif isinstance(env, gymnasium.Env):
         counts = [1]

@@ -116,9 +116,7 @@ class AgentPool(FrontEnd):
             timeout: after this many seconds, return what has arrived, which may be nothing.
         """
         seeds = self._require_reset("recv")
-        if (
-            type(min_rows) is not int and not isinstance(min_rows, numbers.Integral)
-        ) or min_rows < 0:
+        if not isinstance(min_rows, (int, numbers.Integral)) or min_rows < 0:  # int is quicker
             raise UsageError(f"min_rows={min_rows!r} cannot be used. Pass a count, 0 or more.")
         if timeout is not None and not (isinstance(timeout, numbers.Real) and timeout >= 0):
             raise UsageError(f"timeout={timeout!r} cannot be used. Pass seconds, or None.")
@@ -126,14 +124,14 @@ class AgentPool(FrontEnd):
         with self._pool.guard:
             batch = self._pool.peek(min_rows=min_rows, timeout=seconds, aborts_suffice=False)
             for steps in batch.values():
-                steps.obs, steps.group, steps.action_mask = copy(
-                    (steps.obs, steps.group, steps.action_mask)
-                )
+                steps.obs, steps.action_mask = copy(steps.obs), copy(steps.action_mask)
+                steps.group = steps.group.copy()
                 steps._notes = {row: dict(info) for row, info in steps._notes.items()}
                 seeds.mark(steps)
-            for steps in batch.values() if seeds.players else ():
-                for player in steps.player[steps.kind == StepKind.FIRST].tolist():
-                    seeds.players.pop(player, None)
+            if seeds.players:  # only a player's first episodes are those of the reset
+                for steps in batch.values():
+                    for player in steps.player[steps.kind == StepKind.FIRST].tolist():
+                        seeds.players.pop(player, None)
         if batch:
             self._pool.drop()
         return batch

@@ -15,6 +15,7 @@ _Self = TypeVar("_Self", bound="FrontEnd")
 
 
 class FrontEnd:
+    # `evaluate` and the adapters take the pool from here, and use only its interface.
     _pool: Pool
 
     def __enter__(self: _Self) -> _Self:

@@ -5,9 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from unitybridge._engine import Source
+from unitybridge._front import camera
 from unitybridge._front.base import FrontEnd
 from unitybridge._front.gymnasium.vector_env import UnityVectorEnv
 from unitybridge._values.errors import UsageError
+from unitybridge._values.steps import Array
 
 
 class VectorAdapter(FrontEnd):
@@ -23,6 +25,11 @@ class VectorAdapter(FrontEnd):
         self._unity: UnityVectorEnv = kind(sources, **options)
         self._pool = self._unity._pool
         return self._unity
+
+    def _frame(self, obs: Any) -> Array:
+        """The camera's picture in one agent's observation."""
+        behaviors = self._pool.behaviors
+        return camera.frames(self._unity.render_mode, behaviors.specs[behaviors.served[0]], obs)
 
     @property
     def behavior(self) -> str:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import numbers
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Final
 
 import numpy as np
@@ -92,9 +93,8 @@ class UnityGroupEnv(VectorFrontEnd):
         render_mode: str | None = None,
         **options: Any,
     ) -> None:
-        if max_members is not None and not (
-            isinstance(max_members, numbers.Integral) and max_members > 0
-        ):
+        is_count = isinstance(max_members, numbers.Integral) and max_members > 0
+        if max_members is not None and not is_count:
             raise UsageError(f"max_members={max_members!r:.80} cannot be used. Pass 1 or more.")
         given = Options.from_keywords(options)
         self._weight = 1 if given.group_reward_weight is None else given.group_reward_weight
@@ -108,7 +108,7 @@ class UnityGroupEnv(VectorFrontEnd):
             self._spec = spec = behaviors.specs[behaviors.served[0]]
             self.member_observation_space = spaces.observation_space(spec)
             self.member_action_space = spaces.action_space(spec.actions, flattened=flatten_branches)
-        self._evaluating = False  # `evaluate` waits for the next games, so it needs no warning
+        self._warns_of_mid_game = True
         self._games = Games(pool, spec, places)
         self.metadata = camera.metadata(render_mode, [spec])
         self.metadata["autoreset_mode"] = self.autoreset_mode
@@ -153,7 +153,7 @@ class UnityGroupEnv(VectorFrontEnd):
         games, places = self._games, self._places
         warn_of_recorder(self._pool, self.autoreset_mode)
         with self._pool.guard:
-            seeds = self._pool.reset(seed, options, slots=places.first_members())
+            seeds = self._pool.reset(seed, options, slots=self._first_members())
             if isinstance(seed, int):
                 super().reset(seed=seed)
             self._retry.forget()
@@ -173,7 +173,7 @@ class UnityGroupEnv(VectorFrontEnd):
                     start["seeded"] = seeds.took(player, index, start)
             self._started = True
             clean = rebuilds or all(start["clean_start"] for start in starts.values())
-            if not (clean or self._evaluating):
+            if self._warns_of_mid_game and not clean:
                 self._pool.warn(_MID_GAME, once="mid-game reset")
             return self._observe(starts)
 
@@ -201,6 +201,19 @@ class UnityGroupEnv(VectorFrontEnd):
         """As for the other envs, but each `episode/` figure is about a group's games."""
         with self._pool.guard:
             return self._pool.metrics() | self._metrics.take()
+
+    def _first_members(self) -> list[list[int]]:
+        """For each player, one member's id for each slot, as `Pool.reset` takes them."""
+        return self._places.first_members()
+
+    @contextlib.contextmanager
+    def _allowing_mid_game_reset(self) -> Iterator[None]:
+        """Give no warning of it, as for `evaluate`, which leaves the disturbed games out."""
+        self._warns_of_mid_game = False
+        try:
+            yield
+        finally:
+            self._warns_of_mid_game = True
 
     def _send(self, actions: Actions) -> None:
         self._games.send(actions)

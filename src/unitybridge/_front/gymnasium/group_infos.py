@@ -16,7 +16,7 @@ _OF_THE_END: Final[tuple[str, ...]] = ("arena", "end_reason", "end_label", "abor
 
 
 def first_info(members: dict[int, Info], width: int, *, new_game: bool) -> Info:
-    """For a group in which members' episodes begin, from their infos by column."""
+    """The info of a group in which members' episodes begin, made from their infos by column."""
     before, early, clean = np.zeros(width), 0, True
     info: Info = {"reward_before_start": before}
     for column in sorted(members, reverse=True):  # so that the first place speaks for the game
@@ -36,7 +36,7 @@ def first_info(members: dict[int, Info], width: int, *, new_game: bool) -> Info:
 
 
 def last_info(members: Iterable[Info]) -> Info:
-    """For a game that these members lasted to the end of. The last to end speaks for it."""
+    """A game's last info, from those of the members that lasted. The last one to end wins."""
     info: Info = {}
     reports = defaultdict(list)
     for note in filter(None, members):

@@ -14,7 +14,9 @@ from unitybridge._values.steps import Array, Info
 def batched(infos: Mapping[int, Info], count: int, *, inner: bool = False) -> Info:
     """Batch the infos of some of `count` slots. A dict in them, such as `report`, is too."""
     columns: Info = {}
-    for key in dict.fromkeys(itertools.chain.from_iterable(infos.values())) if infos else ():
+    if not infos:  # as on most steps
+        return columns
+    for key in dict.fromkeys(itertools.chain.from_iterable(infos.values())):
         own = {slot: info[key] for slot, info in infos.items() if key in info}
         given, first = bytearray(count), next(iter(own.values()))
         if type(first) is dict and not inner:

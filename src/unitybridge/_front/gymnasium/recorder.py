@@ -10,7 +10,7 @@ from unitybridge._front.callers import called_from
 
 
 def warn_of_recorder(pool: Pool, mode: AutoresetMode, *, partial: bool = False) -> None:
-    """For `reset()`. The wrapper has the same faults over Gymnasium's own vector envs."""
+    """Call it from `reset()`. The wrapper has the same faults over Gymnasium's own vector envs."""
     mended = tuple(map(int, gymnasium.__version__.split(".")[:2])) >= (1, 4)
     if mode is AutoresetMode.SAME_STEP and not mended:
         fault = "drops the first step of most episodes under SAME_STEP, before version 1.4"

@@ -65,13 +65,14 @@ class Slots:
         self._ends: dict[int, tuple[Steps, int]] = {}  # each ended slot's last row
 
     def send(self, actions: Actions, slots: Array | None) -> None:
-        episodes, chosen = self._episode, slice(None) if slots is None else slots
-        if slots is not None:
-            episodes, actions = episodes[slots], actions.take(slots)
-        self.starts = (
-            {} if slots is None else {k: v for k, v in self.starts.items() if not slots[k]}
-        )
-        self._waiting[chosen] = False
+        """Send the actions of the slots that this mask names, or of all."""
+        if slots is None:
+            episodes, self.starts = self._episode, {}
+            self._waiting[:] = False
+        else:
+            episodes, actions = self._episode[slots], actions.take(slots)
+            self.starts = {slot: info for slot, info in self.starts.items() if not slots[slot]}
+            self._waiting[slots] = False
         self._pool.send(episodes, actions)
 
     def drain(self) -> None:
@@ -98,9 +99,10 @@ class Slots:
         infos = self.starts
         if slots is not None or show_ends:
             infos = {slot: each for slot, each in infos.items() if slots is None or slots[slot]}
-        for slot, (steps, row) in self._ends.items() if show_ends else ():
-            put((obs, mask), slot, take((steps.obs, steps.action_mask), row))
-            infos[slot] = steps._notes[row]
+        if show_ends:
+            for slot, (steps, row) in self._ends.items():
+                put((obs, mask), slot, take((steps.obs, steps.action_mask), row))
+                infos[slot] = steps._notes[row]
         info = batched(infos, self.count)
         if mask is not None:
             branches = self._spec.actions.branches

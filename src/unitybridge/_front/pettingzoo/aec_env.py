@@ -94,8 +94,9 @@ class UnityAECEnv(PettingZooEnv, AECEnv):  # type: ignore[misc]
             state["rewards"] = dict.fromkeys(self.rewards, 0.0)
         if leaves:
             state["agents"].remove(mover)
-            for key in () if self._for_torchrl else _BY_AGENT:
-                del state[key][mover]
+            if not self._for_torchrl:
+                for key in _BY_AGENT:
+                    del state[key][mover]
         if self._news:
             return self._with_news(state, self._news)
         return state | {"_turn": turn, "agent_selection": mover if is_last else self._turns[turn]}
@@ -109,8 +110,9 @@ class UnityAECEnv(PettingZooEnv, AECEnv):  # type: ignore[misc]
             state["terminations"][name], state["truncations"][name] = row.terminated, row.truncated
             earned = state["_cumulative_rewards"]
             earned[name] = earned.get(name, 0.0) + row.reward
-        for key in _BY_AGENT[1:] if joined else ():
-            state[key] = {name: state[key][name] for name in self._in_order(state[key])}
+        if joined:
+            for key in _BY_AGENT[1:]:
+                state[key] = {name: state[key][name] for name in self._in_order(state[key])}
         ended = {name for name, row in news.items() if row.ended}
         if self._for_trainer and not self._game.live:  # those that never came end with the game
             absent = {*state["agents"]} - self._game.latest.keys()

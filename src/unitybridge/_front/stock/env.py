@@ -77,10 +77,8 @@ class WrappedEnv(FrontEnd, base_env.BaseEnv):  # type: ignore[misc]
         if self._group_only:
             self._group_only.warn()
         self._take_over()
-        unset = (
-            [] if self._retry.sent is not None else [n for n, rows in self._unset.items() if rows]
-        )
-        if unset:
+        unset = [name for name, rows in self._unset.items() if rows]
+        if unset and self._retry.sent is None:
             self._pool.warn(
                 f"Some agents of {unset} were given no action, and get zeros as in the stock "
                 "library. Call set_actions for each behavior that has decision steps.",
@@ -210,8 +208,8 @@ class WrappedEnv(FrontEnd, base_env.BaseEnv):  # type: ignore[misc]
             if name not in self._specs:
                 self._specs[name] = stock.stock_spec(spec, self._layout)
             if (steps := batch.get(name)) is None:
-                empty = base_env.DecisionSteps.empty, base_env.TerminalSteps.empty
-                self._shown[name] = empty[0](self._specs[name]), empty[1](self._specs[name])
+                decisions = base_env.DecisionSteps.empty(self._specs[name])
+                self._shown[name] = decisions, base_env.TerminalSteps.empty(self._specs[name])
                 continue
             rows = steps.waiting.nonzero()[0]
             ended = (steps.kind == int(StepKind.LAST)).nonzero()[0]

@@ -13,8 +13,13 @@ if TYPE_CHECKING:
     from unitybridge._front.stock.env import WrappedEnv
 
 _OPTIONS: Final = (
-    *("single_step", "scene_reset", "max_repeats", "image_layout", "raw_order"),
-    *("max_message_bytes", "max_image_bytes"),
+    "single_step",
+    "scene_reset",
+    "max_repeats",
+    "image_layout",
+    "raw_order",
+    "max_message_bytes",
+    "max_image_bytes",
 )
 
 
