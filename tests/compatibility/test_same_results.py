@@ -74,7 +74,11 @@ def compare(source, fronts, count):
     return unexplained, equal
 
 
-@pytest.mark.parametrize("fronts", FRONT_ENDS, ids="-".join)
+@pytest.mark.parametrize(
+    "fronts",
+    [pytest.param(each, marks=[pytest.mark.slow] * ("sb3" in each)) for each in FRONT_ENDS],
+    ids="-".join,
+)
 def test_the_release_and_the_working_tree_agree(fronts):
     for library in FRONT_ENDS[fronts]:
         pytest.importorskip(library, minversion="1.24" if library == "pettingzoo" else None)

@@ -77,6 +77,7 @@ def test_torchrls_ppo_improves_over_a_resumed_run(returns_of):
 
 @needs("ray")
 @pytest.mark.timeout(600)  # four processes each import RLlib and torch
+@pytest.mark.slow
 def test_rllib_trains_on_two_nodes_and_survives_the_loss_of_a_runner(tmp_path):
     if not loopback.is_isolated():
         missing("Ray probes a public address, and this system gives no loopback-only network")

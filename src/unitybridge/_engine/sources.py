@@ -20,6 +20,7 @@ from unitybridge._values.seeds import fold_seed
 Source: TypeAlias = str | os.PathLike[str] | Player | Any
 
 _held: weakref.WeakKeyDictionary[Any, list[int]] = weakref.WeakKeyDictionary()
+_in_use: weakref.WeakSet[Any] = weakref.WeakSet()
 _lock = threading.RLock()
 
 
@@ -56,8 +57,13 @@ def choose_seeds(players: list[Player], owner: object) -> list[int]:
     # A worker's envs cannot see its siblings', so each worker starts at a seed of its own.
     worker = multiprocessing.current_process()._identity
     start = zlib.crc32(repr(worker).encode()) >> 2 if worker else 0
-    if unseeded and any(start in each for each in list(_held.values())):
-        gc.collect()  # an env that was dropped unclosed must not decide the seed by chance
+    holders = [env for env, own in list(_held.items()) if start in own and env not in _in_use]
+    if unseeded and holders:
+        # An env that was dropped unclosed must not decide the seed by when it is collected.
+        # A collection is slow, so each holder is put to that test once.
+        _in_use.update(holders)
+        del holders
+        gc.collect()
     with _lock:
         held = {seed for each in _held.values() for seed in each}
         for first in itertools.count(start):

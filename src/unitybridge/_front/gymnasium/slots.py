@@ -208,4 +208,4 @@ class Slots:
 
 
 def _for_changing_agents(group: int) -> str:
-    return "UnityGroupEnv, in which a group's members may come and go" if group else "AgentPool"
+    return "UnityGroupEnv, in which members may come and go, or AgentPool" if group else "AgentPool"
