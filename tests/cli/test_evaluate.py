@@ -4,9 +4,9 @@ import json
 
 import pytest
 
+from support.command import main
 from support.model_files import counter, doubler, saved
 from support.sailors import Sailor
-from unitybridge._cli import main
 from unitybridge.testing import Scene
 
 

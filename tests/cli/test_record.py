@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from support.agents import Dice
+from support.command import main
 from unitybridge import PlayerError, UnityEnv
-from unitybridge._cli import main
 from unitybridge.testing import FakePlayer, Scene
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from support import dotnet
 from support.arena_probe import arenas_of
+from support.levels import REASONS
 from unitybridge import (
     AgentPool,
     BridgeWarning,
@@ -16,7 +17,6 @@ from unitybridge import (
     UnityGroupEnv,
     UnityVectorEnv,
 )
-from unitybridge._protocol.channel import EndReason
 from unitybridge.testing import Episode
 
 pytestmark = pytest.mark.filterwarnings("error::unitybridge.BridgeWarning")
@@ -154,7 +154,7 @@ def test_a_games_end_reaches_every_member_with_its_label_and_report(game_of, op,
         rows = drive(pool, 6)
 
     [plain], [reporting] = (infos(rows[index], StepKind.LAST) for index in range(2))
-    code = EndReason[reason.upper()]
+    code = REASONS.index(reason)
     assert (plain["end_reason"], plain["end_label"]) == (reason, label)
     assert plain["report"] == {"game_reason": code}
     assert reporting["report"] == {"game_reason": code, "reason": code, "actions": 3}
@@ -180,7 +180,7 @@ def test_group_reward_that_reached_nobody_is_reported(game_of):
             pool.send(steps.episode[steps.waiting], np.zeros((steps.waiting.sum(), 1)))
 
     assert heard == 4
-    assert reports == [{"unclaimed_group_reward/1": -1.5, "game_reason": EndReason.DISABLED}]
+    assert reports == [{"unclaimed_group_reward/1": -1.5, "game_reason": REASONS.index("disabled")}]
 
 
 def test_a_member_that_ends_or_joins_in_mid_game_begins_in_the_same_game(game_of):
@@ -237,7 +237,7 @@ def test_a_reset_of_the_scene_ends_each_game_and_begins_a_whole_new_one(game_of)
         drive(pool, 3)
         pool.reset(seed=10)
         rows = drive(pool, 1)
-        assert [event["reason"] for event in game.events("game_end")] == [EndReason.RESET] * 3
+        assert [REASONS[event["reason"]] for event in game.events("game_end")] == ["reset"] * 3
         assert len(game.events("game_begin")) == 6
 
     seeds = [infos(rows[index], StepKind.FIRST)[0]["episode_seed"] for index in range(9)]

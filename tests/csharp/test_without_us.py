@@ -5,9 +5,8 @@ import pytest
 from mlagents_envs.base_env import ActionTuple
 
 from support import dotnet
-from support.levels import FakeGame, scene_of
+from support.levels import CAUSES, REASONS, FakeGame, scene_of
 from support.stock import stock_env
-from unitybridge._protocol.channel import BeginCause, EndReason
 
 
 def open_stock(game, tmp_path):
@@ -50,11 +49,13 @@ def test_agents_run_with_no_python(tmp_path, level):
 
     assert seen("action", "frame", "continuous") == [(frame, [0.5]) for frame in range(1, 7)]
     assert seen("hook_begin", "index", "cause")[:3] == [
-        (0, BeginCause.FIRST),
-        (1, BeginCause.AFTER_END),
-        (2, BeginCause.AFTER_END),
+        (0, CAUSES.index("first")),
+        (1, CAUSES.index("after_end")),
+        (2, CAUSES.index("after_end")),
     ]
-    assert seen("hook_end", "index", "reason") == [(index, EndReason.ENDED) for index in range(3)]
+    assert seen("hook_end", "index", "reason") == [
+        (index, REASONS.index("ended")) for index in range(3)
+    ]
     assert seen("log", "level").count(("info",)) == len(seen("log", "level"))
 
 

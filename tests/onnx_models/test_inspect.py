@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from support.command import main
 from support.demo_files import build, record
 from support.outside import data_file
-from unitybridge._cli import main
 
 EPISODES = [
     record(0, [0], reward=5),

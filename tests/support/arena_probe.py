@@ -1,7 +1,6 @@
 """Probes in arenas, for `support.levels`. csharp/Player/SceneSpec.cs explains an arena's fields."""
 
-from support.levels import LevelScene, _probe, scene_of
-from unitybridge._protocol.channel import BeginCause, EndReason
+from support.levels import CAUSES, REASONS, LevelScene, _probe, scene_of
 from unitybridge.testing import EpisodeArena
 
 ARENA = {"max_step": 0, "members": "revive", "fault": None, "fault_at": 0}
@@ -20,7 +19,7 @@ class ArenaProbe(EpisodeArena):
         self.index, self.plan = index, plan
 
     def on_episode_beginning(self, game):
-        cause, x = int(BeginCause[game.cause.upper()]), game.options.get("x", -1)
+        cause, x = CAUSES.index(game.cause), game.options.get("x", -1)
         self.note("game_begin", seed=game.seed, cause=cause, draw=game.random.random(), x=x)
         if self.plan["members"] == "replace":
             self.disable_members()
@@ -33,7 +32,7 @@ class ArenaProbe(EpisodeArena):
             self.end()
 
     def on_episode_ended(self, game):
-        reason = int(EndReason[game.end_reason.upper()])
+        reason = REASONS.index(game.end_reason)
         self.note("game_end", reason=reason, label=game.end_label)
         game.report("game_reason", reason)
         if self.plan["members"] == "clear":

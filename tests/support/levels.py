@@ -8,8 +8,11 @@ import json
 
 from support.probe import DEFAULTS, Probe, ProbeScene, load_trace
 from unitybridge import Player
-from unitybridge._protocol.channel import BeginCause, EndReason
 from unitybridge.testing import EpisodeAgent, EpisodeHooks, EpisodePackage, FakePlayer
+
+# The C# probe logs its enums as numbers, which are the places in these lists.
+CAUSES = ["first", "after_end", "reset", "requested"]
+REASONS = ["ended", "interrupted", "max_step", "disabled", "restarted", "reset"]
 
 EXTRAS = {
     "level": 0,
@@ -50,13 +53,13 @@ class _Hooked(Probe):
 
     def on_episode_beginning(self, episode):
         self.draw = episode.random.random()
-        cause = int(BeginCause[episode.cause.upper()])
+        cause = CAUSES.index(episode.cause)
         self.record("hook_begin", index=episode.index, seed=episode.seed, cause=cause)
         self.x = float(episode.options.get("x", -1))
         self.misbehave("begin_hook")
 
     def on_episode_ended(self, episode):
-        reason = int(EndReason[episode.end_reason.upper()])
+        reason = REASONS.index(episode.end_reason)
         self.record("hook_end", index=episode.index, reason=reason, label=episode.end_label)
         if self.extras["ends_group"] and episode.end_reason == "ended":
             self.scene.group(self.p["group"]).end_group_episode()

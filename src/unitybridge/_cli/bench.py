@@ -48,9 +48,8 @@ def add_parser(subparsers: Any) -> None:
 
 
 def numbers(text: str) -> list[int]:  # argparse shows this name
-    return sorted(
-        {int(target.positive(int)(each)) for each in text.replace(",", " ").split() or [""]}
-    )
+    words = text.replace(",", " ").split() or [""]  # an empty list is refused too
+    return sorted({int(target.positive(int)(each)) for each in words})
 
 
 def run(args: argparse.Namespace) -> int:

@@ -101,7 +101,7 @@ def add_cure(error: PlayerError, replaceable: bool, relaunches: int, has_played:
 
 
 def with_log(error: BridgeError, link: Link) -> BridgeError:
-    """For an error of the codec's, which knows nothing of the player's log."""
+    """Add the end of the player's log to an error of the codec, which knows nothing of it."""
     if isinstance(error, PlayerError) and (tail := link.log_tail()):
         error.log_tail, error.args = tail, (f"{error}{_quoted(tail)}",)
     return error
@@ -138,7 +138,6 @@ def _error(link: Link, fault: Fault, text: str, exit_code: int | None = None) ->
 
 def _quoted(tail: str) -> str:
     # Escaped, so that nothing in a log can drive the user's terminal.
-    lines = (
-        line if line.isprintable() else repr(line)[1:-1] for line in tail.expandtabs(4).splitlines()
-    )
+    raw = tail.expandtabs(4).splitlines()
+    lines = [line if line.isprintable() else repr(line)[1:-1] for line in raw]
     return _LOG_MARK + "\n".join(f"  | {line}" for line in lines) if tail else ""

@@ -220,9 +220,8 @@ class Tracker:
         A turn is a flag that is true for terminals, an index for numpy, and a list of its records.
         """
         agents, ends, count = rows.agent, flags.count(1), len(flags)
-        if not (early or 1 in flags[ends:]) and (
-            agents[ends:].tobytes() in self.agents.deciders or _distinct(agents[ends:].tolist())
-        ):
+        usual, rest = not early and 1 not in flags[ends:], agents[ends:]  # terminals come first
+        if usual and (rest.tobytes() in self.agents.deciders or _distinct(rest.tolist())):
             turns = (True, slice(ends), range(ends)), (False, slice(ends, None), range(ends, count))
             return [turn for turn in turns if turn[2]]
         latest: dict[int, int] = {}

@@ -21,7 +21,7 @@ class Bell:
         self._rings: queue.SimpleQueue[None] = queue.SimpleQueue()
 
     def ring(self) -> None:
-        """From any thread."""
+        """Wake the waiter. Any thread may call this."""
         self._rings.put(None)
 
     def clear(self) -> None:

@@ -109,7 +109,7 @@ class Decoder:
 
 
 def _cut(data: bytes) -> tuple[dict[bytes, tuple[int, int]], bytes]:
-    """Of an ordinary step: where each behavior's records lie, if it has any, and the side data."""
+    """Find where an ordinary step holds each behavior's records, and its side data."""
     at, output_end = span(data, len(replies.OK), 2)
     at, end = span(data, at, 1)
     if not (data.startswith(replies.OK) and output_end == end == len(data)):

@@ -27,7 +27,7 @@ def parse_version(text: str) -> tuple[int, ...] | None:
 
 
 def describe_actions(brain: Any) -> ActionSpec:
-    """From a `BrainParametersProto` of any age."""
+    """Read the actions from a `BrainParametersProto` of any ML-Agents release."""
     continuous = brain.action_spec.num_continuous_actions
     branches = tuple(brain.action_spec.discrete_branch_sizes)
     if not continuous and not branches:

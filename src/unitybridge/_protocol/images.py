@@ -63,9 +63,8 @@ class PngReader:
 
     def _is_custom_grid(self, planes: Array) -> bool:
         """Under a name of its own, only its empty green and blue planes tell it from a camera."""
-        return not (
-            _CAMERA_NAME.search(self._sensor.name) or planes[1::3].any() or planes[2::3].any()
-        )
+        is_camera = _CAMERA_NAME.search(self._sensor.name)
+        return not (is_camera or planes[1::3].any() or planes[2::3].any())
 
     def _planes(self, data: bytes, wanted: int) -> Array:
         parts: list[Array] = []

@@ -43,7 +43,7 @@ class Rows:
 
 
 def decode_rows(spec: BehaviorSpec, records: Sequence[Any], max_image_bytes: int) -> Rows:
-    """From `AgentInfoProto`s."""
+    """Decode a list of `AgentInfoProto`s."""
     records = list(records)  # protobuf makes new objects on each pass, unless they are held
     sent = [list(record.observations) for record in records]
     for record, observations in zip(records, sent, strict=True):

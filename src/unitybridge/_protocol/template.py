@@ -63,7 +63,7 @@ class Template:
         return bool(spec.observed) and not any(sensor.compressed for sensor in spec.sensors)
 
     def read(self, data: bytes, start: int, end: int) -> Rows:
-        """From the serialized `ListAgentInfoProto` in `data[start:end]`."""
+        """Decode the serialized `ListAgentInfoProto` in `data[start:end]`."""
         few = end - start < MANY * (self._length + self._mask_size)
         return (self.read_each if few else self.read_all)(data, start, end)
 

@@ -258,7 +258,7 @@ def _tensors(values: Iterable[onnx.ValueInfoProto]) -> dict[str, Tensor]:
 
 
 def _gist(error: Exception) -> str:
-    """Without onnxruntime's error codes, and the paths and signatures of its C++."""
+    """The error's text, without onnxruntime's codes and its C++ paths and signatures."""
     text = " ".join(str(error).split())
     text = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", text)
     return re.sub(r"\S+\.(?:cc|h):\d+ [^(]*\([^)]*\)(?: const)? ", "", text)[:400].rstrip(".")

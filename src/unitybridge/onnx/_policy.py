@@ -21,7 +21,7 @@ from unitybridge._values.actions import Actions
 from unitybridge._values.errors import UsageError
 from unitybridge._values.seeds import check_seed
 from unitybridge._values.specs import BehaviorSpec, SensorSpec
-from unitybridge._values.steps import Array, StepKind, Steps, take
+from unitybridge._values.steps import Array, StepKind, Steps, take, view
 from unitybridge.onnx import _contract
 from unitybridge.onnx._check import misfits
 from unitybridge.onnx._contract import CONTINUOUS, DISCRETE, MASKS, MEMORY_IN, MEMORY_OUT, Head
@@ -111,9 +111,7 @@ class Policy:
             raise UsageError("obs is not a UnityGroupEnv's. Pass its whole dict, with info.")
         spec, alive = subject.spec, numbers(obs["alive"], "obs['alive']") != 0
         places, members = np.flatnonzero(alive), obs["members"]
-        members = (
-            {k: members[k][alive] for k in members} if isinstance(members, dict) else members[alive]
-        )
+        members = view(members, alive)
         masks = {key: info[key][alive] for key in info.keys() & {"action_mask"}}
         acted = self._act(
             spec,

@@ -159,7 +159,7 @@ class Collector:
 
     @contextlib.contextmanager
     def _kept_from_this_thread(self) -> Iterator[None]:
-        """For as long as another thread steps the env."""
+        """Keep this thread away from the env, for as long as another thread steps it."""
         self._require_free()
         self._barred_thread = threading.get_ident()
         try:

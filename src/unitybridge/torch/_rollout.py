@@ -68,9 +68,8 @@ class Rollout(Transitions):
         return torch.tensor(sums, dtype=values.dtype, device=values.device)
 
     def _estimates(self, name: str, values: Any) -> Any:
-        if not (torch.is_tensor(values) and values.is_floating_point()) or (
-            values.shape != (len(self),)
-        ):
+        are_floats = torch.is_tensor(values) and values.is_floating_point()
+        if not are_floats or values.shape != (len(self),):
             raise UsageError(
                 f"{name} is {describe(values)}; expected a tensor of floats of shape "
                 f"({len(self)},), one for each row. A critic's output may need squeeze(1)."

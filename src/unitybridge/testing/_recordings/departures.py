@@ -77,7 +77,7 @@ def _orders(messages: list[SideMessage], compare: Collection[str]) -> list[chann
 
 
 def _users_messages(messages: list[SideMessage]) -> list[SideMessage]:
-    """Without what each library sends by itself, none of which changes an episode."""
+    """Leave out what each library sends by itself, none of which changes an episode."""
     return [
         each
         for each in messages
