@@ -15,7 +15,7 @@ from unitybridge._protocol.describe import may_be_scrambled
 from unitybridge._values.actions import Actions
 from unitybridge._values.errors import UsageError
 from unitybridge._values.specs import ActionSpec, BehaviorSpec, SensorSpec, without_team
-from unitybridge._values.steps import Array
+from unitybridge._values.steps import FLOAT32_MAX, Array
 
 # The classes whose reset and step pass observations and actions on as they are.
 _TRANSPARENT: Final = frozenset(
@@ -72,7 +72,7 @@ def find_behavior(env: Any, behavior: str | None) -> Subject:
             "with wrap(..., raw_order='hwc') on those versions, or raw_order='chw' on later ones."
         )
     settings = env
-    if "UnityMultiAgentEnv" in map(library_name, type(env).__mro__):  # RLlib gets PNGs as floats
+    if "UnityMultiAgentEnv" in library_classes(env):  # RLlib gets PNGs as floats
         floats = tuple(replace(sensor, dtype="float32") for sensor in spec.sensors)
         spec, settings = replace(spec, sensors=floats), env._settings
     return Subject(spec, bool(getattr(settings, "flatten_branches", False)), tuple(wrappers), env)
@@ -81,6 +81,11 @@ def find_behavior(env: Any, behavior: str | None) -> Subject:
 def library_name(kind: type) -> str | None:
     """The name of a class of Gymnasium, SB3 or our adapters, so that none need be imported."""
     return kind.__name__ if kind.__module__.startswith(_LIBRARIES) else None
+
+
+def library_classes(env: Any) -> set[str | None]:
+    """The `library_name` of each class that the env is an instance of."""
+    return set(map(library_name, type(env).__mro__))
 
 
 def summary(spec: BehaviorSpec) -> str:
@@ -117,7 +122,7 @@ def numbers(value: Any, name: str) -> Array:
         array = np.array(None)
     if array.dtype.kind not in "biuf":
         raise UsageError(f"{name} is {reprlib.repr(value)}, not a regular array of numbers.")
-    if array.dtype.kind == "f" and not np.abs(array).max(initial=0) <= np.finfo(np.float32).max:
+    if array.dtype.kind == "f" and not float(np.abs(array).max(initial=0)) <= FLOAT32_MAX:
         raise UsageError(f"{name} holds a NaN, or a value that is infinite as float32.")
     return array
 
@@ -155,7 +160,7 @@ def _without_tensors(value: Any) -> Any:
 def _inner(env: Any) -> Any:
     if isinstance(env, gymnasium.Wrapper | gymnasium.vector.VectorWrapper):
         return env.env
-    names = {library_name(kind) for kind in type(env).__mro__}
+    names = library_classes(env)
     if "VecEnvWrapper" in names:
         return env.venv
     if "UnityVecEnv" in names:

@@ -13,7 +13,7 @@ import numpy as np
 
 from unitybridge._engine import Level, Pool
 from unitybridge._links.player import Player
-from unitybridge._values.actions import check_actions
+from unitybridge._values.actions import by_branch, check_actions
 from unitybridge._values.errors import BridgeError
 from unitybridge._values.options import Options
 from unitybridge._values.specs import ActionSpec, BehaviorSpec
@@ -132,8 +132,8 @@ def random_actions(
     """Only those that the mask allows."""
     parts = {"continuous": random.uniform(-1, 1, (count, spec.continuous))}
     if mask is not None:
-        spools = random.random((count, sum(spec.branches))) + mask
-        branches = np.split(spools, np.cumsum(spec.branches)[:-1], axis=1)
+        scores = random.random((count, sum(spec.branches))) + mask
+        branches = by_branch(scores, spec.branches)
         parts["discrete"] = np.stack([each.argmax(axis=1) for each in branches], axis=1)
     return parts
 

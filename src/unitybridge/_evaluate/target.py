@@ -8,7 +8,7 @@ from typing import Any, Final, NamedTuple
 
 import gymnasium
 
-from unitybridge._assets.behavior import library_name
+from unitybridge._assets.behavior import library_classes
 from unitybridge._engine import Baseline, Pool
 from unitybridge._front.agent_pool import AgentPool
 from unitybridge._front.base import FrontEnd
@@ -53,14 +53,10 @@ class Target:
         return sum(len(each.slots) for each in self.shares)
 
 
-def kinds(env: Any) -> set[str | None]:
-    return {library_name(kind) for kind in type(env).__mro__}
-
-
 def look_into(env: Any) -> Target:
     if not (
         isinstance(env, gymnasium.Env | gymnasium.vector.VectorEnv | AgentPool)
-        or "VecEnv" in kinds(env)
+        or "VecEnv" in library_classes(env)
     ):
         raise UsageError(
             f"evaluate() cannot play a {type(env).__name__}. Open the scene as a UnityEnv or a "
@@ -69,19 +65,19 @@ def look_into(env: Any) -> Target:
         )
     target = Target()
     core = _unwrap(env, target)
-    batched = kinds(core) & {"DummyVecEnv", "SyncVectorEnv"}
+    batched = library_classes(core) & {"DummyVecEnv", "SyncVectorEnv"}
     cores = [_unwrap(each, target) for each in core.envs] if batched else [core]
     if all(isinstance(each, FrontEnd) for each in cores):
         for each in cores:
             _add_players(each, target)
     target.direct = bool(target.shares) and not batched
-    target.remote = bool(kinds(core) & {"SubprocVecEnv", "AsyncVectorEnv"})
+    target.remote = bool(library_classes(core) & {"SubprocVecEnv", "AsyncVectorEnv"})
     return target
 
 
 def _unwrap(env: Any, target: Target) -> Any:
     while True:
-        names = kinds(env)
+        names = library_classes(env)
         if "NormalizeReward" in names or ("VecNormalize" in names and env.norm_reward):
             target.notes = [_NORMALIZED.format(type(env).__name__)]
         if isinstance(env, gymnasium.Wrapper | gymnasium.vector.VectorWrapper):

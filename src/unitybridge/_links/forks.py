@@ -22,7 +22,7 @@ _quiet_at = 0.0
 
 @contextlib.contextmanager
 def safe_settings() -> Iterator[None]:
-    """For a block that may start gRPC, which reads its settings from the environment only then."""
+    """Set gRPC's variables around a block that may start it, since it reads them only then."""
     import grpc
 
     # grpcio's fork handlers are made for clients. Recent releases run them by default, and beside

@@ -85,9 +85,18 @@ def check_member_actions(
     return check_actions(spec, flat, alive.size, flattened=flattened)
 
 
+def by_branch(values: Array, branches: tuple[int, ...]) -> list[Array]:
+    """Split the last axis, which has all branches' choices end to end, as a mask does."""
+    return np.split(values, np.cumsum(branches)[:-1], axis=-1)
+
+
+def mask_size(branches: tuple[int, ...], *, flattened: bool) -> int:
+    return math.prod(branches) if flattened else sum(branches)
+
+
 def flatten_mask(mask: Array, branches: tuple[int, ...]) -> Array:
     """From `[..., sum(branches)]` to `[..., prod(branches)]`, the last branch varying fastest."""
-    first, *rest = np.split(mask, np.cumsum(branches)[:-1], axis=-1)
+    first, *rest = by_branch(mask, branches)
     for branch in rest:
         size = first.shape[-1] * branch.shape[-1]
         first = (first[..., :, None] & branch[..., None, :]).reshape(*mask.shape[:-1], size)

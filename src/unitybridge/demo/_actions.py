@@ -95,10 +95,11 @@ def decode(spec: ActionSpec, records: Sequence[Any]) -> tuple[Actions, Array]:
             continuous.append(values)
             discrete.append(choices)
     count = len(continuous)
-    return Actions(
+    actions = Actions(
         np.array(continuous, np.float32).reshape(count, spec.continuous),
         np.array(discrete, np.int64).reshape(count, len(spec.branches)),
-    ), rows
+    )
+    return actions, rows
 
 
 def _actuators_branches(

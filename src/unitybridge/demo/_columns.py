@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Final
@@ -10,7 +9,7 @@ from typing import Any, Final
 import numpy as np
 
 from unitybridge._assets.behavior import branch_mask, numbers, sensor_batches
-from unitybridge._values.actions import Actions, check_actions
+from unitybridge._values.actions import Actions, check_actions, mask_size
 from unitybridge._values.errors import UsageError
 from unitybridge._values.specs import BehaviorSpec
 from unitybridge._values.steps import Array
@@ -107,7 +106,7 @@ class _Given:
         branches = spec.actions.branches
         if not branches or self.get(name) is None:
             return None
-        mask = self.array(name, math.prod(branches) if flattened else sum(branches)) != 0
+        mask = self.array(name, mask_size(branches, flattened=flattened)) != 0
         return branch_mask(mask, branches) if flattened else mask
 
 

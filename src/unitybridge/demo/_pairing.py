@@ -73,9 +73,8 @@ def _link(rows: Rows) -> tuple[Array, Array, Array]:
     """
     running: dict[int, tuple[int, int]] = {}
     pairs = []
-    for index, (agent, done) in enumerate(
-        zip(rows.agent.tolist(), rows.done.tolist(), strict=True)
-    ):
+    records = zip(rows.agent.tolist(), rows.done.tolist(), strict=True)
+    for index, (agent, done) in enumerate(records):
         first, latest = running.pop(agent, (index, index))
         if latest != index:
             pairs.append((first, latest, index))

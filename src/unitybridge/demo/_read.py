@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import reprlib
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,10 +15,11 @@ from unitybridge._assets import files
 from unitybridge._assets.behavior import summary
 from unitybridge._front import spaces
 from unitybridge._protocol.describe import may_be_scrambled
-from unitybridge._values.errors import BridgeWarning, UsageError
+from unitybridge._values.errors import UsageError
 from unitybridge._values.options import Options
 from unitybridge._values.specs import ActionSpec, BehaviorSpec, Layout
 from unitybridge._values.steps import concatenate
+from unitybridge._values.warn import warn
 from unitybridge.demo import _actions, _container, _records
 from unitybridge.demo._container import Contents, FormatError
 from unitybridge.demo._demo import ActionRecord, Demo, check_action_record
@@ -90,7 +90,7 @@ def read(
         )
     demo = _join(demos)
     for message in dict.fromkeys(reader.warnings):
-        warnings.warn(message, BridgeWarning, stacklevel=2)
+        warn(message)
     return demo
 
 

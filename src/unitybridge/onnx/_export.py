@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 from unitybridge._assets import files
 from unitybridge._assets.behavior import find_behavior
-from unitybridge._values.errors import BridgeWarning, UsageError, needs_extra
+from unitybridge._values.errors import UsageError, needs_extra
+from unitybridge._values.warn import warn
 from unitybridge.onnx import _contract
 from unitybridge.onnx._check import Report, examine, remembers_a_terminal
 
@@ -80,12 +80,10 @@ def export(
             raise UsageError(f"The policy cannot run in Unity. {said}{hint}")
         _verify.compare(model, prepared, samples)
     if remembers_a_terminal(model):
-        warnings.warn(
+        warn(
             "Some of these observations are all zeros, which is also what Unity gives a model at "
             "an episode's end. So the model cannot tell the two apart, and in Unity an episode may "
-            "start with a memory of that step. Give the agent an observation that is never zero.",
-            BridgeWarning,
-            stacklevel=2,
+            "start with a memory of that step. Give the agent an observation that is never zero."
         )
     files.save(path, model.proto.SerializeToString())
     return report

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Final
 
@@ -17,7 +16,7 @@ from unitybridge._assets.behavior import (
     numbers,
     sensor_batches,
 )
-from unitybridge._values.actions import Actions
+from unitybridge._values.actions import Actions, by_branch, mask_size
 from unitybridge._values.errors import UsageError
 from unitybridge._values.seeds import check_seed
 from unitybridge._values.specs import BehaviorSpec, SensorSpec
@@ -156,7 +155,7 @@ class Policy:
         given = given.get("discrete") if isinstance(given, Mapping) else given
         given = np.hstack(given) if isinstance(given, tuple) else given
         mask = np.atleast_2d(numbers(given, "info['action_mask']")) != 0
-        wanted = (count, math.prod(branches) if flattened else sum(branches))
+        wanted = (count, mask_size(branches, flattened=flattened))
         if mask.shape != wanted:
             raise UsageError(f"info['action_mask'] has shape {mask.shape}, and not {wanted}.")
         return branch_mask(mask, branches) if flattened else mask
@@ -220,7 +219,7 @@ class Policy:
             scores = scores + self._random.gumbel(size=scores.shape)
         if mask is not None:
             scores = np.where(mask, scores, -np.inf)
-        parts = np.split(scores, np.cumsum(branches)[:-1], axis=1)
+        parts = by_branch(scores, branches)
         return np.stack([part.argmax(axis=1) for part in parts], axis=1)
 
     def _remember(self, agents: Sequence[tuple[int, int]], memories: Array) -> None:

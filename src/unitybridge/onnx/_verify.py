@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping
 from typing import Any, Final, NoReturn
 
@@ -11,9 +10,10 @@ import torch
 
 from unitybridge._assets.behavior import Subject, sensor_batches
 from unitybridge._values.actions import flatten_mask
-from unitybridge._values.errors import BridgeWarning, UsageError
+from unitybridge._values.errors import UsageError
 from unitybridge._values.specs import SensorSpec
 from unitybridge._values.steps import Array, take
+from unitybridge._values.warn import warn
 from unitybridge.onnx._contract import CONTINUOUS, DISCRETE, MASKS, MEMORY_IN, MEMORY_OUT
 from unitybridge.onnx._model import Model, RunError, Runner
 from unitybridge.onnx._outputs import Discrete
@@ -75,11 +75,9 @@ def compare(model: Model, policy: TorchPolicy, samples: Mapping[str, Array]) -> 
             f"probably diverged.{'' if policy.real_observations else other}"
         )
     if comparison.ignores_masks:
-        warnings.warn(
+        warn(
             "The policy chooses its discrete actions without seeing the masks, so the model "
-            "ignores them too. Return scores, or take a parameter named action_mask.",
-            BridgeWarning,
-            stacklevel=3,
+            "ignores them too. Return scores, or take a parameter named action_mask."
         )
 
 

@@ -14,7 +14,7 @@ from unitybridge._front import camera
 from unitybridge._front.base import FrontEnd
 from unitybridge._front.rows import Row, agent_name
 from unitybridge._front.spaces import action_space, observation_space
-from unitybridge._values.actions import Actions, check_actions
+from unitybridge._values.actions import Actions, by_branch, check_actions, mask_size
 from unitybridge._values.errors import SceneError, UsageError
 from unitybridge._values.infos import row_info
 from unitybridge._values.seeds import check_seed
@@ -173,7 +173,7 @@ class UnityMultiAgentEnv(FrontEnd, MultiAgentEnv):
         action = Actions.zeros(spec, 1)
         action.continuous[0] = random.uniform(-1, 1, spec.continuous)
         if row.steps.action_mask is not None:
-            masks = np.split(row.steps.action_mask[row.at], np.cumsum(spec.branches)[:-1])
+            masks = by_branch(row.steps.action_mask[row.at], spec.branches)
             action.discrete[0] = [(mask + random.random(len(mask))).argmax() for mask in masks]
         return action
 
@@ -235,8 +235,8 @@ class UnityMultiAgentEnv(FrontEnd, MultiAgentEnv):
         space = observation_space(dataclasses.replace(spec, sensors=floats))
         if not self._shows_mask(spec):
             return space
-        size = (np.prod if self._settings.flatten_branches else np.sum)(spec.actions.branches)
-        mask = spaces.Box(0.0, 1.0, (int(size),), np.float32)
+        size = mask_size(spec.actions.branches, flattened=self._settings.flatten_branches)
+        mask = spaces.Box(0.0, 1.0, (size,), np.float32)
         return spaces.Dict({"action_mask": mask, "observations": space})
 
     def _action_space(self, spec: BehaviorSpec) -> Space[Any]:

@@ -5,7 +5,7 @@ Unity's agents begin again for ever. So each of their episodes takes the next un
 RLlib's episode is cut before the names run out. The agents play on, under new names, in the next.
 
 RLlib cannot carry an action over from one episode to the next. A cut is therefore exact only at a
-rest: a moment when every action has had its outcome.
+moment when every action has had its outcome.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from unitybridge._values.actions import Actions
 from unitybridge._values.errors import SceneError
 from unitybridge._values.steps import StepKind
 
-_HORIZONS_TO_FIND_A_REST: Final = 10
+_HORIZONS_TO_WAIT_FOR_A_CUT: Final = 10
 
 
 @dataclass
@@ -109,7 +109,7 @@ class RLlibEpisode:
 
     def _cut_is_due(self, silent: dict[str, Row]) -> bool:
         crowded = self._out_of_names(share=1 if silent else 0.5)
-        horizon = self._horizon * (_HORIZONS_TO_FIND_A_REST if silent else 1)
+        horizon = self._horizon * (_HORIZONS_TO_WAIT_FOR_A_CUT if silent else 1)
         due = crowded is not None or self._steps + 1 >= horizon
         if due and silent and not self._lossy_cuts:
             limit = f"horizon={self._horizon}"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +12,9 @@ import torch
 from gymnasium import Space
 
 from unitybridge._assets import files
-from unitybridge._values.errors import BridgeWarning, UsageError
+from unitybridge._values.errors import UsageError
 from unitybridge._values.steps import Array
+from unitybridge._values.warn import warn
 from unitybridge.torch import _replay_file
 from unitybridge.torch._parts import Parts, describe, plain, require_rows, whole_number
 from unitybridge.torch._tensors import Device
@@ -266,5 +266,5 @@ def _allocate(capacity: int, fields: list[Parts]) -> list[list[Array]]:
     # The system hands out pages only as they are written, so it would fail hours into the run.
     if capacity * row > (total := psutil.virtual_memory().total):
         message = f"{need} once it is full, and this machine has {total / 1e9:.1f} GB. {cure}"
-        warnings.warn(message, BridgeWarning, stacklevel=3)
+        warn(message)
     return storage

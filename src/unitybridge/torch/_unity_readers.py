@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections import Counter
 from collections.abc import Iterable
 from numbers import Real
@@ -13,8 +12,9 @@ from gymnasium import spaces
 from mlagents_envs.base_env import ActionTuple
 from mlagents_envs.environment import UnityEnvironment
 
-from unitybridge._values.errors import BridgeWarning, SceneError, UsageError
+from unitybridge._values.errors import SceneError, UsageError
 from unitybridge._values.steps import Array, Info, StepKind, Steps, join
+from unitybridge._values.warn import warn
 from unitybridge.torch._parts import Parts, describe, whole_number
 from unitybridge.torch._slots import Reader, SlotReader
 
@@ -53,7 +53,8 @@ class PoolReader(Reader):
                 part.require(np.isfinite(batch), batch, "finite numbers")
         start = 0
         for episodes in self._waiting:
-            rows = slice(start, start := start + len(episodes))
+            rows = slice(start, start + len(episodes))
+            start = rows.stop
             self.env.send(episodes, self._action.build(batch[rows] for batch in actions))
         self._waiting = []
 
@@ -172,11 +173,9 @@ class _GroupReward:
             steps.reward = steps.reward + np.float32(self._weight) * steps.group_reward
         elif self._weight is None and steps.group_reward.any():
             self._weight = 0.0
-            warnings.warn(
+            warn(
                 "This scene pays a group reward, which the Collector's transitions leave out. Pass "
-                "group_reward_weight=1 to add it, as mlagents-learn does, or 0 to go without it.",
-                BridgeWarning,
-                stacklevel=2,
+                "group_reward_weight=1 to add it, as mlagents-learn does, or 0 to go without it."
             )
         return steps
 

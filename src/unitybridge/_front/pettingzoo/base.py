@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 import re
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
@@ -18,7 +17,7 @@ from unitybridge._front.base import FrontEnd
 from unitybridge._front.callers import called_from
 from unitybridge._front.pettingzoo.game import Game
 from unitybridge._front.rows import Row, agent_name
-from unitybridge._values.actions import Actions, check_actions
+from unitybridge._values.actions import Actions, by_branch, check_actions, mask_size
 from unitybridge._values.errors import SceneError, UsageError, needs_extra
 from unitybridge._values.infos import row_info
 from unitybridge._values.options import Options
@@ -162,7 +161,7 @@ class PettingZooEnv(FrontEnd):
     def _absent_info(self, name: str) -> Info:
         """The info of an agent that has to be listed before Unity has said anything of it."""
         spec = self._described(name)[0].actions
-        size = (math.prod if self.flatten_branches else sum)(spec.branches)
+        size = mask_size(spec.branches, flattened=self.flatten_branches)
         return self._shaped({"action_mask": np.ones(size, bool)} if spec.branches else {}, spec)
 
     def _shaped(self, info: Info, spec: ActionSpec) -> Info:
@@ -232,5 +231,5 @@ def _for_sample(allowed: Array, spec: ActionSpec, flattened: bool) -> Any:
     """PettingZoo's users, and its tests, pass the mask straight to `action_space.sample`."""
     mask: Any = allowed.astype(np.int8)
     if len(spec.branches) > 1 and not flattened:
-        mask = tuple(np.split(mask, np.cumsum(spec.branches)[:-1]))
+        mask = tuple(by_branch(mask, spec.branches))
     return {"continuous": None, "discrete": mask} if spec.continuous else mask

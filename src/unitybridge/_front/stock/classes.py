@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from mlagents_envs import base_env, exception
 
+from unitybridge._values.actions import by_branch
 from unitybridge._values.errors import BridgeError, PlayerError, UsageError
 from unitybridge._values.specs import BehaviorSpec, Layout, SensorSpec
 from unitybridge._values.steps import Array, Steps
@@ -87,8 +88,7 @@ def decision_steps(spec: BehaviorSpec, steps: Steps, rows: Array) -> Any:
             reward[rows == row], group_reward[rows == row] = early
     masks = None
     if steps.action_mask is not None:
-        cuts = np.cumsum(spec.actions.branches)[:-1]
-        masks = np.split(~steps.action_mask[rows], cuts, axis=1)
+        masks = by_branch(~steps.action_mask[rows], spec.actions.branches)
     return base_env.DecisionSteps(
         _observations(spec, steps, rows),
         reward,
