@@ -119,6 +119,7 @@ def test_torchrls_checker_and_collector_take_groups():
         check_env_specs(env)
         kind = getattr(collectors, "Collector", None) or collectors.SyncDataCollector
         [batch] = kind(env, None, frames_per_batch=4 * 30, total_frames=4 * 30)
+        assert 1 < env.metrics()["episode/length"] <= 12
 
     assert batch["next", "done"].sum() >= 8 and batch["agents", "mask"].all()
 

@@ -35,3 +35,7 @@ class VectorAdapter(FrontEnd):
     def behavior(self) -> str:
         """The full name of the behavior that this env serves."""
         return self._unity.behavior
+
+    def metrics(self) -> dict[str, float]:
+        """What has happened since the last call, as in `UnityVectorEnv.metrics`."""
+        return self._unity.metrics()
