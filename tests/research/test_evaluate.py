@@ -292,3 +292,10 @@ def test_the_other_front_ends_are_refused_with_the_cure():
     for kind in (unitybridge.UnityParallelEnv, unitybridge.UnityAECEnv, unitybridge.wrap):
         with kind(fleet(2)) as env, pytest.raises(UsageError, match=r"UnityGroupEnv.*AgentPool"):
             evaluate(env, still, 1)
+
+
+def test_the_figures_of_gymnasiums_vector_recorder_are_in_the_infos():
+    with UnityVectorEnv([fleet(2), fleet(3)], autoreset_mode="NEXT_STEP") as env:
+        result = evaluate(wrappers.vector.RecordEpisodeStatistics(env), still, 4)
+
+    assert [info["episode"]["r"] for info in result.infos] == [2, 3, 2, 3]

@@ -50,7 +50,10 @@ def by_slot(columns: Info, count: int) -> list[Info]:
     for key, column in columns.items():
         if f"_{key}" in columns:
             if isinstance(column, dict):
-                values = by_slot(column, count)
+                # Gymnasium's recorder gives the keys of its `episode` no masks of their own.
+                bare = not any(f"_{name}" in column for name in column)
+                masks = {f"_{name}": columns[f"_{key}"] for name in column if bare}
+                values = by_slot(column | masks, count)
             else:
                 values = column.tolist() if column.ndim == 1 else column.copy()
             for slot in np.flatnonzero(columns[f"_{key}"]).tolist():
