@@ -8,7 +8,7 @@ import pytest
 import unitybridge
 from support.outside import data_file
 from support.unity_examples import GROUP_EXAMPLES, Member
-from unitybridge import AgentPool, StepKind, UnityGroupEnv
+from unitybridge import AgentPool, BridgeWarning, SceneError, StepKind, UnityGroupEnv
 from unitybridge.testing import FakePlayer, scenes
 
 pytestmark = pytest.mark.filterwarnings("error::unitybridge.BridgeWarning")
@@ -150,3 +150,26 @@ def test_an_opponent_can_change_at_each_episode(drive):
     assert (
         len(played) > 3 and played[:-1] == [{each} for each in styles.values()][: len(played) - 1]
     )
+
+
+@pytest.mark.parametrize("kind", [AgentPool, UnityGroupEnv])
+def test_an_opponent_whose_name_is_misspelled_gets_one_warning(kind):
+    player = FakePlayer(scenes.make("duel", arenas=1))
+    with (
+        kind(player, others={"Runer?team=1": print}) as env,
+        pytest.warns(BridgeWarning, match=r"Runer.*Runner\?team=1") as caught,
+    ):
+        env.reset()
+        for _ in range(STEPS):
+            if kind is UnityGroupEnv:
+                env.step(np.zeros((2, 2), int))
+            for steps in env.recv().values() if kind is AgentPool else ():
+                env.send(steps.episode[steps.waiting], np.zeros(steps.waiting.sum(), int))
+
+    assert len(caught) == 1
+
+
+def test_others_that_take_every_team_are_named_as_the_cause():
+    player = FakePlayer(scenes.make("duel", arenas=1), timeout=0.2)
+    with pytest.raises(SceneError, match="All are in `others`"):
+        AgentPool(player, others={"Runner": lambda steps: np.zeros(len(steps), int)})

@@ -20,6 +20,7 @@ class Behaviors:
     Attributes:
         specs: the spec of each behavior that has spoken, by its full name.
         served: the full names of those whose rows go to the front end.
+        unheard: the names in `others` that none has had, while several behaviors are served.
     """
 
     def __init__(
@@ -38,6 +39,7 @@ class Behaviors:
             )
         self.specs: dict[str, BehaviorSpec] = {}
         self.served: list[str] = []
+        self.unheard: list[str] = []
         self.wanted = wanted
         self._others = others
         self._single, self._teams = single, teams
@@ -59,6 +61,9 @@ class Behaviors:
         fitting = list(filter(self._fits, self.specs))
         if self._teams and (self.served or len({*map(without_team, fitting)}) == 1):
             self._serve_teams(fitting)
+        several = len(self.served if self._single else fitting) > 1
+        spoken = {*self.specs, *map(without_team, self.specs)}
+        self.unheard = [name for name in self._others if several and name not in spoken]
         if self._single and self.served:
             return
         if self._single and len(fitting) > 1:

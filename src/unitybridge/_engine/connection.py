@@ -235,6 +235,8 @@ class Connection:
                 checks.warn_of_repeats(tracker.spec, tracker.repeats, context)
         if context.phantom_statistics and side.STATS in self._channels.channels:
             context.warn(checks.PHANTOM_STATISTICS, once="phantom statistics")
+        if context.behaviors.unheard and context.stats.finished:  # by now all have had a turn
+            checks.warn_of_unheard_others(context)
         if self.package.missed:
             context.warn(checks.MISSED_ORDER, once="missed order")
 

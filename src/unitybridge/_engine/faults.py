@@ -65,6 +65,8 @@ def pause_warning(connection: Connection, timeout: float) -> str:
 def from_other_behaviors(connection: Connection, wanted: str | None, timeout: float) -> SceneError:
     whom = "any agent" if wanted is None else repr(wanted)
     changes = "" if wanted is None else " If an agent changes its behavior or team, use AgentPool."
+    if wanted is None and not connection.served:
+        changes = " All are in `others`, where a name without ?team= takes every team."
     return SceneError(
         f"{connection.link.name} kept talking for {timeout:g} s, but with no step of {whom}. "
         f"The behaviors that have spoken are {sorted(connection.trackers)}.{changes}"

@@ -205,11 +205,12 @@ class Games:
             late = np.setdiff1d(places.alive.nonzero()[0], asking)
             players = places.player[places.slot]
             asking, late = (own[players[own] == players[late[0]]] for own in (asking, late))
+            timing = " and, under single_step, games of equal time" * self._pool.options.single_step
             raise SceneError(
                 f"The agents {self._agents(asking)} want an action, but the agents "
                 f"{self._agents(late)} have not asked yet. Unity cannot go on without an answer, "
                 "so they cannot share one step(). Give them the same Decision Period and Decision "
-                "Step, or use AgentPool."
+                f"Step{timing}, or use AgentPool."
             )
 
     def _agents(self, places: Array) -> str:
