@@ -7,7 +7,7 @@ from mlagents_envs.side_channel.raw_bytes_channel import RawBytesChannel
 
 from support.pupils import LEVELS, Reader, listener_scene
 from unitybridge import UnityEnv, UnityVectorEnv, UsageError, wrap
-from unitybridge.testing import FakePlayer, FakeUnityEnvironment
+from unitybridge.testing import FakePlayer, FakeUnityEnvironment, Scene
 
 
 def first_level(source, **arguments):
@@ -135,3 +135,18 @@ def test_a_message_over_unitys_limit_is_refused_and_nothing_else_is_lost(warned)
 
     assert player.scene.agents[0].calls[1] == ("act", 0.25)
     assert ["later steps" in text for text in warned()] == [True]
+
+
+def test_info_has_the_parameters_that_the_game_read_when_each_episode_has_a_new_id():
+    with UnityEnv(FakePlayer(Scene(Reader(steps=1), new_id_each_episode=True))) as env:
+        told, read = [], []
+        env.reset()
+        env.step([0])  # The second id could still be an agent that was there at the RESET.
+        for level in range(1, 6):
+            env.set_parameters({"level": level})
+            obs, info = env.reset()
+            env.step([0])
+            told.append(info["parameters"].get("level", 0))
+            read.append(obs.item())
+
+    assert told == read == [0, 1, 2, 3, 4]

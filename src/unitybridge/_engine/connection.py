@@ -252,7 +252,7 @@ class Connection:
                     early = early_agents(self.served, batches, self.package, self.pace.group_size)
                     break
         if not self._opening.over:
-            self._note_opening(batches)
+            self._opening.note(batches.values())
         for name, rows in batches.items():
             tracker = self.trackers[name]
             tracker.parameters = self._channels.parameters
@@ -277,13 +277,6 @@ class Connection:
                 "The scene ends each one as it starts: look for an end condition that is still "
                 "true after OnEpisodeBegin, or agents that are disabled as soon as they appear."
             )
-
-    def _note_opening(self, batches: dict[str, Rows]) -> None:
-        ids = {agent for rows in batches.values() for agent in rows.agent[~rows.done].tolist()}
-        self._opening.over = not ids.isdisjoint(self._opening.decided)
-        if not self._opening.over:
-            self._opening.decided |= ids
-            self._opening.highest = max([self._opening.highest, *ids])
 
     def _meet(self, specs: list[BehaviorSpec]) -> None:
         for spec in specs:
