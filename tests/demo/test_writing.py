@@ -10,6 +10,7 @@ from mlagents_envs.rpc_utils import behavior_spec_from_proto, steps_from_proto
 
 from support.demo_files import parse
 from support.sensing import STEPS, Sensing, play, sensing_env, stack
+from support.stock import STOCK_PACKAGE
 from unitybridge import BridgeWarning, UnityVectorEnv, UsageError, demo, wrap
 from unitybridge.testing import BufferSensor, FakePlayer, ImageSensor, Scene, scenes
 
@@ -66,10 +67,7 @@ def test_writing_and_reading_gives_what_the_env_gave(
 
 
 def test_the_stock_library_sees_in_a_file_what_it_would_see_live(path):
-    import mlagents_envs
-
-    package = "2.0.1" if mlagents_envs.__version__.startswith("0.") else "4.0.2"
-    env, agent = sensing_env(pictures(), continuous=2, branches=(2, 3), package=package)
+    env, agent = sensing_env(pictures(), continuous=2, branches=(2, 3), package=STOCK_PACKAGE)
     with env:
         demo.write(path, play(env, 2), env, action_record="same")
     header, brain, records, _ = parse(path.read_bytes())
@@ -83,7 +81,7 @@ def test_the_stock_library_sees_in_a_file_what_it_would_see_live(path):
     for pair, seen, acted in zip(decisions, agent.inputs, agent.received, strict=False):
         steps, _ = steps_from_proto([pair.agent_info], spec)
         for index, (values,) in enumerate(steps.obs):
-            last = values.ndim == 3 and package == "2.0.1"
+            last = values.ndim == 3 and STOCK_PACKAGE.startswith("2.")
             first = values.transpose(2, 0, 1) if last else values
             np.testing.assert_allclose(first, seen[f"obs_{index}"], atol=1e-6)
         assert np.array_equal(~np.hstack(steps.action_mask)[0], seen["action_masks"])

@@ -6,7 +6,7 @@ from mlagents_envs.side_channel.engine_configuration_channel import EngineConfig
 
 from support.agents import Countdown
 from support.earners import Earner, earners
-from support.stock import stock_env
+from support.stock import STOCK_PACKAGE, stock_env
 from unitybridge import BridgeWarning, Player, UnityEnv, wrap
 from unitybridge.testing import FakePlayer, ImageSensor, Scene
 
@@ -23,7 +23,7 @@ def play(env, steps):
 
 @pytest.mark.parametrize("layout", ["chw", "hwc"])
 @pytest.mark.parametrize(
-    ("version", "was_reset"), [("2.0.1", False), ("2.0.1", True), ("4.0.0", False)]
+    ("version", "was_reset"), [("2.0.1", False), (STOCK_PACKAGE, True), ("4.0.0", False)]
 )
 def test_images_and_their_specs_take_the_layout(fake_unity_environment, version, layout, was_reset):
     agent = Countdown(steps=1)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
+from support.stock import STOCK_PACKAGE
 from support.unity_examples import EXAMPLES, GROUP_EXAMPLES, Stamp, games, stamp
 from unitybridge.testing import FakeUnityEnvironment
 
@@ -24,7 +25,7 @@ class Row(NamedTuple):
 def play(name, messages=200, **options):
     """Each row that the stock library shows under random actions, and the game's log."""
     rows, draw = [], np.random.default_rng(0)
-    with FakeUnityEnvironment(EXAMPLES[name](package_version="2.1.0", **options)) as env:
+    with FakeUnityEnvironment(EXAMPLES[name](package_version=STOCK_PACKAGE, **options)) as env:
         env.reset()
         for message in range(messages):
             for behavior, spec in env.behavior_specs.items():

@@ -72,7 +72,7 @@ def play_pool(source, **options):
 
 
 def play_parallel(source, **options):
-    pytest.importorskip("pettingzoo")
+    pytest.importorskip("pettingzoo", minversion="1.24")
     with unitybridge.UnityParallelEnv(source, **options) as env:
         for _ in range(STEPS):
             if not env.agents:
@@ -82,7 +82,7 @@ def play_parallel(source, **options):
 
 
 def play_aec(source, **options):
-    pytest.importorskip("pettingzoo")
+    pytest.importorskip("pettingzoo", minversion="1.24")
     with unitybridge.UnityAECEnv(source, **options) as env:
         for _ in range(STEPS):
             if not env.agents:
@@ -231,7 +231,7 @@ def test_wrap_lists_only_the_options_that_it_takes():
 
 
 def test_the_aec_env_does_not_advise_itself():
-    pytest.importorskip("pettingzoo")
+    pytest.importorskip("pettingzoo", minversion="1.24")
     with pytest.raises(SceneError, match="possible_agents= with every name") as caught:
         play_aec(FakePlayer(scenes.make("tictactoe")), possible_agents=["TicTacToe_team0_0"])
 

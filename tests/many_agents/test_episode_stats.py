@@ -62,9 +62,9 @@ def test_under_next_step_the_vector_recorder_agrees_and_gets_no_warning():
 
     assert len(infos) >= 4
     for info in infos:
-        np.testing.assert_array_equal(info["_episode"], info["_theirs"], strict=True)
-        for key in "rl":
-            np.testing.assert_array_equal(info["episode"][key], info["theirs"][key], strict=True)
+        columns = [(info["episode"][key], info["theirs"][key]) for key in "rl"]
+        for ours, theirs in [(info["_episode"], info["_theirs"]), *columns]:
+            assert (ours.tolist(), ours.dtype) == (theirs.tolist(), theirs.dtype)
 
 
 def test_gymnasium_can_split_the_totals_by_slot():
@@ -88,7 +88,7 @@ def test_where_the_vector_recorder_is_wrong_one_warning_names_the_cure(mode, is_
 
 
 def test_both_pettingzoo_envs_have_each_agents_totals():
-    pytest.importorskip("pettingzoo")
+    pytest.importorskip("pettingzoo", minversion="1.24")
     options = {"episode_stats": True, "group_reward_weight": 0.5}
     with unitybridge.UnityParallelEnv(earners(2, 2, group_pay=4), **options) as env:
         env.reset()

@@ -74,7 +74,7 @@ class Rounds(Scene):
 @pytest.mark.parametrize("kind", [Body, Parking])
 @pytest.mark.parametrize("front", ["UnityParallelEnv", "UnityAECEnv"])
 def test_a_pettingzoo_name_keeps_its_body(front, kind):
-    pytest.importorskip("pettingzoo")
+    pytest.importorskip("pettingzoo", minversion="1.24")
     seen = set()
     with getattr(unitybridge, front)(bodies(kind, scene=Rounds, decision_period=3)) as env:
         for _ in range(6):

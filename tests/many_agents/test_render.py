@@ -56,7 +56,8 @@ def test_a_frame_is_the_newest_picture_in_rgb(camera, layout):
         for left in (3, 2, 1, 0):
             for part in obs.values():
                 part[:] = 0  # what the user does to an observation stays out of the frame
-            np.testing.assert_array_equal(env.render(), picture(left)[..., colours], strict=True)
+            frame, expected = env.render(), picture(left)[..., colours]
+            assert (frame.tolist(), frame.dtype) == (expected.tolist(), expected.dtype)
             if left:
                 obs = env.step([0])[0]
 
@@ -73,7 +74,7 @@ def test_each_slot_shows_the_observation_that_it_gave(mode, last):
 
 
 def test_pettingzoo_shows_the_first_agent_or_the_one_whose_turn_it_is():
-    pytest.importorskip("pettingzoo")
+    pytest.importorskip("pettingzoo", minversion="1.24")
     with unitybridge.UnityParallelEnv(pair(), **RGB) as env:
         env.reset()
         while env.agents:
@@ -142,7 +143,7 @@ def test_a_vector_env_records_a_video(library, tmp_path):
 
 @pytest.mark.parametrize("name", ["UnityEnv", "UnityVectorEnv", "UnityParallelEnv", "UnityAECEnv"])
 def test_each_refusal_names_its_cure(name):
-    pytest.importorskip("pettingzoo")
+    pytest.importorskip("pettingzoo", minversion="1.24")
     make = getattr(unitybridge, name)
     with pytest.raises(UsageError, match="Pass 'rgb_array'"):
         make(FakePlayer(Filmed()), render_mode="human")

@@ -1,5 +1,7 @@
 """`evaluate` with cases: each is the episode that one env's `reset(seed=, options=)` gives."""
 
+from importlib.util import find_spec
+
 import gymnasium
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from mlagents_envs.side_channel.environment_parameters_channel import EnvironmentParametersChannel
 
+from support.fronts import adapter
 from support.sailors import LEVELS, ParkingSailor, Sailor, fleet
 from unitybridge import (
     AgentPool,
@@ -42,7 +45,7 @@ def alone(case, level, usual=1):
 
 def open_env(kind, players, **options):
     if kind == "sb3":
-        return pytest.importorskip("unitybridge.sb3").UnityVecEnv(players, **options)
+        return adapter("sb3").UnityVecEnv(players, **options)
     if kind in ("pool", "env"):
         return AgentPool(players, **options) if kind == "pool" else UnityEnv(players[0], **options)
     return UnityVectorEnv(players, autoreset_mode=kind, **options)
@@ -61,7 +64,8 @@ def next_winds(env):
 @given(st.data())
 def test_each_case_is_the_episode_that_it_is_alone_and_the_parameters_come_back(data):
     draw = data.draw
-    kind = draw(st.sampled_from(["env", "SAME_STEP", "NEXT_STEP", "DISABLED", "sb3", "pool"]))
+    sb3 = ["sb3"] * bool(find_spec("stable_baselines3"))
+    kind = draw(st.sampled_from(["env", "SAME_STEP", "NEXT_STEP", "DISABLED", *sb3, "pool"]))
     level, usual = draw(st.integers(0, 2)), draw(st.sampled_from([None, 7]))
     several = kind in ("SAME_STEP", "sb3", "pool") or (level == 2 and kind != "env")
     sizes = draw(st.lists(st.integers(1, 3 if several else 1), min_size=1, max_size=3))

@@ -6,6 +6,7 @@ import pytest
 from gymnasium import wrappers
 
 import unitybridge
+from support.fronts import adapter
 from support.sailors import Sailor, finished, fleet
 from unitybridge import (
     AgentPool,
@@ -31,7 +32,7 @@ def still_rows(steps):
 
 
 def sb3_env(players, **options):
-    return pytest.importorskip("unitybridge.sb3").UnityVecEnv(players, **options)
+    return adapter("sb3").UnityVecEnv(players, **options)
 
 
 def test_the_returns_are_the_games_own_and_no_episode_begins_twice():
@@ -288,7 +289,7 @@ def test_bad_input_is_named_before_anything_is_played(arguments, named):
 
 
 def test_the_other_front_ends_are_refused_with_the_cure():
-    pytest.importorskip("pettingzoo")
+    pytest.importorskip("pettingzoo", minversion="1.24")
     for kind in (unitybridge.UnityParallelEnv, unitybridge.UnityAECEnv, unitybridge.wrap):
         with kind(fleet(2)) as env, pytest.raises(UsageError, match=r"UnityGroupEnv.*AgentPool"):
             evaluate(env, still, 1)

@@ -118,6 +118,11 @@ def _of_slot(info, slot):
     }
 
 
+def adapter(name):
+    """The module for a training library. The test skips where that is not installed."""
+    return pytest.importorskip(f"unitybridge.{name}", exc_type=ImportError)
+
+
 def _open(name, players, options):
     if name in ("vector", "next_step", "disabled"):
         mode = "SAME_STEP" if name == "vector" else name.upper()
@@ -125,13 +130,13 @@ def _open(name, players, options):
     if name == "pool":
         return AgentPool(players, **options)
     if name == "sb3":
-        return pytest.importorskip("unitybridge.sb3").UnityVecEnv(players, **options)
+        return adapter("sb3").UnityVecEnv(players, **options)
     if name == "torchrl":
-        return pytest.importorskip("unitybridge.torchrl").UnityTorchRLEnv(players, **options)
+        return adapter("torchrl").UnityTorchRLEnv(players, **options)
     [player] = players
     if name == "rllib":
         config = {"source": player, **options}
-        return pytest.importorskip("unitybridge.rllib").UnityMultiAgentEnv(config)
+        return adapter("rllib").UnityMultiAgentEnv(config)
     if name in ("parallel", "aec"):
         pytest.importorskip("pettingzoo", minversion="1.24")
         kind = unitybridge.UnityAECEnv if name == "aec" else unitybridge.UnityParallelEnv

@@ -2,10 +2,14 @@
 
 import socket
 
+import mlagents_envs
 from mlagents_envs.environment import UnityEnvironment
 
 from support.loopback import is_isolated
 from support.outside import missing
+
+# The Unity package whose images the installed stock library can read.
+STOCK_PACKAGE = "2.1.0" if mlagents_envs.__version__.startswith("0.") else "4.0.2"
 
 
 def free_port():

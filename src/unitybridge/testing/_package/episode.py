@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import numbers
 import random
 from collections.abc import Mapping
@@ -33,7 +34,8 @@ class _EpisodeRandom(random.Random):
         self._draws = draws
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._seed, self._draws), self.getstate()
+        # Python 3.10's Random takes at most one argument by position.
+        return functools.partial(type(self), draws=self._draws), (self._seed,), self.getstate()
 
     def random(self) -> float:
         self._draws += 1
