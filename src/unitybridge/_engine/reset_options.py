@@ -27,8 +27,12 @@ class ResetOptions:
     """
 
     def __init__(self, options: Mapping[str, Any] | None, player: int = 0) -> None:
-        options = {} if options is None else options
         self.by_slot: list[dict[str, Any]] = []
+        self.parameters: list[SideMessage] = []
+        self.left_out: list[str] = []
+        self._values: dict[str, Any] = {}
+        if options is None:
+            return
         if isinstance(options, Mapping) and BY_SLOT in options:
             own = [ResetOptions(each)._values for each in options[BY_SLOT][player]]
             options = {k: v for k, v in own[0].items() if all(each.get(k) == v for each in own)}
@@ -37,8 +41,7 @@ class ResetOptions:
             raise UsageError(
                 f"options={reprlib.repr(options)} cannot be used. Pass a dict with string keys."
             )
-        self._values: dict[str, Any] = {name: _plain(value) for name, value in options.items()}
-        self.parameters: list[SideMessage] = []
+        self._values = {name: _plain(value) for name, value in options.items()}
         self.left_out = sorted({name for each in self.by_slot for name in each} - options.keys())
         for name, value in self._values.items():
             if isinstance(value, int | float) and not abs(value) <= FLOAT32_MAX:
