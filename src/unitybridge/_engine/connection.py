@@ -252,7 +252,7 @@ class Connection:
                     early = early_agents(self.served, batches, self.package, self.pace.group_size)
                     break
         if not self._opening.over:
-            self._opening.note(batches.values())
+            self._note_opening(batches)
         for name, rows in batches.items():
             tracker = self.trackers[name]
             tracker.parameters = self._channels.parameters
@@ -277,6 +277,17 @@ class Connection:
                 "The scene ends each one as it starts: look for an end condition that is still "
                 "true after OnEpisodeBegin, or agents that are disabled as soon as they appear."
             )
+
+    def _note_opening(self, batches: dict[str, Rows]) -> None:
+        opening, message = self._opening, batches.values()
+        deciding = {agent for rows in message for agent in rows.agent[~rows.done].tolist()}
+        ending = {agent for rows in message for agent in rows.agent[rows.done].tolist()}
+        opening.over = bool(deciding & opening.decided or ending & (opening.late or set()))
+        if not opening.over:
+            if opening.late is not None or ending & opening.decided:
+                opening.late = deciding.union(opening.late or ())
+            opening.decided |= deciding
+            opening.highest = max([opening.highest, *deciding])
 
     def _meet(self, specs: list[BehaviorSpec]) -> None:
         for spec in specs:

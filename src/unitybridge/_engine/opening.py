@@ -7,10 +7,7 @@ turns. Ids count up, so the highest one of the first round of decisions tells th
 
 from __future__ import annotations
 
-from collections.abc import Collection
 from typing import Any, Final
-
-from unitybridge._protocol.rows import Rows
 
 _MORE_IDS_REMEMBERED: Final = 64
 
@@ -21,8 +18,9 @@ class Opening:
     Attributes:
         decided: the ids of the first round of decisions.
         highest: the highest of them.
-        over: one of them has decided again, or one that came after an end has ended too,
-            as when each episode has one action and a new id.
+        late: those that first decided with or after an end. None until one has ended.
+        over: one of them has decided again, or a late one has ended, as when each episode has one
+            action and a new id.
     """
 
     def __init__(self) -> None:
@@ -30,23 +28,10 @@ class Opening:
 
     def restart(self, parameters: dict[str, Any]) -> None:
         self.decided: set[int] = set()
-        self.over, self.highest, self._any_ended = False, -1, False
-        self._late: set[int] = set()  # first seen with or after an end
+        self.late: set[int] | None = None
+        self.over, self.highest = False, -1
         self._parameters = parameters
         self._between: dict[int, Any] = {}
-
-    def note(self, message: Collection[Rows]) -> None:
-        """Take in one message of the first round, or find that the round is over."""
-        deciding = {agent for rows in message for agent in rows.agent[~rows.done].tolist()}
-        ending = {agent for rows in message for agent in rows.agent[rows.done].tolist()}
-        self.over = not (deciding.isdisjoint(self.decided) and ending.isdisjoint(self._late))
-        if self.over:
-            return
-        self._any_ended |= not ending.isdisjoint(self.decided)
-        if self._any_ended:
-            self._late |= deciding
-        self.decided |= deciding
-        self.highest = max([self.highest, *deciding])
 
     def keep(self, agent: int, parameters: Any) -> None:
         """Remember the parameters of an id that has begun again, and has no index."""

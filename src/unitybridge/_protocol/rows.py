@@ -97,17 +97,17 @@ def _check_image_bytes(spec: BehaviorSpec, sent: Sequence[Sequence[Any]], limit:
 def _observations(
     spec: BehaviorSpec, sensor: SensorSpec, records: Sequence[Any], observations: Sequence[Any]
 ) -> Array:
-    decoded = np.empty((len(records), *sensor.shape), sensor.dtype)
+    decoded = []
     pngs = images.PngReader(sensor) if sensor.layout else None
-    for row, (record, observation) in enumerate(zip(records, observations, strict=True)):
+    for record, observation in zip(records, observations, strict=True):
         try:
-            decoded[row] = _observation(sensor, observation, pngs)
+            decoded.append(_observation(sensor, observation, pngs))
         except ValueError as error:
             raise SceneError(
                 f"{_who(spec, record)} sent an observation on the sensor {sensor.key!r} that "
                 f"cannot be used: {error}. {_cure(sensor)}"
             ) from error
-    return decoded
+    return np.array(decoded, sensor.dtype).reshape(len(decoded), *sensor.shape)
 
 
 def _cure(sensor: SensorSpec) -> str:
