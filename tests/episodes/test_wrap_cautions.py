@@ -1,5 +1,7 @@
 """What `wrap` adds to the stock interface: an image layout, and two warnings."""
 
+import warnings
+
 import numpy as np
 import pytest
 from mlagents_envs.side_channel.engine_configuration_channel import EngineConfigurationChannel
@@ -32,6 +34,8 @@ def test_images_and_their_specs_take_the_layout(fake_unity_environment, version,
     scene = Scene(agent, package_version=version)
     source = fake_unity_environment(scene) if was_reset else FakePlayer(scene)
     if was_reset:
+        # By then the stock env has kept neither the version nor that these images were PNGs.
+        warnings.filterwarnings("ignore", "ML-Agents 3.0.0 to 4.0.0 scrambles", BridgeWarning)
         source.reset()
         play(source, 1)
     expected = (PICTURE if layout == "chw" else PICTURE.transpose(1, 2, 0)) / 255
