@@ -91,6 +91,8 @@ class Keyboard:
         self._handled.set()
         frame, inside = sys._getframe(), False
         while frame is not None and frame.f_code is not Keyboard.retry.__code__:
+            if frame.f_globals["__name__"] == "_pytest.unraisableexception":
+                return  # pytest is reporting an earlier press, which fell in a finalizer
             inside |= frame.f_globals["__name__"].startswith("unitybridge.")
             frame = frame.f_back
         if frame is not None and inside:
