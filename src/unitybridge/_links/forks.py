@@ -7,8 +7,9 @@ import functools
 import os
 import sys
 import time
+import weakref
 from collections.abc import Iterator
-from typing import Final
+from typing import Any, Final
 
 import _unitybridge_compat
 from unitybridge._values.errors import UsageError
@@ -18,6 +19,8 @@ _WIND_DOWN_SECONDS: Final = 0.1  # gRPC's threads outlive their server by a few 
 
 _serving: dict[object, int] = {}  # the open servers, each with its process
 _quiet_at = 0.0
+_stock_servers: weakref.WeakSet[object] = weakref.WeakSet()
+_inherited: list[object] = []
 
 
 @contextlib.contextmanager
@@ -60,7 +63,15 @@ class _StockImportWatcher:
 def _cover_stock_class() -> None:
     from mlagents_envs.rpc_communicator import RpcCommunicator
 
-    RpcCommunicator.create_server = safe_settings()(RpcCommunicator.create_server)
+    create = RpcCommunicator.create_server
+
+    @functools.wraps(create)
+    def create_server(communicator: Any) -> None:
+        with safe_settings():
+            create(communicator)
+        _stock_servers.add(communicator.server)
+
+    RpcCommunicator.create_server = create_server
 
 
 def refuse_if_inherited() -> None:
@@ -89,5 +100,10 @@ def _wait_for_quiet() -> None:
         time.sleep(left)
 
 
+def _keep_stock_servers() -> None:
+    """A child hangs if it frees one, as Python 3.13's workers do by clearing the exit handlers."""
+    _inherited.extend(_stock_servers)
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_wait_for_quiet)
+    os.register_at_fork(before=_wait_for_quiet, after_in_child=_keep_stock_servers)
