@@ -17,7 +17,8 @@ from unitybridge._front.agent_pool import AgentPool
 from unitybridge._front.gymnasium.group_env import UnityGroupEnv
 from unitybridge._front.gymnasium.vector_env import UnityVectorEnv
 from unitybridge._values.errors import BridgeError, UsageError
-from unitybridge._values.steps import StepKind, take
+from unitybridge._values.scene_reset import DueResets
+from unitybridge._values.steps import take
 
 _WORTH_IT: Final = 1.1  # more players must be this much faster
 _WARM_UP: Final = 0.2  # of the time that is measured
@@ -134,19 +135,16 @@ def _group_steps(env: Any, random: np.random.Generator) -> Iterator[int]:
 
 def _pool_steps(env: Any, random: np.random.Generator) -> Iterator[int]:
     env.reset()
-    playing = np.zeros(len(env._pool.connect()), int)  # each player's open episodes
+    resets = DueResets(env.scene_reset)
     while True:
-        ended: set[int] = set()
-        for behavior, rows in env.recv().items():
+        batch, due = resets.sift(env.recv())
+        for behavior, rows in batch.items():
             if len(waiting := rows.waiting.nonzero()[0]):
                 spec, mask = env._spec(behavior).actions, take(rows.action_mask, waiting)
                 env.send(rows.episode[waiting], random_actions(spec, len(waiting), mask, random))
-            if env.scene_reset:
-                np.add.at(playing, rows.player, 1 * (rows.kind == StepKind.FIRST) - ~rows.waiting)
-                ended |= {*rows.player[rows.kind == StepKind.LAST].tolist()}
             yield len(waiting)
-        if idle := [player for player in ended if not playing[player]]:
-            env.reset(players=idle)
+        if due:
+            env.reset(players=due)
 
 
 _FRONT_ENDS: Final[dict[str, tuple[Any, Any]]] = {

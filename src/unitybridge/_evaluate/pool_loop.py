@@ -11,6 +11,7 @@ import numpy as np
 from unitybridge._evaluate.loops import Episode, Loop, Seeds
 from unitybridge._front.agent_pool import AgentPool
 from unitybridge._values.errors import UsageError
+from unitybridge._values.scene_reset import DueResets
 from unitybridge._values.specs import without_team
 from unitybridge._values.steps import Info, StepKind, Steps
 
@@ -51,8 +52,10 @@ class PoolLoop(Loop):
     def play(self, seeds: Seeds, options: Info | None) -> Iterator[Episode]:
         env, self._open, self._first_deciders = self.env, {}, {}
         env.reset(seeds, options)
+        resets = DueResets(env.scene_reset)
         while True:
-            batch, ended = sorted(env.recv().items()), list[Episode]()
+            rows, due = resets.sift(env.recv())
+            batch, ended = sorted(rows.items()), list[Episode]()
             if len({*map(without_team, env.behaviors)}) > 1:
                 raise UsageError(
                     f"The pool serves the behaviors {env.behaviors}, and their returns have no "
@@ -65,10 +68,8 @@ class PoolLoop(Loop):
             for _, steps in batch:
                 if steps.waiting.any():
                     env.send(steps.episode[steps.waiting], self.policy(steps))
-            if env.scene_reset:
-                last = {each.slot[0] for each in ended if not each.last.get("aborted")}
-                if idle := last - {each.slot[0] for each in self._open.values()}:
-                    env.reset(players=idle)
+            if due:
+                env.reset(players=due)
 
     def _begin(self, behavior: str, steps: Steps) -> None:
         rows = np.flatnonzero(steps.kind == StepKind.FIRST)

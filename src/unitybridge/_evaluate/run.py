@@ -27,6 +27,12 @@ Played = tuple[Episode, list[str]]  # with the ways in which it is inexact
 
 _EPISODES: Final = 100
 _DISTURBED: Final = "a reset in mid-episode may have disturbed the start"
+_SHORTENED: Final = "the RESET for scene_reset played the first action, whose reward is left out"
+_REBUILT: Final = (
+    "{:,} of them began with the RESET for scene_reset. If an agent was waiting for an action "
+    "then, Unity gave it zeros, and that step is in neither its return nor its length. An "
+    "EpisodeAgent from the Unity package always starts cleanly."
+)
 _AS_OPTIONS: Final = (
     "With the Unity package, each case has {} in Episode.Options. If the game reads them as "
     "environment parameters, give them their usual values with set_parameters() first: only then "
@@ -128,8 +134,15 @@ def _equal(one: Any, other: Any) -> bool:
 
 def _is_disturbed(first: Info, target: Target) -> bool:
     """Under `scene_reset`, the RESET is how episodes are meant to begin."""
-    rebuilds = any(share.pool.options.scene_reset for share in target.shares)
-    return not (first.get("clean_start", True) or rebuilds)
+    return not (first.get("clean_start", True) or target.scene_reset)
+
+
+def _start_faults(first: Info, target: Target) -> list[str]:
+    """A RESET's zero action shows only if it earned a reward, which comes with the first step."""
+    if _is_disturbed(first, target):
+        return [_DISTURBED]
+    earned = any(np.any(first.get(f"{kind}_before_start")) for kind in ("reward", "group_reward"))
+    return [_SHORTENED] if earned and not first.get("clean_start", True) else []
 
 
 def _in_turn(loop: Loop, target: Target, count: int, bar: Any) -> list[Played]:
@@ -152,7 +165,7 @@ def _in_turn(loop: Loop, target: Target, count: int, bar: Any) -> list[Played]:
             break
     turns = itertools.zip_longest(*(ready[slot] for slot in loop.slots))
     chosen = list(filter(None, itertools.chain.from_iterable(turns)))[:count]
-    return [(each, [_DISTURBED] * _is_disturbed(each.first, target)) for each in chosen]
+    return [(each, _start_faults(each.first, target)) for each in chosen]
 
 
 def _by_case(loop: Loop, target: Target, cases: list[Case], bar: Any) -> list[Played]:
@@ -185,9 +198,8 @@ def _faults(case: Case, first: Info, spoilt: bool, target: Target) -> list[str]:
         "the seed did not reach the game": seed is not None and not reached,
         f"the options {sorted(case.left_out)} need the Unity package": bool(case.left_out),
         "a parameter kept its value from an earlier case": spoilt,
-        _DISTURBED: _is_disturbed(first, target),
     }
-    return [text for text, holds in faults.items() if holds]
+    return [text for text, holds in faults.items() if holds] + _start_faults(first, target)
 
 
 def _sum_up(played: list[Played], target: Target, cases: list[Case]) -> Evaluation:
@@ -206,6 +218,9 @@ def _sum_up(played: list[Played], target: Target, cases: list[Case]) -> Evaluati
             target.shares[0].pool.warn(text, once=text)
         else:
             warn(text)
+    unclean = sum(not each.first.get("clean_start", True) for each in episodes)
+    if unclean and target.scene_reset:
+        notes.append(_REBUILT.format(unclean))
     baselines = [share.baseline for share in target.shares if share.baseline.package]
     if names := {n for each in baselines for c in cases for n in c.numbers - each.values.keys()}:
         notes.append(_AS_OPTIONS.format(sorted(names)))

@@ -52,6 +52,10 @@ class Target:
     def count(self) -> int:
         return sum(len(each.slots) for each in self.shares)
 
+    @property
+    def scene_reset(self) -> bool:
+        return any(each.pool.options.scene_reset for each in self.shares)
+
 
 def look_into(env: Any) -> Target:
     if not (

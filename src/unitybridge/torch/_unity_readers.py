@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable
 from numbers import Real
 from typing import Any
@@ -13,7 +12,8 @@ from mlagents_envs.base_env import ActionTuple
 from mlagents_envs.environment import UnityEnvironment
 
 from unitybridge._values.errors import SceneError, UsageError
-from unitybridge._values.steps import Array, Info, StepKind, Steps, join
+from unitybridge._values.scene_reset import DueResets
+from unitybridge._values.steps import Array, Info, Steps, join
 from unitybridge._values.warn import warn
 from unitybridge.torch._parts import Parts, describe, whole_number
 from unitybridge.torch._slots import Reader, SlotReader
@@ -39,12 +39,13 @@ class PoolReader(Reader):
         for behavior in pool.behaviors:
             self._admit(behavior)
         self._action = Parts(self.action_space, "actions")
-        self._open: Counter[int] = Counter()  # by player, how many episodes are open
+        self._resets = DueResets(pool.scene_reset)
         self._rows: list[Steps] = []
         self._waiting: list[Array] = []  # for each behavior, the episodes that need an action
 
     def reset(self, seed: int | None, options: Info | None) -> None:
         self.env.reset(seed=seed, options=options)
+        self._resets.note_reset()
         self._waiting = []
 
     def send(self, actions: list[Array]) -> None:
@@ -60,15 +61,15 @@ class PoolReader(Reader):
 
     def read_on(self) -> None:
         while not self._waiting:
-            batches = self.env.recv(min_rows=self._min_rows)
+            batches, due = self._resets.sift(self.env.recv(min_rows=self._min_rows))
             for behavior in batches:
                 self._admit(behavior)
             for steps in batches.values():
                 self._rows.append(steps)
                 if len(episodes := steps.episode[steps.waiting]):
                     self._waiting.append(episodes)
-            if self.env.scene_reset:
-                self._reset_finished_players(batches.values())
+            if due:
+                self.env.reset(players=due)
 
     def take(self) -> Steps | None:
         rows, self._rows = self._rows, []
@@ -86,16 +87,6 @@ class PoolReader(Reader):
                 "they cannot share a policy. Drive the AgentPool with one Pairing for each."
             )
         self._behaviors.append(behavior)
-
-    def _reset_finished_players(self, batches: Iterable[Steps]) -> None:
-        """A scene whose episodes have all ended may stay silent until its next reset."""
-        ended: set[int] = set()
-        for steps in batches:
-            self._open.update(steps.player[steps.kind == StepKind.FIRST].tolist())
-            self._open.subtract(steps.player[steps.kind >= StepKind.LAST].tolist())
-            ended.update(steps.player[steps.kind == StepKind.LAST].tolist())
-        if finished := sorted(player for player in ended if not self._open[player]):
-            self.env.reset(players=finished)
 
 
 class WrapReader(SlotReader):
