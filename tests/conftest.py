@@ -1,5 +1,7 @@
+import gc
 import os
 import signal
+import sys
 
 import pytest
 
@@ -11,6 +13,20 @@ for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
     os.environ.setdefault(name, "1")
 # A shell's background job inherits "ignore", and so would the scripts that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# Container images often set this, and then every child process compiles the package anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Spares the garbage collector the objects of torch, Ray and the other imported libraries."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(autouse=True)

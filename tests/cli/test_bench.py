@@ -4,9 +4,10 @@ import re
 
 import pytest
 
-from support.agents import Countdown, Vanishing
+from support.agents import Countdown, VanishingOnAnyAction
+from support.command import main
 from unitybridge import AgentPool, UnityVectorEnv
-from unitybridge._cli import bench, main, target
+from unitybridge._cli import bench, target
 from unitybridge.testing import FakePlayer, Scene, scenes
 
 
@@ -81,12 +82,7 @@ def test_other_kinds_of_scene_are_played_within_their_masks(monkeypatch, capsys,
 
 
 def test_a_scene_that_needs_its_resets_gets_them(monkeypatch, capsys):
-    class OnAnyAction(Vanishing):
-        def update(self):
-            super().update()
-            self.due = self.agents[0].active and self.agents[0].calls[-2:-1] not in ([], ["begin"])
-
-    player = FakePlayer(OnAnyAction())
+    player = FakePlayer(VanishingOnAnyAction())
     monkeypatch.setattr(target, "player", lambda _: player)
 
     assert main(["bench", "Build", "--players", "1", "--seconds", "0.1"]) == 0

@@ -11,13 +11,15 @@ from gymnasium.vector.utils import batch_space
 
 import unitybridge
 from groups import drawn
-from support.agents import Countdown, Vanishing
+from support.agents import Countdown, VanishingOnAnyAction
+from support.command import main
+from support.fronts import need_pettingzoo
 from support.levels import FakeGame, scene_of, traced_scene
 from support.probe import probe_scene
 from support.programs import WINDOWS
 from support.stock import free_port
 from support.unity_examples import EXAMPLES
-from unitybridge._cli import _parser, check_report, check_text, main
+from unitybridge._cli import _parser, check_report, check_text
 from unitybridge._cli.play import play
 from unitybridge._values.options import Options
 from unitybridge.testing import FakePlayer, Scene, scenes
@@ -218,7 +220,7 @@ def test_games_get_a_pettingzoo_env(make, front_end):
     report = survey(FakePlayer(make()))
 
     assert report["advice"]["front_end"] == front_end
-    pytest.importorskip("pettingzoo", "1.24", exc_type=ImportError)
+    need_pettingzoo()
     assert follow(report, FakePlayer(make())).finished
 
 
@@ -228,14 +230,9 @@ def test_an_agent_with_a_new_id_for_each_episode_is_one_agent():
 
 
 def test_a_scene_that_goes_quiet_after_an_end_is_told_of_scene_reset():
-    class OnAnyAction(Vanishing):
-        def update(self):
-            super().update()
-            self.due = self.agents[0].active and self.agents[0].calls[-2:-1] not in ([], ["begin"])
+    report = survey(FakePlayer(VanishingOnAnyAction()))
 
-    report = survey(FakePlayer(OnAnyAction()))
-
-    assert follow(report, FakePlayer(OnAnyAction())).finished == 40
+    assert follow(report, FakePlayer(VanishingOnAnyAction())).finished == 40
     assert report["advice"]["options"] == {"scene_reset": True} and not report["ok"]
 
 

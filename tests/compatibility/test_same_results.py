@@ -16,6 +16,7 @@ import pytest
 
 from compatibility.cases import draw_case
 from compatibility.corrections import CORRECTIONS
+from support.fronts import need_pettingzoo
 from support.released import ROOT, released_source
 
 CASES = int(os.environ.get("UNITYBRIDGE_CASES", "30"))
@@ -81,7 +82,7 @@ def compare(source, fronts, count):
 )
 def test_the_release_and_the_working_tree_agree(fronts):
     for library in FRONT_ENDS[fronts]:
-        pytest.importorskip(library, minversion="1.24" if library == "pettingzoo" else None)
+        need_pettingzoo() if library == "pettingzoo" else pytest.importorskip(library)
     count = CASES // 3 if "sb3" in fronts else CASES
 
     unexplained, equal = compare(ROOT / "src", fronts, count)

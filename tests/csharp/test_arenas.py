@@ -7,6 +7,7 @@ import pytest
 
 from support import dotnet
 from support.arena_probe import arenas_of
+from support.fronts import need_pettingzoo
 from support.levels import REASONS
 from unitybridge import (
     AgentPool,
@@ -213,7 +214,7 @@ def test_in_the_vector_env_an_arena_takes_its_first_slots_seed_and_keeps_in_step
 
 
 def test_each_pettingzoo_reset_is_one_begin_with_every_member(game_of):
-    pytest.importorskip("pettingzoo", minversion="1.24")
+    need_pettingzoo()
     from unitybridge import UnityParallelEnv
 
     leaver = {"end_after_actions": 2, "at_end": "drop_out"}

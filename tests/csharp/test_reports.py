@@ -5,6 +5,7 @@ import pytest
 from gymnasium.wrappers.vector import DictInfoToList
 
 from support.arena_probe import arenas_of
+from support.fronts import need_pettingzoo
 from support.levels import scene_of
 from unitybridge import AgentPool, SceneError, UnityEnv, UnityVectorEnv
 from unitybridge.testing import EpisodeAgent, FakePlayer
@@ -41,7 +42,7 @@ def in_pool(source):
 
 
 def in_parallel_env(source):
-    pytest.importorskip("pettingzoo", minversion="1.24")
+    need_pettingzoo()
     from unitybridge import UnityParallelEnv
 
     with UnityParallelEnv(source) as env:
@@ -50,7 +51,7 @@ def in_parallel_env(source):
 
 
 def in_aec_env(source):
-    pytest.importorskip("pettingzoo", minversion="1.24")
+    need_pettingzoo()
     from unitybridge import UnityAECEnv
 
     with UnityAECEnv(source) as env:

@@ -6,6 +6,7 @@ from mlagents_envs.side_channel.stats_side_channel import StatsSideChannel
 
 import unitybridge
 from support.agents import Countdown
+from support.fronts import need_pettingzoo
 from support.pupils import Pair, Reader
 from unitybridge import AgentPool, UnityEnv, UnityVectorEnv, UsageError, wrap
 from unitybridge.testing import FakePlayer, ImageSensor
@@ -25,7 +26,7 @@ def vector(**options):
 
 
 def parallel(**options):
-    pytest.importorskip("pettingzoo", minversion="1.24")
+    need_pettingzoo()
     with unitybridge.UnityParallelEnv(FakePlayer(Pair()), **options) as env:
         name = next(iter(env.reset()[0]))
         steps = map(env.step, [dict.fromkeys(env.agents, (0,))] * 3)
@@ -33,7 +34,7 @@ def parallel(**options):
 
 
 def aec(**options):
-    pytest.importorskip("pettingzoo", minversion="1.24")
+    need_pettingzoo()
     with unitybridge.UnityAECEnv(FakePlayer(Pair(1)), **options) as env:
         env.reset()
         steps = (env.step([0]) or env.last() for _ in range(3))

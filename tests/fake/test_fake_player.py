@@ -4,7 +4,6 @@ import contextlib
 import copy
 import importlib
 import pickle
-import socket
 import subprocess
 import sys
 import threading
@@ -14,6 +13,7 @@ import psutil
 import pytest
 from mlagents_envs.environment import UnityEnvironment
 
+from support.stock import free_port
 from unitybridge import AgentPool, Player, PlayerError, SceneError, UnityEnv, UsageError
 from unitybridge.testing import Agent, FakePlayer, Scene, scenes
 
@@ -65,12 +65,6 @@ def failure(source, **options):
     with pytest.raises(PlayerError) as caught, started(source, **options) as env:
         act(env, 1.0)
     return caught.value
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 def test_the_agent_that_was_passed_in_plays_each_run_from_the_start(fake_player):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import unitybridge
+from support.fronts import need_pettingzoo
 from support.outside import data_file
 from support.unity_examples import GROUP_EXAMPLES, Member
 from unitybridge import AgentPool, BridgeWarning, SceneError, StepKind, UnityGroupEnv
@@ -33,7 +34,7 @@ def with_groups(player, others, act):
 
 
 def with_parallel(player, others, act):
-    pytest.importorskip("pettingzoo", "1.24", exc_type=ImportError)
+    need_pettingzoo()
     with unitybridge.UnityParallelEnv(player, others=others, group_reward_weight=1) as env:
         for _ in range(STEPS):
             if not env.agents:
@@ -43,7 +44,7 @@ def with_parallel(player, others, act):
 
 
 def with_aec(player, others, act):
-    pytest.importorskip("pettingzoo", "1.24", exc_type=ImportError)
+    need_pettingzoo()
     with unitybridge.UnityAECEnv(player, others=others, group_reward_weight=1) as env:
         names = set()
         for _ in range(2 * STEPS):

@@ -7,11 +7,12 @@ import pytest
 from cli.test_check import STEP
 
 import unitybridge
+from support.fronts import need_pettingzoo
 from support.unity_examples import EXAMPLES
 from unitybridge import SceneError
 from unitybridge.testing import FakePlayer
 
-pytest.importorskip("pettingzoo", "1.24", exc_type=ImportError)
+need_pettingzoo()
 pytestmark = pytest.mark.filterwarnings("ignore:The agents of .* earn a group reward")
 
 

@@ -8,6 +8,7 @@ from mlagents_envs.side_channel.raw_bytes_channel import RawBytesChannel
 
 import unitybridge
 from support.agents import Countdown, Vanishing
+from support.fronts import need_pettingzoo
 from support.transcript import first_launch_fails, probes
 from unitybridge import (
     AgentPool,
@@ -72,7 +73,7 @@ def play_pool(source, **options):
 
 
 def play_parallel(source, **options):
-    pytest.importorskip("pettingzoo", minversion="1.24")
+    need_pettingzoo()
     with unitybridge.UnityParallelEnv(source, **options) as env:
         for _ in range(STEPS):
             if not env.agents:
@@ -82,7 +83,7 @@ def play_parallel(source, **options):
 
 
 def play_aec(source, **options):
-    pytest.importorskip("pettingzoo", minversion="1.24")
+    need_pettingzoo()
     with unitybridge.UnityAECEnv(source, **options) as env:
         for _ in range(STEPS):
             if not env.agents:
@@ -231,7 +232,7 @@ def test_wrap_lists_only_the_options_that_it_takes():
 
 
 def test_the_aec_env_does_not_advise_itself():
-    pytest.importorskip("pettingzoo", minversion="1.24")
+    need_pettingzoo()
     with pytest.raises(SceneError, match="possible_agents= with every name") as caught:
         play_aec(FakePlayer(scenes.make("tictactoe")), possible_agents=["TicTacToe_team0_0"])
 

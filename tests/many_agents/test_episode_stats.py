@@ -7,6 +7,7 @@ from gymnasium.wrappers import vector
 
 import unitybridge
 from support.earners import earners
+from support.fronts import need_pettingzoo
 from unitybridge import BridgeWarning, UnityEnv, UnityVectorEnv
 
 pytestmark = pytest.mark.filterwarnings("error::unitybridge.BridgeWarning")
@@ -88,7 +89,7 @@ def test_where_the_vector_recorder_is_wrong_one_warning_names_the_cure(mode, is_
 
 
 def test_both_pettingzoo_envs_have_each_agents_totals():
-    pytest.importorskip("pettingzoo", minversion="1.24")
+    need_pettingzoo()
     options = {"episode_stats": True, "group_reward_weight": 0.5}
     with unitybridge.UnityParallelEnv(earners(2, 2, group_pay=4), **options) as env:
         env.reset()

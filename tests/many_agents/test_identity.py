@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import unitybridge
+from support.fronts import need_pettingzoo
 from unitybridge import SceneError, UnityVectorEnv
 from unitybridge.testing import Agent, EpisodeAgent, FakePlayer, Scene
 
@@ -74,7 +75,7 @@ class Rounds(Scene):
 @pytest.mark.parametrize("kind", [Body, Parking])
 @pytest.mark.parametrize("front", ["UnityParallelEnv", "UnityAECEnv"])
 def test_a_pettingzoo_name_keeps_its_body(front, kind):
-    pytest.importorskip("pettingzoo", minversion="1.24")
+    need_pettingzoo()
     seen = set()
     with getattr(unitybridge, front)(bodies(kind, scene=Rounds, decision_period=3)) as env:
         for _ in range(6):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import unitybridge
+from support.fronts import need_pettingzoo
 from support.transcript import (
     Stubborn,
     Transcript,
@@ -20,7 +21,7 @@ from support.transcript import (
 from unitybridge import BridgeWarning, PlayerError, SceneError, UsageError
 from unitybridge.testing import FakePlayer, scenes
 
-pytest.importorskip("pettingzoo", minversion="1.24")
+need_pettingzoo()
 pettingzoo_tests = pytest.importorskip("pettingzoo.test")
 conversions = pytest.importorskip("pettingzoo.utils.conversions")
 Parallel, AEC = unitybridge.UnityParallelEnv, unitybridge.UnityAECEnv

@@ -6,6 +6,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import unitybridge
+from support.fronts import need_pettingzoo
 from support.transcript import (
     Transcript,
     VectorDriver,
@@ -146,7 +147,7 @@ def games(draw, env, play, player):
 @settings(seeded, max_examples=60)
 @given(st.data())
 def test_parallel_env(data):
-    pytest.importorskip("pettingzoo", minversion="1.24")
+    need_pettingzoo()
     draw, level = data.draw, data.draw(LEVELS)
     ending = draw(ENDINGS)
     agents = [
@@ -160,7 +161,7 @@ def test_parallel_env(data):
 @settings(seeded, max_examples=60)
 @given(st.data())
 def test_aec_env(data):
-    pytest.importorskip("pettingzoo", minversion="1.24")
+    need_pettingzoo()
     draw, level = data.draw, data.draw(LEVELS)
     agents = draw(st.lists(any_agent(), min_size=1, max_size=4))
     timeline = []

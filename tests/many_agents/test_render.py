@@ -7,6 +7,7 @@ from gymnasium.utils.env_checker import check_env
 
 import unitybridge
 from support.agents import Countdown
+from support.fronts import need_pettingzoo
 from unitybridge import SceneError, UnityEnv, UnityVectorEnv, UsageError
 from unitybridge.testing import FakePlayer, ImageSensor, Scene
 
@@ -74,7 +75,7 @@ def test_each_slot_shows_the_observation_that_it_gave(mode, last):
 
 
 def test_pettingzoo_shows_the_first_agent_or_the_one_whose_turn_it_is():
-    pytest.importorskip("pettingzoo", minversion="1.24")
+    need_pettingzoo()
     with unitybridge.UnityParallelEnv(pair(), **RGB) as env:
         env.reset()
         while env.agents:
@@ -143,7 +144,7 @@ def test_a_vector_env_records_a_video(library, tmp_path):
 
 @pytest.mark.parametrize("name", ["UnityEnv", "UnityVectorEnv", "UnityParallelEnv", "UnityAECEnv"])
 def test_each_refusal_names_its_cure(name):
-    pytest.importorskip("pettingzoo", minversion="1.24")
+    need_pettingzoo()
     make = getattr(unitybridge, name)
     with pytest.raises(UsageError, match="Pass 'rgb_array'"):
         make(FakePlayer(Filmed()), render_mode="human")

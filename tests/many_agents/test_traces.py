@@ -6,6 +6,7 @@ import itertools
 import pytest
 
 import unitybridge
+from support.fronts import need_pettingzoo
 from support.levels import FakeGame, traced_scene
 from support.probe import load_trace, probe_scene
 from support.transcript import Transcript, VectorDriver, play_aec, play_parallel, play_pool
@@ -97,7 +98,7 @@ def test_the_vector_env_gives_the_real_runtimes_episodes(prefix):
 
 
 def pettingzoo_env(name, *arguments, **options):
-    pytest.importorskip("pettingzoo", minversion="1.24")
+    need_pettingzoo()
     play = {"UnityParallelEnv": play_parallel, "UnityAECEnv": play_aec}[name]
     return getattr(unitybridge, name)(*arguments, **options), play
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode
 
+from support.fronts import need_pettingzoo
 from support.model_files import assemble, counter, declare, node, saved
 from support.outside import data_file
 from support.sensing import STEPS, Sensing, play, sensing_env, stack
@@ -199,7 +200,7 @@ def test_a_model_can_play_the_other_team(counting):
 
 
 def test_a_pettingzoo_agent_gets_its_masks_honoured():
-    pytest.importorskip("pettingzoo", minversion="1.24")
+    need_pettingzoo()
     from unitybridge import UnityParallelEnv
 
     agent = Sensing([VectorSensor(8)], 2, (2, 3))

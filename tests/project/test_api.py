@@ -16,6 +16,7 @@ from pathlib import Path
 import pytest
 
 import unitybridge
+from support.fronts import need_pettingzoo
 
 PINNED = Path(__file__).with_name("api.txt")
 # Each with the library that it needs.
@@ -114,7 +115,7 @@ def test_a_modules_surface_is_as_pinned(module):
 
 
 def test_the_pettingzoo_envs_are_as_pinned():
-    pytest.importorskip("pettingzoo", minversion="1.24")
+    need_pettingzoo()
 
     assert pettingzoo_surface() == pinned("unitybridge[pettingzoo]")
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from support.fronts import need_pettingzoo
 from support.outside import ROOT
 from support.stock import free_port
 from unitybridge.testing import FakePlayer, scenes
@@ -31,7 +32,7 @@ def test_a_pages_python_runs_with_no_warning(page, tmp_path, monkeypatch):
         if re.search(rf"^(from|import) (unitybridge\.)?{extra}\b", script, re.MULTILINE):
             pytest.importorskip(extra)
     if re.search("Unity(Parallel|AEC)Env", script):
-        pytest.importorskip("pettingzoo", minversion="1.24")
+        need_pettingzoo()
     if "RecordVideo" in script:
         pytest.importorskip("moviepy")
     monkeypatch.chdir(tmp_path)

@@ -6,7 +6,7 @@ import pytest
 from gymnasium import wrappers
 
 import unitybridge
-from support.fronts import adapter
+from support.fronts import adapter, need_pettingzoo
 from support.sailors import Sailor, finished, fleet
 from unitybridge import (
     AgentPool,
@@ -289,7 +289,7 @@ def test_bad_input_is_named_before_anything_is_played(arguments, named):
 
 
 def test_the_other_front_ends_are_refused_with_the_cure():
-    pytest.importorskip("pettingzoo", minversion="1.24")
+    need_pettingzoo()
     for kind in (unitybridge.UnityParallelEnv, unitybridge.UnityAECEnv, unitybridge.wrap):
         with kind(fleet(2)) as env, pytest.raises(UsageError, match=r"UnityGroupEnv.*AgentPool"):
             evaluate(env, still, 1)

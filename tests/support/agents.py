@@ -56,3 +56,9 @@ class Vanishing(Scene):
     def on_environment_reset(self):
         self.due = False
         self.agents[0].set_active(True)
+
+
+class VanishingOnAnyAction(Vanishing):
+    def update(self):
+        super().update()
+        self.due = self.agents[0].active and self.agents[0].calls[-2:-1] not in ([], ["begin"])

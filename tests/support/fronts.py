@@ -123,6 +123,11 @@ def adapter(name):
     return pytest.importorskip(f"unitybridge.{name}", exc_type=ImportError)
 
 
+def need_pettingzoo():
+    """The test skips without PettingZoo, or with the old one that mlagents-envs 1.1.0 installs."""
+    pytest.importorskip("pettingzoo", minversion="1.24", exc_type=ImportError)
+
+
 def _open(name, players, options):
     if name in ("vector", "next_step", "disabled"):
         mode = "SAME_STEP" if name == "vector" else name.upper()
@@ -138,7 +143,7 @@ def _open(name, players, options):
         config = {"source": player, **options}
         return adapter("rllib").UnityMultiAgentEnv(config)
     if name in ("parallel", "aec"):
-        pytest.importorskip("pettingzoo", minversion="1.24")
+        need_pettingzoo()
         kind = unitybridge.UnityAECEnv if name == "aec" else unitybridge.UnityParallelEnv
         return kind(player, **options)
     return (UnityEnv if name == "env" else unitybridge.wrap)(player, **options)

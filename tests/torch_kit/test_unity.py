@@ -9,6 +9,8 @@ from gymnasium.vector import AutoresetMode
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from support.fronts import need_pettingzoo
+
 pytest.importorskip("torch")
 
 import torch
@@ -48,7 +50,7 @@ def sb3_env(source, **options):
 
 
 def pettingzoo_env(name, plans, log):
-    pytest.importorskip("pettingzoo", minversion="1.24")
+    need_pettingzoo()
     # PettingZoo has no revival, so an arena's agents end together.
     return getattr(unitybridge, name)(together([plans[0]] * len(plans), log))
 
@@ -226,7 +228,7 @@ def test_hybrid_actions_arrive_whole_and_their_masks_are_flat(front_end, branche
             mask.set_action_enabled(0, 1, False)
 
     if front_end.startswith("Unity"):
-        pytest.importorskip("pettingzoo", minversion="1.24")
+        need_pettingzoo()
     player = FakePlayer(Scene(Hybrid(), Hybrid()))
     choice = [2, 1][: len(branches)]
     with getattr(unitybridge, front_end)(player) as env:

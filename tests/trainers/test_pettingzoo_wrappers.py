@@ -3,10 +3,11 @@
 import pytest
 
 import unitybridge
+from support.fronts import need_pettingzoo
 from support.transcript import lengths, probes
 from unitybridge.testing import FakePlayer, scenes
 
-pytest.importorskip("pettingzoo", minversion="1.24")
+need_pettingzoo()
 pytestmark = pytest.mark.filterwarnings(
     "ignore::DeprecationWarning", "ignore:PettingZoo in TorchRL"
 )
