@@ -1,4 +1,4 @@
-"""Clone behaviour from a demonstration, and export it as a model for Unity.
+"""Clone an expert's behavior from a demonstration, and export it as a model for Unity.
 
     python examples/clone_demo.py                 # record a scripted expert on a fake scene first
     python examples/clone_demo.py Expert.demo     # a file, or a folder of them, recorded in Unity
@@ -17,7 +17,7 @@ from gymnasium import spaces
 from torch import nn
 from tqdm import trange
 
-from unitybridge import BridgeError, UnityEnv, demo, onnx
+from unitybridge import BridgeError, UnityEnv, demo, evaluate, onnx
 from unitybridge.testing import FakePlayer, scenes
 from unitybridge.torch import Encoder, ReplayBuffer
 
@@ -130,7 +130,7 @@ def main(args):
                 "model": onnx.Policy(model, env),
             }
             for name, policy in policies.items():
-                print(f"mean return, {name}: {sum(play(env, policy, 100)['reward']) / 100:.2f}")
+                print(f"mean return, {name}: {evaluate(env, policy).mean:.2f}")
 
 
 if __name__ == "__main__":

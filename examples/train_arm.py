@@ -62,9 +62,6 @@ fake = not (args.build or args.editor)
 seed = args.seed + checkpoints.step  # a resumed run should not replay its first episodes
 player = FakePlayer(arm_scene(), seed=seed) if fake else Player(args.build, seed=seed)
 
-if args.editor:
-    print("Press Play in the Unity Editor.")
-
 try:
     # single_step: one action is one episode, even if the scene ends it some frames later.
     env = UnityEnv(player, single_step=True)

@@ -16,6 +16,7 @@ from unitybridge._values.actions import Actions
 from unitybridge._values.errors import UsageError
 from unitybridge._values.specs import ActionSpec, BehaviorSpec, SensorSpec, without_team
 from unitybridge._values.steps import FLOAT32_MAX, Array
+from unitybridge._values.tensors import without_tensors
 
 # The classes whose reset and step pass observations and actions on as they are.
 _TRANSPARENT: Final = frozenset(
@@ -88,6 +89,13 @@ def library_classes(env: Any) -> set[str | None]:
     return set(map(library_name, type(env).__mro__))
 
 
+def wrapped_env(env: Any) -> Any:
+    """The env inside a wrapper of Gymnasium's or SB3's, or None if this is no wrapper."""
+    if isinstance(env, gymnasium.Wrapper | gymnasium.vector.VectorWrapper):
+        return env.env
+    return env.venv if "VecEnvWrapper" in library_classes(env) else None
+
+
 def summary(spec: BehaviorSpec) -> str:
     sensors = ", ".join(f"{each.key} {each.dtype}{list(each.shape)}" for each in spec.observed)
     return (
@@ -117,7 +125,7 @@ def branch_mask(flat: Array, branches: tuple[int, ...]) -> Array:
 def numbers(value: Any, name: str) -> Array:
     """An array, a tensor or a list of those, as an array whose values are finite as float32."""
     try:
-        array = np.asarray(_without_tensors(value))
+        array = np.asarray(without_tensors(value))
     except (TypeError, ValueError, Warning):
         array = np.array(None)
     if array.dtype.kind not in "biuf":
@@ -151,18 +159,10 @@ def _batch(sensor: SensorSpec, value: Any, name: str) -> Array:
     return array.astype(sensor.dtype, copy=False)
 
 
-def _without_tensors(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return [_without_tensors(each) for each in value]
-    return value.detach().cpu().numpy() if hasattr(value, "detach") else value
-
-
 def _inner(env: Any) -> Any:
-    if isinstance(env, gymnasium.Wrapper | gymnasium.vector.VectorWrapper):
-        return env.env
+    if (inner := wrapped_env(env)) is not None:
+        return inner
     names = library_classes(env)
-    if "VecEnvWrapper" in names:
-        return env.venv
     if "UnityVecEnv" in names:
         return env._unity
     return env.envs[0] if names & {"DummyVecEnv", "SyncVectorEnv"} else None

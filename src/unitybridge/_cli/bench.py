@@ -12,11 +12,12 @@ import numpy as np
 
 from unitybridge._cli import target
 from unitybridge._cli.output import show
-from unitybridge._cli.play import play, random_actions
+from unitybridge._cli.play import play
 from unitybridge._front.agent_pool import AgentPool
 from unitybridge._front.gymnasium.group_env import UnityGroupEnv
 from unitybridge._front.gymnasium.vector_env import UnityVectorEnv
 from unitybridge._values.errors import BridgeError, UsageError
+from unitybridge._values.random_actions import random_actions
 from unitybridge._values.scene_reset import DueResets
 from unitybridge._values.steps import take
 
@@ -162,14 +163,11 @@ def _advice(
     imports, source = target.as_python(args)
     if args.fake is not None:  # as it was measured: in this process, players would take turns
         source = f"{source[:-1]}, process=True)"
-    keywords = [f"{name}={value!r}" for name, value in options.items()]
-    arguments = ", ".join([f"[{source}] * {count}", *keywords])
-    variable = "pool" if front_end == "AgentPool" else "env"
     return [
         "",
         f"Use {count} player{'s' * (count > 1)}: no other number that was tried is 10% faster. "
         "Your learner needs cores too.",
         "",
         *(f"  {line}" for line in imports),
-        f"  {variable} = unitybridge.{front_end}({arguments})",
+        "  " + target.python_line(front_end, f"[{source}] * {count}", options),
     ]

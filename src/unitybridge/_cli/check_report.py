@@ -57,11 +57,9 @@ def _error(error: BridgeError) -> dict[str, Any]:
 
 def _as_python(choice: advice.Choice, source: str, args: argparse.Namespace) -> dict[str, Any]:
     options = choice.options | target.limits(args)
-    arguments = ", ".join([source, *(f"{name}={value!r}" for name, value in options.items())])
-    variable = "pool" if choice.front_end == "AgentPool" else "env"
     return {
         **choice._replace(options=options)._asdict(),
-        "python": f"{variable} = unitybridge.{choice.front_end}({arguments})",
+        "python": target.python_line(choice.front_end, source, options),
     }
 
 

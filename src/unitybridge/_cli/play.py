@@ -13,12 +13,13 @@ import numpy as np
 
 from unitybridge._engine import Level, Pool
 from unitybridge._links.player import Player
-from unitybridge._values.actions import by_branch, check_actions
+from unitybridge._values.actions import check_actions
 from unitybridge._values.errors import BridgeError
 from unitybridge._values.options import Options
-from unitybridge._values.specs import ActionSpec, BehaviorSpec
+from unitybridge._values.random_actions import random_actions
+from unitybridge._values.specs import BehaviorSpec
 from unitybridge._values.stats import Stats
-from unitybridge._values.steps import Array, Info, StepKind, Steps, take
+from unitybridge._values.steps import Info, StepKind, Steps, view
 
 
 class Mark(NamedTuple):
@@ -109,10 +110,7 @@ class _Session:
                 return
             for name, rows in batch.items():
                 if len(episodes := rows.episode[rows.waiting]):
-                    spec, mask = (
-                        run.specs[name].actions,
-                        take(rows.action_mask, rows.waiting.nonzero()[0]),
-                    )
+                    spec, mask = run.specs[name].actions, view(rows.action_mask, rows.waiting)
                     parts = random_actions(spec, len(episodes), mask, self._random)
                     actions = check_actions(spec, parts, len(episodes))
                     self._timed(pool.send, episodes, actions)
@@ -124,18 +122,6 @@ class _Session:
         self._run.pool_seconds += time.perf_counter() - wall
         self._run.bridge_seconds += time.thread_time() - processor
         return result
-
-
-def random_actions(
-    spec: ActionSpec, count: int, mask: Array | None, random: np.random.Generator
-) -> dict[str, Array]:
-    """Only those that the mask allows."""
-    parts = {"continuous": random.uniform(-1, 1, (count, spec.continuous))}
-    if mask is not None:
-        scores = random.random((count, sum(spec.branches))) + mask
-        branches = by_branch(scores, spec.branches)
-        parts["discrete"] = np.stack([each.argmax(axis=1) for each in branches], axis=1)
-    return parts
 
 
 def _marks(message: int, behavior: str, rows: Steps) -> list[Mark]:

@@ -80,6 +80,12 @@ def as_python(args: argparse.Namespace) -> tuple[list[str], str]:
     return imports, f"unitybridge.Player({', '.join(path + keywords)})"
 
 
+def python_line(front_end: str, source: str, options: dict[str, Any]) -> str:
+    """The statement that opens this front end, as a command advises it."""
+    arguments = ", ".join([source, *(f"{name}={value!r}" for name, value in options.items())])
+    return f"{'pool' if front_end == 'AgentPool' else 'env'} = unitybridge.{front_end}({arguments})"
+
+
 def _launch_options(args: argparse.Namespace) -> dict[str, Any]:
     given = _given(args, "args", "port", "time_scale", "timeout")
     return given | {name: value for name in ("no_graphics", "seed") if (value := vars(args)[name])}

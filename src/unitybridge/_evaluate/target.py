@@ -8,7 +8,7 @@ from typing import Any, Final, NamedTuple
 
 import gymnasium
 
-from unitybridge._assets.behavior import library_classes
+from unitybridge._assets.behavior import library_classes, wrapped_env
 from unitybridge._engine import Baseline, Pool
 from unitybridge._front.agent_pool import AgentPool
 from unitybridge._front.base import FrontEnd
@@ -80,16 +80,12 @@ def look_into(env: Any) -> Target:
 
 
 def _unwrap(env: Any, target: Target) -> Any:
-    while True:
+    while (inner := wrapped_env(env)) is not None:
         names = library_classes(env)
         if "NormalizeReward" in names or ("VecNormalize" in names and env.norm_reward):
             target.notes = [_NORMALIZED.format(type(env).__name__)]
-        if isinstance(env, gymnasium.Wrapper | gymnasium.vector.VectorWrapper):
-            env = env.env
-        elif "VecEnvWrapper" in names:
-            env = env.venv
-        else:
-            return env
+        env = inner
+    return env
 
 
 def _add_players(env: FrontEnd, target: Target) -> None:

@@ -14,12 +14,13 @@ from unitybridge._front import camera
 from unitybridge._front.base import FrontEnd
 from unitybridge._front.rows import Row, agent_name
 from unitybridge._front.spaces import action_space, observation_space
-from unitybridge._values.actions import Actions, by_branch, check_actions, mask_size
+from unitybridge._values.actions import Actions, check_actions, mask_size
 from unitybridge._values.errors import SceneError, UsageError
 from unitybridge._values.infos import row_info
+from unitybridge._values.random_actions import random_actions
 from unitybridge._values.seeds import check_seed
 from unitybridge._values.specs import BehaviorSpec, without_team
-from unitybridge._values.steps import Array, Info, StepKind
+from unitybridge._values.steps import Array, Info, StepKind, view
 from unitybridge.rllib._episode import News, RLlibEpisode
 from unitybridge.rllib._settings import parse
 
@@ -170,12 +171,8 @@ class UnityMultiAgentEnv(FrontEnd, MultiAgentEnv):
 
     def _random_action(self, row: Row, random: np.random.Generator) -> Actions:
         spec = self._specs[row.behavior].actions
-        action = Actions.zeros(spec, 1)
-        action.continuous[0] = random.uniform(-1, 1, spec.continuous)
-        if row.steps.action_mask is not None:
-            masks = by_branch(row.steps.action_mask[row.at], spec.branches)
-            action.discrete[0] = [(mask + random.random(len(mask))).argmax() for mask in masks]
-        return action
+        mask = view(row.steps.action_mask, slice(row.at, row.at + 1))
+        return check_actions(spec, random_actions(spec, 1, mask, random), 1)
 
     def _checked(self, name: str, row: Row, action: Any) -> Actions:
         spec = self._specs[row.behavior].actions

@@ -6,7 +6,6 @@ The forward pass uses only operators that Unity's inference engines run at ONNX 
 from __future__ import annotations
 
 import math
-import warnings
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,8 @@ import torch
 from gymnasium import Space, spaces
 from torch import Tensor, nn
 
-from unitybridge._values.errors import BridgeWarning, UsageError
+from unitybridge._values.errors import UsageError
+from unitybridge._values.warn import warn
 from unitybridge.torch._parts import Part, Parts, whole_number
 
 
@@ -150,11 +150,9 @@ class _Standardized(_Vector):
         if self.training and torch.is_grad_enabled() and not self._trained:
             self._trained = True
             if not self.count.is_meta and not self.count:
-                warnings.warn(
+                warn(
                     "This encoder was made with normalize=True but has seen no statistics. "
-                    "Call its update_statistics(obs) as you collect.",
-                    BridgeWarning,
-                    stacklevel=2,
+                    "Call its update_statistics(obs) as you collect."
                 )
         scaled = (super().forward(batch) - self.mean) / (self.variance + 1e-8).sqrt()
         return scaled.clamp(-10.0, 10.0)

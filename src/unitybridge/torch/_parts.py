@@ -17,6 +17,7 @@ from gymnasium import Space, spaces
 
 from unitybridge._values.errors import UsageError
 from unitybridge._values.steps import Array
+from unitybridge._values.tensors import without_tensors
 
 
 class Part:
@@ -94,7 +95,7 @@ class Part:
     def _numbers(self, value: Any) -> Array:
         if type(value) is np.ndarray and value.dtype == self.dtype:
             return value
-        plain = _without_tensors(value)
+        plain = without_tensors(value)
         if isinstance(plain, list) and len({getattr(each, "shape", ()) for each in plain}) > 1:
             self.refuse(value)  # numpy before 1.24 would only warn
         try:
@@ -191,15 +192,6 @@ def _kept_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
     if dtype.kind == "f":
         return np.dtype(np.float32)
     return dtype if dtype in (np.uint8, np.bool_) else np.dtype(np.int64)
-
-
-def _without_tensors(value: Any) -> Any:
-    if isinstance(value, torch.Tensor):
-        value = value.detach().cpu()
-        return (value.float() if value.dtype == torch.bfloat16 else value).numpy()
-    if isinstance(value, list | tuple):
-        return [_without_tensors(each) for each in value]
-    return value
 
 
 def _walk(space: Space[Any], name: str) -> Iterator[Part]:

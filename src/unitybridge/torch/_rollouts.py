@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from unitybridge._values.errors import UsageError
-from unitybridge._values.steps import Array
+from unitybridge._values.tensors import without_tensors
 from unitybridge.torch._collector import NO_VERSION, Collector
 from unitybridge.torch._parts import describe, whole_number
 from unitybridge.torch._rollout import Rollout
@@ -92,10 +92,10 @@ class Rollouts:
         actions, log_prob, next_state = _checked(
             policy(collector.obs, collector.action_mask, state), rows
         )
-        notes = {"log_prob": _array(log_prob), "version": np.full(rows, version)}
+        notes = {"log_prob": without_tensors(log_prob), "version": np.full(rows, version)}
         if state is not None:
             collector._keep(next_state)  # which checks it
-            notes |= each_array(_array, {"state": state, "next_state": next_state})
+            notes |= each_array(without_tensors, {"state": state, "next_state": next_state})
         collector._step(actions, next_state, notes)
         for batch in collector._pairing._take():
             if "log_prob" in batch:
@@ -116,7 +116,3 @@ def _checked(result: Any, rows: int) -> tuple[Any, torch.Tensor, Any]:
             "one for each row of obs."
         )
     return result
-
-
-def _array(tensor: torch.Tensor) -> Array:
-    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True)

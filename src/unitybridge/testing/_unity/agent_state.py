@@ -100,7 +100,7 @@ class AgentState:
         ]
         sensors = list(dict.fromkeys(held))
         for sensor in (*sensors, self._vector):
-            sensor._attach(self.engine.package, agent.name)
+            sensor._attach(self.engine.release, agent.name)
         self._sensors = in_wire_order(
             [*sensors, self._vector] if agent.observation_size else sensors
         )
@@ -161,7 +161,7 @@ class AgentState:
             return
         self._done = True
         rewards = self.reward, self.group_reward
-        if self.engine.package.updates_sensors_at_end:
+        if self.engine.release.updates_sensors_at_end:
             self._update_sensors()
         else:
             self._vector._clear()

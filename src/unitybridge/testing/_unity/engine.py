@@ -13,7 +13,7 @@ from unitybridge._values.errors import SceneError
 from unitybridge.testing._unity.academy import STEP
 from unitybridge.testing._unity.communicator import Exchanges
 from unitybridge.testing._unity.log import GameLog
-from unitybridge.testing._unity.release import Package
+from unitybridge.testing._unity.release import Release
 from unitybridge.testing._unity.scene import Scene
 from unitybridge.testing._unity.world import Crashed, GameObject, Hung, World, execution_order
 
@@ -32,7 +32,7 @@ class Engine(World):
     def __init__(
         self, scene: Scene, log: GameLog, *, launch: int, write_line: Callable[[str], object]
     ) -> None:
-        super().__init__(log, Package.of(scene.package_version), launch, write_line)
+        super().__init__(log, Release.of(scene.package_version), launch, write_line)
         self.scene = scene
         self.academy.automatic_stepping_enabled = scene.automatic_stepping
         self._fixed_updates_owed = 0.0
@@ -69,7 +69,7 @@ class Engine(World):
             game_object.script.before_scene_load()
         if not self.scene.connects:
             raise Hung("it never connects, since the scene has connects=False")
-        seed = yield from self.academy._connect(self.package.version)
+        seed = yield from self.academy._connect(self.release.version)
         if seed is not None:
             self.random = np.random.default_rng([seed % 2**32, _SALT])
             self.log._facts["seed"] = seed

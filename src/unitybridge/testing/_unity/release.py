@@ -9,7 +9,7 @@ from unitybridge._values.errors import SceneError
 
 
 @dataclass(frozen=True)
-class Package:
+class Release:
     """One release's habits.
 
     Attributes:
@@ -24,12 +24,12 @@ class Package:
     updates_sensors_at_end: bool
 
     @classmethod
-    def of(cls, version: str) -> Package:
+    def of(cls, version: str) -> Release:
         match = re.match(r"(\d+)\.(\d+)\.(\d+)", version) if isinstance(version, str) else None
         if not match:
             raise SceneError(
                 f"package_version is {version!r}. Give a release of com.unity.ml-agents as a "
                 "string, such as '2.0.1', '3.0.0' or '4.0.1'."
             )
-        release = tuple(map(int, match.groups()))
-        return cls(version, release >= (3, 0, 0), release > (4, 0, 0), release >= (2, 1, 0))
+        number = tuple(map(int, match.groups()))
+        return cls(version, number >= (3, 0, 0), number > (4, 0, 0), number >= (2, 1, 0))

@@ -13,7 +13,7 @@ from mlagents_envs.side_channel import SideChannel
 from unitybridge._values.errors import SceneError
 from unitybridge.testing._unity.agent import Agent
 from unitybridge.testing._unity.behaviour import MonoBehaviour, check_is_script
-from unitybridge.testing._unity.release import Package
+from unitybridge.testing._unity.release import Release
 from unitybridge.testing._unity.world import Crashed, Hung, give_name
 
 _NUMBERS: Final = {
@@ -90,7 +90,7 @@ class Scene(MonoBehaviour):
             give_name(script, taken)  # now, so that a child process's log knows them by these names
 
     def _check_fields(self) -> None:
-        Package.of(self.package_version)
+        Release.of(self.package_version)
         for name, kind in _NUMBERS.items():
             value = getattr(self, name)
             if value is None and name in _MAY_BE_NONE:

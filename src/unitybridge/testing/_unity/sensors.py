@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from unitybridge._values.errors import SceneError
 from unitybridge.testing._unity.communicator import nested
-from unitybridge.testing._unity.release import Package
+from unitybridge.testing._unity.release import Release
 
 _PLAIN: Final = 1
 _TRANSLATIONAL: Final = 2
@@ -38,9 +38,9 @@ class Sensor(abc.ABC):
         self._stack = stack
         self._wire_name = f"StackingSensor_size{stack}_{name}" if stack > 1 else name
 
-    def _attach(self, package: Package, owner: str) -> None:
+    def _attach(self, release: Release, owner: str) -> None:
         """Start afresh, since Unity makes new sensors each time an agent is enabled."""
-        self._package = package
+        self._release = release
         self._owner = owner
         self._spec = ObservationProto(name=self._wire_name, **self._describe()).SerializeToString()
         self._empty = self._blank() if self._stack > 1 else None
@@ -132,7 +132,7 @@ class VectorSensor(Sensor):
     def _write(self, proto: Any) -> Sequence[float]:
         size, added = self.shape[0], len(self._values)
         # Old packages do not clear an extra sensor before a terminal, and cut off the second lot.
-        may_be_stale = not (self._is_agents_own or self._package.updates_sensors_at_end)
+        may_be_stale = not (self._is_agents_own or self._release.updates_sensors_at_end)
         if added != size and not (added == 2 * size and may_be_stale):
             raise SceneError(
                 f"{self._owner} added {added} values to a vector sensor of size {size}, which "
@@ -203,7 +203,7 @@ class ImageSensor(Sensor):
     def _describe(self) -> dict[str, Any]:
         shape = [self.shape[0] * self._stack, *self.shape[1:]]
         properties = [_PLAIN, _TRANSLATIONAL, _TRANSLATIONAL]
-        if not self._package.declares_channel_first:
+        if not self._release.declares_channel_first:
             shape, properties = [*shape[1:], shape[0]], properties[::-1]
         spec: dict[str, Any] = {"shape": shape, "dimension_properties": properties}
         if self._png:
@@ -240,7 +240,7 @@ class ImageSensor(Sensor):
             proto.compressed_data = b"".join(self._stacked(_encode(image)))
             return ()
         image = np.concatenate(self._stacked(image.copy())).astype(np.float32)
-        if not self._package.writes_channel_first:
+        if not self._release.writes_channel_first:
             image = image.transpose(1, 2, 0)
         proto.float_data.MergeFromString(nested(1, image.tobytes()))
         return ()

@@ -12,7 +12,7 @@ import numpy as np
 from unitybridge.testing._unity.academy import Academy
 from unitybridge.testing._unity.coroutines import Coroutines, Owner, Routine
 from unitybridge.testing._unity.log import GameLog, Named
-from unitybridge.testing._unity.release import Package
+from unitybridge.testing._unity.release import Release
 
 
 class Hung(BaseException):
@@ -83,11 +83,11 @@ class World:
     scene: Any  # a script of the user's own class
 
     def __init__(
-        self, log: GameLog, package: Package, launch: int, write_line: Callable[[str], object]
+        self, log: GameLog, release: Release, launch: int, write_line: Callable[[str], object]
     ) -> None:
         self.log = log
         self.launch = launch
-        self.package = package
+        self.release = release
         self.frame = 0
         self.random = np.random.default_rng(0)
         self.starting: list[GameObject] = []
