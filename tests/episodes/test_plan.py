@@ -3,7 +3,7 @@
 
 import pytest
 
-from unitybridge._engine.plan import WARNINGS, Command, Facts, Unplayed, decide
+from unitybridge._engine.plan import WARNINGS, Command, Facts, History, Unplayed, decide
 
 ADOPT, BEGIN, RESET, RELAUNCH = Command
 FIRST = {"fresh": True, "launch_seed": 0}
@@ -39,11 +39,16 @@ CASES = {
 # fmt: on
 
 
+def plan_for(**facts):
+    past = {name: facts.pop(name) for name in facts.keys() - Facts._fields}
+    return decide(Facts(**facts), History(**past))
+
+
 @pytest.mark.parametrize("case", CASES)
 def test_the_command(case):
     facts, *commands = CASES[case]
 
-    assert [decide(Facts(**facts, package=each)).command for each in (False, True)] == commands
+    assert [plan_for(**facts, package=each).command for each in (False, True)] == commands
 
 
 @pytest.mark.parametrize(
@@ -64,7 +69,7 @@ def test_the_command(case):
     ],
 )
 def test_the_rest_of_the_plan(facts, seeded, order, warnings):
-    plan = decide(Facts(**facts))
+    plan = plan_for(**facts)
 
     assert (plan.seeded, plan.order, plan.warnings) == (seeded, order, warnings)
     assert set(warnings) <= WARNINGS.keys()

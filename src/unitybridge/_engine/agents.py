@@ -37,6 +37,7 @@ class Deciders(NamedTuple):
     ids: list[int]
     indices: list[int]
     array: Array  # the indices again
+    at: slice | Array  # and as a slice if they count up, which numpy takes many times faster
 
 
 class Agents:
@@ -88,7 +89,9 @@ class Agents:
                 if at in holders:  # it may only be between two episodes
                     self._opening.keep(holders[at], self.each[at].parameters)
                 self.each[at].parameters = self._opening.parameters_of(ids[place], parameters)
-        found = Deciders(ids, indices, np.array(indices, np.int64))
+        array, first, stop = np.array(indices, np.int64), indices[0], indices[-1] + 1
+        counts_up = stop - first == len(indices) and indices == sorted(indices)
+        found = Deciders(ids, indices, array, slice(first, stop) if counts_up else array)
         self.deciders[agents.tobytes()] = found
         return found
 

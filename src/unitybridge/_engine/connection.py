@@ -215,9 +215,18 @@ class Connection:
         if new := [self.decoder.specs[n] for n in message.rows if n not in self.trackers]:
             self._meet(new)
         phantoms = self._context.stats.phantoms
-        self._track(message.rows, now)
+        if self._track(message.rows, now):
+            self._phantom_run = 0
+        else:
+            self._phantom_run += self._context.stats.phantoms > phantoms
         if messages and self._context.stats.phantoms > phantoms:
             self._context.phantom_statistics |= any(each[0] == side.STATS for each in messages)
+        if self._phantom_run >= _MAX_PHANTOM_RUN:
+            self.error = SceneError(
+                f"{self._phantom_run} episodes in a row ended before Python could act in them. "
+                "The scene ends each one as it starts: look for an end condition that is still "
+                "true after OnEpisodeBegin, or agents that are disabled as soon as they appear."
+            )
         self._check(message.rows, new)
         return messages
 
@@ -240,9 +249,9 @@ class Connection:
         if self.package.missed:
             context.warn(checks.MISSED_ORDER, once="missed order")
 
-    def _track(self, batches: dict[str, Rows], now: float) -> None:
-        context, reported = self._context, False
-        phantoms = context.stats.phantoms
+    def _track(self, batches: dict[str, Rows], now: float) -> bool:
+        """Run the trackers over a message's records. Returns whether any row is to be delivered."""
+        reported = False
         early: Collection[int] = ()
         if self.pace.together:
             for tracker in self.served:
@@ -259,7 +268,7 @@ class Connection:
             steps = tracker.read(rows, now, early, after_reset=self._after_reset)
             self.error = self.error or tracker.error
             if tracker.served and steps is not None:
-                context.backlog.add(name, steps)
+                self._context.backlog.add(name, steps)
                 self.progressed = reported = True
             elif tracker.served:
                 self.progressed |= rows.done.tobytes().count(0) > len(tracker.parked)
@@ -268,15 +277,7 @@ class Connection:
             self.first_agents = {name: ids for name, ids in sorted(agents.items()) if ids}
         if self._after_reset:
             self._after_reset = all(rows.done.all() for rows in batches.values())
-        self._phantom_run += context.stats.phantoms > phantoms
-        if reported:
-            self._phantom_run = 0
-        elif self._phantom_run >= _MAX_PHANTOM_RUN:
-            self.error = SceneError(
-                f"{self._phantom_run} episodes in a row ended before Python could act in them. "
-                "The scene ends each one as it starts: look for an end condition that is still "
-                "true after OnEpisodeBegin, or agents that are disabled as soon as they appear."
-            )
+        return reported
 
     def _note_opening(self, batches: dict[str, Rows]) -> None:
         opening, message = self._opening, batches.values()

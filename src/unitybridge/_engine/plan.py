@@ -7,6 +7,7 @@ after the first can run a zero action. So the best reset is usually no command a
 from __future__ import annotations
 
 import enum
+from dataclasses import dataclass
 from typing import Final, NamedTuple
 
 _SEED_RELAUNCHES_BEFORE_WARNING: Final = 4
@@ -26,6 +27,22 @@ class Unplayed(enum.Enum):
     KEEP = enum.auto()  # scripts on the stock interface reset once just to read the specs
     RESAMPLE = enum.auto()  # restart those that an earlier reset gave: people sample starts so
     RESTART = enum.auto()
+
+
+@dataclass
+class History:
+    """What the decision needs to know of a player's earlier calls."""
+
+    resets: int = 0  # before this one
+    sends: int = 0  # since the last of those
+    retry: bool = False  # that one was cut short, so the caller never got its episodes
+    outdated: bool = False  # the episodes that have begun have an evaluation's parameters
+    seed_relaunches: int = 0
+    resets_after_one_action: int = 0  # this one included
+    resets_for_messages: int = 0  # earlier ones whose only reason for a RESET was `messages`
+
+    def will_retry(self) -> None:
+        self.retry = True
 
 
 class Facts(NamedTuple):
@@ -50,14 +67,6 @@ class Facts(NamedTuple):
     launchable: bool = True
     launch_seed: int | None = None  # if we made the handshake
 
-    resets: int = 0  # before this one
-    sends: int = 0  # since the last of those
-    retry: bool = False  # that one was cut short, so the caller never got its episodes
-    outdated: bool = False  # the episodes that have begun have an evaluation's parameters
-    seed_relaunches: int = 0
-    resets_after_one_action: int = 0  # this one included
-    resets_for_messages: int = 0  # earlier ones whose only reason for a RESET was `messages`
-
 
 class Plan(NamedTuple):
     """`order` says whether the package is to begin each agent with the seeds and options."""
@@ -69,11 +78,11 @@ class Plan(NamedTuple):
     warnings: tuple[str, ...]
 
 
-def decide(facts: Facts) -> Plan:
-    again = facts.unplayed is Unplayed.RESAMPLE and facts.resets and not facts.sends and facts.fresh
-    unwanted = facts.acted or ((again or facts.unplayed is Unplayed.RESTART) and not facts.retry)
-    unwanted = unwanted or facts.outdated
-    rebuilds = facts.scene_reset and (facts.resets > 0 or facts.touched)
+def decide(facts: Facts, past: History) -> Plan:
+    again = facts.unplayed is Unplayed.RESAMPLE and past.resets and not past.sends and facts.fresh
+    unwanted = facts.acted or ((again or facts.unplayed is Unplayed.RESTART) and not past.retry)
+    unwanted = unwanted or past.outdated
+    rebuilds = facts.scene_reset and (past.resets > 0 or facts.touched)
     stale = rebuilds or facts.failed or facts.messages
     seeds = facts.seed is not None or facts.later_seeds
     specific = seeds or facts.parameters or facts.other_options
@@ -90,16 +99,16 @@ def decide(facts: Facts) -> Plan:
         command = Command.RESET if stale or facts.parameters or unwanted else Command.ADOPT
 
     seeded = facts.package or command is Command.RELAUNCH or (command is Command.ADOPT and has_seed)
-    relaunches = facts.seed_relaunches + (command is Command.RELAUNCH)
+    relaunches = past.seed_relaunches + (command is Command.RELAUNCH)
     other_reason = unwanted or rebuilds or facts.failed or specific
     for_messages = command is Command.RESET and not other_reason
-    habit = max(_HABIT, (facts.resets + 1) / 3)
+    habit = max(_HABIT, (past.resets + 1) / 3)
     warnings = {
         "unseeded": facts.seed is not None and not seeded,
         "options": facts.other_options and not facts.package,
         "seed relaunches": relaunches >= _SEED_RELAUNCHES_BEFORE_WARNING,
-        "single step": facts.resets_after_one_action >= habit and not facts.single_step,
-        "messages": for_messages and facts.resets_for_messages + 1 >= habit,
+        "single step": past.resets_after_one_action >= habit and not facts.single_step,
+        "messages": for_messages and past.resets_for_messages + 1 >= habit,
     }
     order = facts.package and (command is Command.BEGIN or specific)
     return Plan(command, order, seeded, for_messages, tuple(filter(warnings.__getitem__, warnings)))

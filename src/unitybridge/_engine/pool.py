@@ -30,7 +30,7 @@ from unitybridge._values.actions import Actions, check_actions
 from unitybridge._values.errors import UsageError
 from unitybridge._values.options import Options
 from unitybridge._values.stats import Stats
-from unitybridge._values.steps import Array, Steps
+from unitybridge._values.steps import Array, Steps, handed_out
 
 _PAUSE_SECONDS: Final = 0.05
 _SHARED_PAUSE_SECONDS: Final = 0.001  # when a link that cannot ring is one of several
@@ -252,7 +252,7 @@ class Pool:
 
     def metrics(self) -> dict[str, float]:
         checks.check_metrics(self._context)
-        return self._context.metrics.take()
+        return self._context.metrics.take(by_behavior=len(self.behaviors.served) > 1)
 
     def close(self) -> None:
         """Stop the players. From a signal handler or another thread, it ends any call first."""
@@ -339,7 +339,7 @@ class Pool:
         for connection in (player.connection for player in self._players):
             for name, tracker in sorted(connection.trackers.items()):
                 if tracker.unanswered and not tracker.served:
-                    steps, start = tracker.waiting_rows(), time.perf_counter()
+                    steps, start = handed_out(tracker.waiting_rows()), time.perf_counter()
                     actions = self.behaviors.policy(name)(steps)
                     self._in_others += time.perf_counter() - start
                     try:

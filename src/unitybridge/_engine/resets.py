@@ -121,9 +121,8 @@ def reset(
         package=has_package(connection),
         launchable=player.source._launches,
         launch_seed=None if connection.decoder.package is None else connection.seed,
-        **vars(history),
     )
-    plan = decide(facts)
+    plan = decide(facts, history)
     history.resets, history.sends, history.retry = history.resets + 1, 0, False
     history.outdated = False
     history.resets_for_messages += plan.for_messages

@@ -192,7 +192,7 @@ class SideChannels:
 
         for channel_id, body in messages:
             if channel_id == side.STATS and (statistic := side.statistic(body)):
-                self._context.metrics.add(*statistic[:2], method=statistic[2])
+                self._context.metrics.add(*statistic)
             if channel_id in self.channels:
                 self.channels[channel_id].on_message_received(IncomingMessage(body))
             elif channel_id != side.STATS:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import logging
 import time
-from dataclasses import dataclass
 from typing import Final
 
 from unitybridge._engine import faults
 from unitybridge._engine.connection import Connection, Phase, SourceState
 from unitybridge._engine.context import Context
+from unitybridge._engine.plan import History
 from unitybridge._engine.side_channels import SideChannels
 from unitybridge._links.link import Explained, Gone, Oversized
 from unitybridge._links.player import Player
@@ -20,22 +20,6 @@ _CHECK_SECONDS: Final = 0.1
 _FAREWELL_SECONDS: Final = 0.6  # for the exit code of a player that said that it is leaving
 _LAST_CALL_SECONDS: Final = 0.2
 _RELAUNCH_SEED_STEP: Final = 1_000_003
-
-
-@dataclass
-class History:
-    """What the reset decision needs to know of earlier calls. `Facts` explains each."""
-
-    resets: int = 0
-    sends: int = 0
-    retry: bool = False
-    outdated: bool = False
-    seed_relaunches: int = 0
-    resets_after_one_action: int = 0
-    resets_for_messages: int = 0
-
-    def will_retry(self) -> None:
-        self.retry = True
 
 
 class Supervisor:

@@ -25,8 +25,9 @@ from unitybridge._engine.table import ABORT, FIRST, FRESH, IDLE, LAST, NOTHING, 
 from unitybridge._protocol.rows import Rows
 from unitybridge._values.actions import Actions
 from unitybridge._values.errors import PlayerError, SceneError
+from unitybridge._values.metrics import Finished
 from unitybridge._values.specs import BehaviorSpec
-from unitybridge._values.steps import Array, Info, Steps, join
+from unitybridge._values.steps import Array, Info, Steps, join, select
 
 _USUAL_KIND: Final = bytes([TRANSITIONS[PLAYING, table.DECISION][1]])
 _NOT_PLAYING: Final = re.compile(b"[^%c]" % PLAYING)
@@ -56,6 +57,7 @@ class Tracker:
         context: Context,
     ) -> None:
         self.spec, self.player, self.who = spec, player, who
+        self._player_bytes = np.int32(player).tobytes()
         self.served = spec.name in context.behaviors.served
         self.grouped, self.repeats = False, 0
         self.parameters: dict[str, Any] = {}
@@ -76,6 +78,7 @@ class Tracker:
         self.unanswered, self.asking = 0, b""
         self.parked: list[int] = []
         self._rows: Rows | None = None
+        self._message: Steps | None = None  # a row for each record
         self._fresh: dict[int, int] = {}  # the index of each FRESH episode, by its record
         self._waiting: dict[int, int] | None = {}
         self._by_record: Actions | None = None
@@ -116,7 +119,7 @@ class Tracker:
         hidden = kinds.count(NOTHING)
         self.unanswered = kinds.count(FIRST) + kinds.count(table.MID)
         self._remember(rows, decided)
-        steps = self._steps(rows, kinds, self._ids, self._indices, self._notes)
+        self._message = steps = self._steps(rows, kinds, self._ids, self._indices, self._notes)
         if self.unanswered == decisions:
             at = ~rows.done if 1 in flags[count - decisions :] else slice(count - decisions, None)
             self.asking = self._ids[at].tobytes()
@@ -124,7 +127,7 @@ class Tracker:
             steps = steps[steps.kind != NOTHING]
             notes = map(self._notes.__getitem__, sorted(self._notes))
             steps._notes = dict(zip(steps._notes, notes, strict=True))
-        if self.grouped and (weight := self._context.options.group_reward_weight):
+        if self.grouped and self.served and (weight := self._context.options.group_reward_weight):
             steps.reward = steps.reward + weight * steps.group_reward.astype(np.float64)
         return steps if hidden < count else None
 
@@ -154,13 +157,12 @@ class Tracker:
         return reply
 
     def waiting_rows(self) -> Steps:
-        assert self._rows is not None
+        assert self._message is not None
         records, notes = list(self.waiting.values()), self._notes
         notes = {row: dict(notes[old]) for row, old in enumerate(records) if old in notes}
-        kinds = bytearray(map(self._kinds.__getitem__, records))
         adjacent = records[-1] - records[0] == len(records) - 1
         at = slice(records[0], records[-1] + 1) if adjacent else np.array(records)
-        return self._steps(self._rows.view(at), kinds, self._ids[at], self._indices[at], notes)
+        return select(self._message, at, notes)
 
     def present(self) -> list[int]:
         """The ids that have an open episode or are parked, by index."""
@@ -198,12 +200,14 @@ class Tracker:
 
     def reissue(self) -> Steps | None:
         """Give the unplayed episodes new ids. Returns the ABORTs of the old ones."""
+        assert self._rows is not None
         aborts = self._aborts(list(self._fresh.values()))
         self._ids, self._waiting, self.asking = self._ids.copy(), {}, b""
         for record, index in self._fresh.items():
             self._ids[record] = self.agents.episode[index] = self._context.next_episode
             self._waiting[self._context.next_episode] = record
             self._context.next_episode += 1
+        self._message = self._steps(self._rows, self._kinds, self._ids, self._indices, self._notes)
         return aborts
 
     def _advance(self, index: int, event: str) -> int:
@@ -243,11 +247,11 @@ class Tracker:
 
     def _read_decisions(self, rows: Rows, at: Any, records: Sequence[int], now: float) -> Array:
         agents, given = self.agents, rows.agent[at]
-        ids, indices, array = agents.deciders.get(given.tobytes()) or agents.identify(
+        ids, indices, array, own = agents.deciders.get(given.tobytes()) or agents.identify(
             given, rows.group[at], now, self.parameters
         )
         idle, repeating = [], []
-        for found in _NOT_PLAYING.finditer(agents.state_array.take(array).tobytes()):
+        for found in _NOT_PLAYING.finditer(agents.state_array[own].tobytes()):
             record, index = records[place := found.start()], indices[place]
             if agents.states[index] == IDLE:
                 idle.append((record, ids[place], index))
@@ -257,11 +261,11 @@ class Tracker:
                     repeating.append(record)
         if idle:
             self._open(rows, idle, now)
-        self._ids[at], self._indices[at] = agents.episode.take(array), array
-        agents.length[array] += 1
-        agents.returns[array] += rows.reward[at]
+        self._ids[at], self._indices[at] = agents.episode[own], array
+        agents.length[own] += 1
+        agents.returns[own] += rows.reward[at]
         if self.grouped:
-            agents.group_returns[array] += rows.group_reward[at]
+            agents.group_returns[own] += rows.group_reward[at]
         if repeating:
             self._repeat(repeating)
         return array
@@ -365,7 +369,8 @@ class Tracker:
         agents = self.agents
         context, package = self._context, self._package
         weight, timed = context.options.group_reward_weight or 0, context.options.episode_stats
-        returns = groups = lengths = group = 0.0
+        counted, group = self.served and not context.options.by_group, 0.0
+        totals = context.metrics.finished[self.spec.name] if counted else Finished()
         for record, index in finished:
             self._ids[record], self._indices[record] = agents.episode.item(index), index
             info: Info = {}
@@ -374,7 +379,8 @@ class Tracker:
             length = agents.length.item(index) + 1
             if self.grouped:
                 group = agents.group_returns.item(index) + rows.group_reward.item(record)
-                groups += group
+                totals.grouped += 1
+                totals.group_returns += group
             if package.present:
                 info |= package.last_info(rows.agent.item(record), rows.interrupted.item(record))
                 self.who.end([index])
@@ -385,16 +391,10 @@ class Tracker:
             if timed:
                 seconds = round(now - agents.each[index].began, 6)
                 info["episode"] = {"r": own + weight * group, "l": length, "t": seconds}
-            returns, lengths = returns + own, lengths + length
-        count, add = len(finished), context.metrics.add
-        context.stats.finished += count
-        if self.served and not context.options.by_group:
-            add("episode/return", returns + weight * groups, count)
-            add("episode/length", lengths, count)
-            if self.grouped:
-                add("episode/group_return", groups, count)
-            if len(context.behaviors.served) > 1:
-                add(f"episode/return/{self.spec.name}", returns + weight * groups, count)
+            totals.returns += own + weight * group
+            totals.lengths += length
+        totals.count += len(finished)
+        context.stats.finished += len(finished)
 
     def _remember(self, rows: Rows, decided: list[Array]) -> None:
         """An ABORT repeats its episode's latest record, which may be in an earlier message."""
@@ -418,13 +418,11 @@ class Tracker:
     def _steps(
         self, rows: Rows, kinds: bytearray, ids: Array, indices: Array, notes: dict[int, Info]
     ) -> Steps:
-        players = np.empty(len(ids), np.int32)
-        players.fill(self.player)
         return Steps(
-            ids.copy(),
-            players,
-            rows.agent.copy(),
-            np.frombuffer(kinds.copy(), np.int8),
+            ids,
+            np.frombuffer(self._player_bytes * len(kinds), np.int32),
+            rows.agent,
+            np.frombuffer(kinds, np.int8),
             rows.obs,
             rows.reward,
             rows.group_reward,

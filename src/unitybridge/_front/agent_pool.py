@@ -16,7 +16,7 @@ from unitybridge._front.base import FrontEnd
 from unitybridge._values.errors import UsageError
 from unitybridge._values.options import Options
 from unitybridge._values.specs import BehaviorSpec, without_team
-from unitybridge._values.steps import Array, StepKind, Steps, copy
+from unitybridge._values.steps import Array, StepKind, Steps, handed_out
 
 
 class AgentPool(FrontEnd):
@@ -123,12 +123,10 @@ class AgentPool(FrontEnd):
         seconds = math.inf if timeout is None else float(timeout)
         with self._pool.guard:
             batch = self._pool.peek(min_rows=min_rows, timeout=seconds, aborts_suffice=False)
-            for steps in batch.values():
-                steps.obs, steps.action_mask = copy(steps.obs), copy(steps.action_mask)
-                steps.group = steps.group.copy()
-                steps._notes = {row: dict(info) for row, info in steps._notes.items()}
-                seeds.mark(steps)
+            batch = {name: handed_out(steps) for name, steps in batch.items()}
             if seeds.players:  # only a player's first episodes are those of the reset
+                for steps in batch.values():
+                    seeds.mark(steps)
                 for steps in batch.values():
                     for player in steps.player[steps.kind == StepKind.FIRST].tolist():
                         seeds.players.pop(player, None)
@@ -171,10 +169,10 @@ class AgentPool(FrontEnd):
 
 
 def _episode_ids(episodes: Any) -> Array:
-    array = np.atleast_1d(episodes.cpu() if hasattr(episodes, "cpu") else episodes)
-    if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
+    array = np.asarray(episodes.cpu() if hasattr(episodes, "cpu") else episodes)
+    if array.ndim > 1 or (array.size and array.dtype.kind not in "iu"):
         raise UsageError(
             f"Episodes are named by their ids, but got {episodes!r}. "
             "Pass steps.episode[steps.waiting], or a part of it."
         )
-    return array
+    return array if array.ndim else array[None]

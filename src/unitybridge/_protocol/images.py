@@ -26,6 +26,8 @@ def as_chw(shape: Sequence[int], layout: Layout | None) -> tuple[int, int, int]:
 
 def from_floats(flat: Array, sensor: SensorSpec) -> Array:
     """`[n, size]` floats in wire order to `[n, *sensor.shape]`."""
+    if len(sensor.shape) == 1:
+        return flat
     if sensor.layout is None or sensor.raw_order == sensor.layout:
         return flat.reshape(len(flat), *sensor.shape)
     channels, height, width = as_chw(sensor.shape, sensor.layout)

@@ -12,7 +12,7 @@ import numpy as np
 from unitybridge._protocol import images
 from unitybridge._values.errors import SceneError
 from unitybridge._values.specs import BehaviorSpec, SensorSpec
-from unitybridge._values.steps import Array, all_finite, take, view
+from unitybridge._values.steps import Array, all_finite, take
 
 
 @dataclass(eq=False, slots=True)
@@ -34,12 +34,6 @@ class Rows:
     def take(self, index: Array) -> Rows:
         fields = (self.agent, self.done, self.interrupted, self.reward, self.group_reward)
         return Rows(*take((*fields, self.group, self.obs, self.allowed), index))
-
-    def view(self, at: slice | Array) -> Rows:
-        """As `take`, but a slice copies nothing."""
-        flags = self.agent[at], self.done[at], self.interrupted[at]
-        earned = self.reward[at], self.group_reward[at], self.group[at]
-        return Rows(*flags, *earned, view(self.obs, at), view(self.allowed, at))
 
 
 def decode_rows(spec: BehaviorSpec, records: Sequence[Any], max_image_bytes: int) -> Rows:

@@ -2,28 +2,57 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from dataclasses import dataclass
 from typing import Final
 
-# The values of ML-Agents' StatAggregationMethod. Any other, such as a histogram, gives its mean.
-AVERAGE, MOST_RECENT, SUM = 0, 1, 2
+# Two of ML-Agents' StatAggregationMethods. Any other, such as a histogram, gives its mean.
+MOST_RECENT, SUM = 1, 2
 MOST_KEYS: Final = 10_000
 
 
+@dataclass(slots=True)
+class Finished:
+    """Totals over finished episodes. `grouped` counts those that `group_returns` is about."""
+
+    count: int = 0
+    returns: float = 0.0
+    lengths: int = 0
+    grouped: int = 0
+    group_returns: float = 0.0
+
+
 class Metrics:
-    """`overflowed` says that a key was left out, because `MOST_KEYS` others were held."""
+    """The game's statistics, and the episodes' totals.
+
+    Attributes:
+        finished: by the full name of the behavior.
+        overflowed: a key was left out, because `MOST_KEYS` others were held.
+    """
 
     def __init__(self) -> None:
+        self.finished: defaultdict[str, Finished] = defaultdict(Finished)
         self.overflowed = False
         self._totals: dict[str, tuple[float, int]] = {}
 
-    def add(self, key: str, total: float, count: int = 1, method: int = AVERAGE) -> None:
-        """Take in `count` values that add up to `total`."""
+    def add(self, key: str, value: float, method: int) -> None:
+        """Take in a value of the game's `StatsRecorder`."""
         if key not in self._totals and len(self._totals) >= MOST_KEYS:
             self.overflowed = True
             return
         before, counted = (0.0, 0) if method == MOST_RECENT else self._totals.get(key, (0.0, 0))
-        self._totals[key] = before + total, 1 if method == SUM else counted + count
+        self._totals[key] = before + value, 1 if method == SUM else counted + 1
 
-    def take(self) -> dict[str, float]:
-        totals, self._totals = self._totals, {}
-        return {key: total / count for key, (total, count) in totals.items()}
+    def take(self, *, by_behavior: bool) -> dict[str, float]:
+        means = {key: total / count for key, (total, count) in self._totals.items()}
+        finished = self.finished.values()
+        if count := sum(each.count for each in finished):
+            means["episode/return"] = sum(each.returns for each in finished) / count
+            means["episode/length"] = sum(each.lengths for each in finished) / count
+        if count := sum(each.grouped for each in finished):
+            means["episode/group_return"] = sum(each.group_returns for each in finished) / count
+        for name, each in self.finished.items() if by_behavior else ():
+            means[f"episode/return/{name}"] = each.returns / each.count
+        self._totals.clear()
+        self.finished.clear()
+        return means

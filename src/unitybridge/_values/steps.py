@@ -85,6 +85,44 @@ class Steps:
         )
 
 
+def select(steps: Steps, rows: slice | Array, notes: dict[int, Info]) -> Steps:
+    """These rows with these notes. The rows of a slice are not copied."""
+    return Steps(
+        steps.episode[rows],
+        steps.player[rows],
+        steps.agent[rows],
+        steps.kind[rows],
+        view(steps.obs, rows),
+        steps.reward[rows],
+        steps.group_reward[rows],
+        steps.group[rows],
+        steps.truncated[rows],
+        view(steps.action_mask, rows),
+        steps.waiting[rows],
+        notes,
+        steps._index[rows],
+    )
+
+
+def handed_out(steps: Steps) -> Steps:
+    """A copy for the user, who may change it."""
+    return Steps(
+        steps.episode.copy(),
+        steps.player.copy(),
+        steps.agent.copy(),
+        steps.kind.copy(),
+        copy(steps.obs),
+        steps.reward.copy(),
+        steps.group_reward.copy(),
+        steps.group.copy(),
+        steps.truncated.copy(),
+        copy(steps.action_mask),
+        steps.waiting.copy(),
+        {row: dict(info) for row, info in steps._notes.items()},
+        steps._index,
+    )
+
+
 _COLUMNS = tuple(name for name in Steps.__annotations__ if name != "_notes")
 
 

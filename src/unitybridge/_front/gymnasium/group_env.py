@@ -200,7 +200,8 @@ class UnityGroupEnv(VectorFrontEnd):
     def metrics(self) -> dict[str, float]:
         """As for the other envs, but each `episode/` figure is about a group's games."""
         with self._pool.guard:
-            return self._pool.metrics() | self._metrics.take()
+            several = len(self._pool.behaviors.served) > 1
+            return self._pool.metrics() | self._metrics.take(by_behavior=several)
 
     def _first_members(self) -> list[list[int]]:
         """For each player, one member's id for each slot, as `Pool.reset` takes them."""
@@ -281,12 +282,12 @@ class UnityGroupEnv(VectorFrontEnd):
     def _count(self, slot: int, info: Info) -> None:
         """Add a finished game to the metrics, and its totals to its last info."""
         total, length = self._return.item(slot), self._length.item(slot)
-        self._metrics.add("episode/return", total)
-        self._metrics.add("episode/group_return", self._group_return.item(slot))
-        self._metrics.add("episode/length", length)
-        if len(self._pool.behaviors.served) > 1:
-            team = f"{self.behavior}?team={self._places.team[slot]}"
-            self._metrics.add(f"episode/return/{team}", total)
+        team = f"{without_team(self._spec.name)}?team={self._places.team[slot]}"
+        totals = self._metrics.finished[team]
+        totals.count = totals.grouped = totals.count + 1
+        totals.returns += total
+        totals.lengths += length
+        totals.group_returns += self._group_return.item(slot)
         if self._pool.options.episode_stats:
             seconds = round(time.perf_counter() - self._began.item(slot), 6)
             info["episode"] = {"r": total, "l": length, "t": seconds}
