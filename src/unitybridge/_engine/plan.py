@@ -99,19 +99,27 @@ def decide(facts: Facts, past: History) -> Plan:
         command = Command.RESET if stale or facts.parameters or unwanted else Command.ADOPT
 
     seeded = facts.package or command is Command.RELAUNCH or (command is Command.ADOPT and has_seed)
-    relaunches = past.seed_relaunches + (command is Command.RELAUNCH)
     other_reason = unwanted or rebuilds or facts.failed or specific
     for_messages = command is Command.RESET and not other_reason
-    habit = max(_HABIT, (past.resets + 1) / 3)
-    warnings = {
-        "unseeded": facts.seed is not None and not seeded,
-        "options": facts.other_options and not facts.package,
-        "seed relaunches": relaunches >= _SEED_RELAUNCHES_BEFORE_WARNING,
-        "single step": past.resets_after_one_action >= habit and not facts.single_step,
-        "messages": for_messages and past.resets_for_messages + 1 >= habit,
-    }
     order = facts.package and (command is Command.BEGIN or specific)
-    return Plan(command, order, seeded, for_messages, tuple(filter(warnings.__getitem__, warnings)))
+
+    warnings: tuple[str, ...] = ()
+    if facts.seed is not None and not seeded:
+        warnings += ("unseeded",)
+    if facts.other_options and not facts.package:
+        warnings += ("options",)
+    if past.seed_relaunches + (command is Command.RELAUNCH) >= _SEED_RELAUNCHES_BEFORE_WARNING:
+        warnings += ("seed relaunches",)
+    if not facts.single_step and _is_habit(past.resets_after_one_action, past):
+        warnings += ("single step",)
+    if for_messages and _is_habit(past.resets_for_messages + 1, past):
+        warnings += ("messages",)
+    return Plan(command, order, seeded, for_messages, warnings)
+
+
+def _is_habit(times: int, past: History) -> bool:
+    """Whether it has happened often, and in a third of all resets."""
+    return times >= _HABIT and times >= (past.resets + 1) / 3
 
 
 WARNINGS: Final = {

@@ -104,9 +104,10 @@ def reset(
     states = b"".join([tracker.agents.states for tracker in connection.served])
     acted = table.PLAYING in states or table.REPEATING in states
     history.resets_after_one_action += acted and history.sends == 1
+    messages, settings = player.channels.pending()
     facts = Facts(
         seed=nth_seed(seeds, 0),
-        later_seeds=any(seed is not None for seed in seeds[1:]),
+        later_seeds=seeds[1:].count(None) < len(seeds) - 1,
         parameters=bool(options.parameters),
         other_options=bool(options.left_out),
         unplayed=unplayed,
@@ -115,8 +116,8 @@ def reset(
         acted=acted,
         fresh=table.FRESH in states,
         failed=connection.error is not None,
-        messages=player.channels.needs_reset(),
-        settings=any(each.value is not None for each in player.channels.queued),
+        messages=messages,
+        settings=settings,
         touched=connection.touched,
         package=has_package(connection),
         launchable=player.source._launches,
@@ -126,7 +127,7 @@ def reset(
     history.resets, history.sends, history.retry = history.resets + 1, 0, False
     history.outdated = False
     history.resets_for_messages += plan.for_messages
-    player.channels.queued += [Outgoing(each) for each in options.parameters]
+    player.channels.queued += map(Outgoing, options.parameters)
     if plan.command is Command.RELAUNCH:
         assert facts.seed is not None
         history.seed_relaunches += 1

@@ -133,10 +133,14 @@ class SideChannels:
                 changed = True
         return changed
 
-    def needs_reset(self) -> bool:
-        """Whether the open episodes began without something that is queued."""
+    def pending(self) -> tuple[bool, bool]:
+        """Whether the queue has messages that the open episodes missed, and any settings."""
         self.collect()
-        return not all(each.value is not None or self._is_in_effect(each) for each in self.queued)
+        messages = settings = False
+        for each in self.queued:
+            messages |= each.value is None and not self._is_in_effect(each)
+            settings |= each.value is not None
+        return messages, settings
 
     def take(self, *, reset: bool = False) -> list[SideMessage]:
         self.collect()

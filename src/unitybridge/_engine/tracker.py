@@ -30,6 +30,7 @@ from unitybridge._values.specs import BehaviorSpec
 from unitybridge._values.steps import Array, Info, Steps, join, select
 
 _USUAL_KIND: Final = bytes([TRANSITIONS[PLAYING, table.DECISION][1]])
+_ONE: Final = np.array(1, np.int64)  # which numpy adds faster than Python's 1
 _NOT_PLAYING: Final = re.compile(b"[^%c]" % PLAYING)
 _WAITS: Final = bytes(kind <= table.MID for kind in range(256))
 
@@ -262,7 +263,7 @@ class Tracker:
         if idle:
             self._open(rows, idle, now)
         self._ids[at], self._indices[at] = agents.episode[own], array
-        agents.length[own] += 1
+        agents.length[own] += _ONE
         agents.returns[own] += rows.reward[at]
         if self.grouped:
             agents.group_returns[own] += rows.group_reward[at]

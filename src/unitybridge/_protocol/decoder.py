@@ -61,6 +61,8 @@ class Decoder:
 
     def read(self, data: bytes) -> Message:
         known: dict[str, Rows] = {}
+        if not self._templates:
+            return self.read_plainly(data, known)
         try:
             lists, side_data = _cut(data)
         except (Surprise, IndexError):
@@ -83,12 +85,12 @@ class Decoder:
         output = parsed.unity_output
         for brain in output.rl_initialization_output.brain_parameters:
             self._actions[brain.brain_name] = describe.describe_actions(brain)
-        side_data = output.rl_output.side_channel
+        side_data, lists = output.rl_output.side_channel, output.rl_output.agentInfos
         try:
             rows = {
-                name: known.get(name) or self._rows(name, records.value)
-                for name, records in sorted(output.rl_output.agentInfos.items())
-                if records.value
+                name: known.get(name) or self._rows(name, records)
+                for name in sorted(lists)
+                if (records := lists[name].value)
             }
         except SceneError as error:
             return Message(side_data=side_data, error=error)

@@ -38,8 +38,9 @@ class Rows:
 
 def decode_rows(spec: BehaviorSpec, records: Sequence[Any], max_image_bytes: int) -> Rows:
     """Decode a list of `AgentInfoProto`s."""
-    records = list(records)  # protobuf makes new objects on each pass, unless they are held
-    sent = [list(record.observations) for record in records]
+    # Protobuf makes new objects on each pass unless they are held, and slices faster than it loops.
+    records = records[:]
+    sent = [record.observations[:] for record in records]
     for record, observations in zip(records, sent, strict=True):
         if len(observations) != len(spec.sensors):
             raise SceneError(
@@ -113,13 +114,13 @@ def _cure(sensor: SensorSpec) -> str:
 
 
 def _observation(sensor: SensorSpec, observation: Any, pngs: images.PngReader | None) -> Array:
-    shape = tuple(observation.shape)
+    shape = tuple(observation.shape[:])
     if shape != sensor.declared_shape:
         raise ValueError(f"its shape changed from {sensor.declared_shape} to {shape[:20]}")
     if observation.compression_type:
         if pngs is None:
             raise ValueError(f"it is compressed, though its shape {shape} is no image's")
-        return pngs.read(observation.compressed_data, observation.compressed_channel_mapping)
+        return pngs.read(observation.compressed_data, observation.compressed_channel_mapping[:])
     if sensor.dtype != "float32":
         raise ValueError("it began as PNG, and now comes uncompressed")
     data = observation.float_data.data
@@ -154,7 +155,7 @@ def _allowed(spec: BehaviorSpec, records: Sequence[Any]) -> Array:
     for row, record in enumerate(records):
         forbidden = record.action_mask
         if len(forbidden) == allowed.shape[1]:
-            allowed[row] = np.logical_not(list(forbidden))
+            allowed[row] = np.logical_not(forbidden[:])
         elif forbidden:
             raise SceneError(
                 f"{_who(spec, record)} sent a mask of {len(forbidden)} entries for the branches "
