@@ -79,7 +79,7 @@ class UnityVecEnv(VectorAdapter, VecEnv):
         super().__init__(env.num_envs, self._sensors.space, env.single_action_space)
 
     def set_options(self, options: list[Info] | Info | None = None) -> None:
-        """They apply to the next `reset`, and to all envs, since a player's agents share them."""
+        """Set the options of the next `reset`. All envs get the same, since they share players."""
         if isinstance(options, list):
             if len(options) != self.num_envs or any(each != options[0] for each in options):
                 raise UsageError(
@@ -90,7 +90,7 @@ class UnityVecEnv(VectorAdapter, VecEnv):
         super().set_options(options)
 
     def reset(self) -> Any:
-        """Episodes that have not been acted in are taken as they are, as after an autoreset."""
+        """Reset all envs. An episode that has not been acted in is kept, as after an autoreset."""
         seeds = self._seeds if any(each is not None for each in self._seeds) else None
         obs, info = self._unity.reset(seed=seeds, options=self._options[0] or None)
         self._reset_seeds()
@@ -100,7 +100,7 @@ class UnityVecEnv(VectorAdapter, VecEnv):
         return self._sensors.convert(obs)
 
     def step_async(self, actions: Array) -> None:
-        """The players start on these actions at once."""
+        """Send the actions, on which the players start at once."""
         self._unity._step_async(actions)
 
     def step_wait(self) -> tuple[Any, Array, Array, list[Info]]:
@@ -138,7 +138,7 @@ class UnityVecEnv(VectorAdapter, VecEnv):
         )
 
     def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
-        """Refused, since the envs live in Unity. Use `set_parameters`."""
+        """Raise an error, since the envs live in Unity. Use `set_parameters` instead."""
         raise UsageError(
             f"{attr_name!r:.80} cannot be set, since the envs live in Unity. Send it with "
             "set_parameters(), with set_options() and reset(), or through a side channel."
@@ -158,7 +158,7 @@ class UnityVecEnv(VectorAdapter, VecEnv):
     def env_is_wrapped(
         self, wrapper_class: type[Wrapper[Any, Any, Any, Any]], indices: VecEnvIndices = None
     ) -> list[bool]:
-        """False for each env, since no Gymnasium wrapper is around any."""
+        """Return False for each env, since none has a Gymnasium wrapper around it."""
         return [False for _ in self._get_indices(indices)]
 
     def _mask(self, slot: int) -> Array:

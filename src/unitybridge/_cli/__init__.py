@@ -42,7 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _is_closed_pipe(error: OSError) -> bool:
-    """As after `| head`. Windows reports it as an invalid argument."""
+    """A pipe closes after `| head`, which Windows reports as an invalid argument."""
     if sys.platform == "win32" and error.errno == errno.EINVAL:
         return error.filename is None
     return isinstance(error, BrokenPipeError)

@@ -22,7 +22,7 @@ from unitybridge._values.scene_reset import DueResets
 from unitybridge._values.steps import take
 
 _WORTH_IT: Final = 1.1  # more players must be this much faster
-_WARM_UP: Final = 0.2  # of the time that is measured
+_WARM_UP: Final = 0.2  # as a share of the time that is measured
 _NOT_FOR_POOLS: Final = ("behavior", "others", "max_members", "group_reward_weight")
 _ROW: Final = "{:>7}  {:>13}  {:>8}  {:>17}"
 
@@ -81,7 +81,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _choose(args: argparse.Namespace) -> tuple[str, dict[str, Any]]:
-    """What `check` would advise, but for several players."""
+    """Pick the front end and the options that `check` would advise for several players."""
     from unitybridge._cli import check_report
 
     source = target.player(args)
@@ -161,7 +161,7 @@ def _advice(
     fastest = max(each.rate for each in speeds)
     count = next(each.players for each in speeds if each.rate * _WORTH_IT >= fastest)
     imports, source = target.as_python(args)
-    if args.fake is not None:  # as it was measured: in this process, players would take turns
+    if args.fake is not None:  # without child processes, the fake players would take turns
         source = f"{source[:-1]}, process=True)"
     return [
         "",

@@ -10,7 +10,7 @@ from unitybridge._cli import check_rhythm as rhythm
 from unitybridge._cli.play import Run
 from unitybridge._values.steps import StepKind
 
-_FEWEST_EPISODES: Final = 3  # to say anything of all of them
+_FEWEST_EPISODES: Final = 3  # fewer say nothing about all of a scene's episodes
 _PHANTOM_SHARE: Final = 0.1
 _TO_PARK: Final = "derive the agent from the Unity package's EpisodeAgent"
 _WHY: Final = {
@@ -24,7 +24,7 @@ _WHY_POOL: Final = {
     "changing": "Agents come and go, so no env with fixed slots fits. The pool does.",
     "turns": "The agents decide at different times, so they cannot share a step(). The pool fits.",
 }
-_WHY_SEVERAL: Final = "Several behaviors that share no one game: the pool serves them all."
+_WHY_SEVERAL: Final = "The behaviors do not play one game together. The pool serves them all."
 _STAND_IN: Final = "The other behaviors get zeros. Give each a policy, such as onnx.Policy(path)."
 
 
@@ -43,7 +43,10 @@ class Finding(NamedTuple):
 
 
 def choose(run: Run, behaviors: Mapping[str, Any]) -> list[Choice]:
-    """The best comes last. Before it stands one that Python cannot rule out, if there is one."""
+    """List the front ends to advise, with the best one last.
+
+    There are two if Python cannot tell whether `single_step` fits.
+    """
     if (options := groups.arguments(run.marks, run.specs)) is not None:
         front_end, why = "UnityGroupEnv", _WHY["UnityGroupEnv"]
         why += f"\n{_STAND_IN}" if "others" in options else ""
@@ -90,7 +93,7 @@ def findings(run: Run, behaviors: Mapping[str, Any]) -> Iterator[Finding]:
             "note",
             "fixed_length",
             f"Every episode ends after exactly {length} decisions. A one-action episode that a "
-            "coroutine ends looks just so, since the Decision Requester goes on asking meanwhile. "
+            "coroutine ends looks the same, since the Decision Requester goes on asking meanwhile. "
             "Python cannot tell that from a longer task. If it is one action, pass "
             "single_step=True: step() then holds the action and waits for the terminal.",
         )

@@ -19,7 +19,7 @@ class Code(str):
 
 
 def facts(marks: Sequence[Mark]) -> dict[str, Any] | None:
-    """For one behavior's part of the report. None if its agents are in no group."""
+    """Describe one behavior's groups for the report, or return None if it has none."""
     if not any(mark.group or mark.group_reward for mark in marks):
         return None
     sizes = _sizes(marks)
@@ -31,7 +31,7 @@ def facts(marks: Sequence[Mark]) -> dict[str, Any] | None:
 
 
 def arguments(marks: Sequence[Mark], specs: Mapping[str, BehaviorSpec]) -> dict[str, Any] | None:
-    """None if the scene does not fit, or if no group has a second member."""
+    """The arguments for `UnityGroupEnv`, or None if it does not fit or no group has two members."""
     deciding = [mark for mark in marks if mark.kind is not StepKind.LAST]
     owners = {(mark.group, mark.behavior) for mark in deciding}
     if not deciding or 0 in dict(owners) or len(dict(owners)) < len(owners):

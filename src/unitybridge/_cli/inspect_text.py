@@ -24,7 +24,7 @@ def with_flags(message: str) -> str:
 
 
 def table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    """Indented, with each column as wide as it needs."""
+    """Lay out indented rows, with each column as wide as it needs to be."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         cells = (cell.ljust(width) for cell, width in zip(row, widths, strict=True))
@@ -32,7 +32,7 @@ def table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
 
 
 def bullets(heading: str, sentences: Sequence[str]) -> Iterator[str]:
-    """Nothing, if there are no sentences."""
+    """Lay out a list under a heading. An empty list gives no lines."""
     if sentences:
         yield from ("", heading)
     for sentence in sentences:

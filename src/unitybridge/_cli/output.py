@@ -23,7 +23,7 @@ def show(lines: Iterable[str], stream: TextIO | None = None) -> None:
 
 
 def printable(text: str) -> str:
-    """With every character that could steer a terminal spelled out."""
+    """Escape every character that could control a terminal."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 

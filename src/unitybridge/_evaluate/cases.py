@@ -18,7 +18,11 @@ _FORM: Final = "Pass a list such as [{'seed': 1, 'options': {'wind': 4.0}}, ...]
 
 
 class Case(NamedTuple):
-    """`numbers` names the options that can be parameters, and `left_out` those that cannot go."""
+    """One episode that the user asked for.
+
+    `numbers` names the options that can be sent as environment parameters, and `left_out` names
+    those that cannot be sent at all.
+    """
 
     number: int
     seed: int | None
@@ -28,7 +32,10 @@ class Case(NamedTuple):
 
 
 class Round(NamedTuple):
-    """The cases that begin with one reset, by the slot whose episode counts, and its arguments."""
+    """The cases that begin with one reset, and that reset's arguments.
+
+    Each case is kept under the slot whose episode counts for it.
+    """
 
     cases: dict[int, Case]
     seeds: list[int | None] | None

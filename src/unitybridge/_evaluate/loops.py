@@ -59,7 +59,7 @@ class SingleLoop(Loop):
 
 
 class VectorLoop(Loop):
-    """It knows Gymnasium's three autoreset modes. A group may stand empty between two games."""
+    """Plays a Gymnasium vector env in any autoreset mode. A group may be empty between games."""
 
     def play(self, seeds: Seeds, options: Info | None) -> Iterator[Episode]:
         env, count = self.env, len(self.slots)
@@ -96,7 +96,7 @@ class Sb3Loop(Loop):
     def play(self, seeds: Seeds, options: Info | None) -> Iterator[Episode]:
         env, core, count = self.env, self.env.unwrapped, len(self.slots)
         if seeds:
-            core._seeds = list(seeds)  # `seed` can only count up
+            core._seeds = list(seeds)  # SB3's seed() gives only consecutive seeds
         env.set_options(options)
         obs, infos = env.reset(), list(core.reset_infos)
         episodes = list(map(Episode, self.slots, infos))

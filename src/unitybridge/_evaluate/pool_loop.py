@@ -15,7 +15,7 @@ from unitybridge._values.scene_reset import DueResets
 from unitybridge._values.specs import without_team
 from unitybridge._values.steps import Info, StepKind, Steps
 
-# An agent has left for good when this many episodes for each agent have ended without it.
+# An agent counts as gone for good once the others have ended this many episodes each without it.
 _ABSENCE: Final = 50
 
 
@@ -39,7 +39,11 @@ class PoolLoop(Loop):
         self._first_deciders: dict[int, tuple[str, int]] = {}  # by player
 
     def place(self, episode: Episode) -> Hashable:
-        """Where agents decide apart, a player's one case goes to whoever decides first."""
+        """Find the slot whose case this episode has.
+
+        If agents decide at different times, a player's first case goes to the agent that decides
+        first, so that agent and agent 0 swap places.
+        """
         player, behavior, index = episode.slot
         first_behavior, first = self._first_deciders[player]
         place = {0: first, first: 0}.get(index, index)

@@ -55,7 +55,10 @@ class Evaluation:
 
 
 def _critical_t(freedom: int) -> float:
-    """With t = sqrt(freedom) * tan(angle), the density is a power of the angle's cosine."""
+    """Student's t for a 95% interval, by integrating its density.
+
+    With t = sqrt(freedom) * tan(angle), that density is a power of the angle's cosine.
+    """
     edges = np.linspace(0, min(math.pi / 2, 10 / math.sqrt(freedom)), 4001)
     mass = np.cumsum(np.cos((edges[:-1] + edges[1:]) / 2) ** (freedom - 1))
     return math.sqrt(freedom) * math.tan(np.interp(0.95 * mass[-1], mass, edges[1:]))

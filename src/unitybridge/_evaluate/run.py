@@ -1,4 +1,4 @@
-"""Chooses which episodes count."""
+"""`evaluate` itself: it chooses which episodes count, and says which are inexact."""
 
 from __future__ import annotations
 

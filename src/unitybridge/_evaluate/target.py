@@ -22,7 +22,11 @@ _NORMALIZED: Final = (
 
 
 class Share(NamedTuple):
-    """One player's part of the env. Each unit is a list of slots that can only begin together."""
+    """One player's part of the env.
+
+    Its slots are divided into units. The slots of a unit, such as an arena's agents, can only begin
+    together, so they play one case.
+    """
 
     pool: Pool
     baseline: Baseline

@@ -98,7 +98,10 @@ def _faults(
 
 
 def _describe_faults(faults: dict[str, _Faults], chosen: ActionRecord, count: int) -> str | None:
-    """No field says how a file is paired, but the other pairing may be the one without faults."""
+    """Say what is wrong with the chosen pairing, and whether the other one would be sound.
+
+    No field of a file says how it is paired.
+    """
     unusable, forbidden = faults[chosen]
     other = "same" if chosen == "next" else "next"
     other_is_sound = not any(faults[other])

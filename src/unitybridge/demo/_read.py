@@ -131,7 +131,8 @@ class _Reader:
             self.warnings.append(
                 f"The agent in {path} has actuator components, whose sizes Unity does not record. "
                 f"Its branches were taken to be {reprlib.repr(actions.branches)}, by the largest "
-                "choice made on each, so they may be too small. Pass discrete_branches to say."
+                "choice made on each, so they may be too small. Pass discrete_branches to say "
+                "how large they are."
             )
         return actions
 

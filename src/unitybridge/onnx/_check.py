@@ -108,7 +108,7 @@ def examine(model: Model, spec: BehaviorSpec | None, oldest_package: int) -> Rep
 
 
 def misfits(model: Model, spec: BehaviorSpec) -> Iterator[str]:
-    """Where the model was made for other sensors or actions."""
+    """Name each way in which the model does not fit this behavior's sensors and actions."""
     shapes = [_contract.input_shape(sensor) for sensor in spec.sensors]
     wanted = _contract.sensor_inputs(shapes, model.version)
     for name, sensors in wanted.items():

@@ -20,7 +20,7 @@ _NEARLY_ZERO: Final = 1e-20  # changes no result, yet float32 tells it from zero
 
 
 class Graph(nn.Module):
-    """From the tensors named in `input_names` to those in `output_names`.
+    """Computes the tensors that `output_names` lists from those that `input_names` lists.
 
     Args:
         forget_terminals: keep no memory of inputs that are all zeros, as a terminal's are.

@@ -105,7 +105,7 @@ class Model:
 
     @cached_property
     def actions(self) -> ActionSpec:
-        """As the model declares them. The old contract may give only the branches' total."""
+        """The actions that the model declares. An old model may give only the branches' total."""
         if OLD_ACTION in self.outputs and not {CONTINUOUS.shape, DISCRETE.shape} & set(
             self.outputs
         ):

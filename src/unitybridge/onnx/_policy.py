@@ -214,7 +214,7 @@ class Policy:
         return actions
 
     def _draw(self, scores: Array, mask: Array | None, branches: tuple[int, ...]) -> Array:
-        """In the old contract Unity draws, from log-probabilities. Gumbel noise does the same."""
+        """Draw from log-probabilities by adding Gumbel noise. For an old model Unity draws too."""
         if not self._deterministic:
             scores = scores + self._random.gumbel(size=scores.shape)
         if mask is not None:

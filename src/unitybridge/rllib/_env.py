@@ -248,7 +248,7 @@ def _as_floats(obs: Any) -> Any:
 
 
 def log_returns(*, episode: Any, metrics_logger: Any, **_: Any) -> None:
-    """For `config.callbacks(on_episode_step=log_returns)`: the returns of Unity's own episodes.
+    """Log the returns of Unity's own episodes. Pass it as `on_episode_step` to `callbacks`.
 
     RLlib's `episode_return_mean` adds up all agents between two cuts. This puts the mean of each
     runner's last 100 whole episodes in `result["env_runners"]["unity_return_mean"]`, under keys

@@ -110,13 +110,13 @@ class Collector:
 
     @property
     def action_mask(self) -> Array | None:
-        """Their masks, which are flat and true for allowed. None without discrete actions."""
+        """The waiting agents' masks, flat and true for allowed. None without discrete actions."""
         masks = self.steps.action_mask
         return None if masks is None else masks[self.steps.waiting]
 
     @property
     def state(self) -> Any:
-        """Their recurrent states. None if the collector was made without `state`."""
+        """The waiting agents' recurrent states, or None if the collector keeps none."""
         return None if self._memory is None else self._memory.read(self.steps)
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> None:

@@ -98,7 +98,7 @@ class Pairing:
                 self._ready.append(batch | select({"next_action": chosen["action"]}, rows))
 
     def _take(self) -> list[Columns]:
-        """The transitions since the last call. `step` counts each within its episode."""
+        """Hand over the new transitions. Their column `step` counts within each episode."""
         ready, self._ready = self._ready, []
         return ready
 

@@ -45,7 +45,7 @@ class Rollouts:
         self._rows = 0
 
     def collect(self) -> Rollout:
-        """The next rollout, as CPU tensors. Each call begins a new version of the policy.
+        """Return the next rollout as CPU tensors. Each call begins a new version of the policy.
 
         An action whose outcome has not arrived yet goes into a later rollout. If the env raises,
         what has been collected is kept for the next call.
@@ -94,7 +94,7 @@ class Rollouts:
         )
         notes = {"log_prob": without_tensors(log_prob), "version": np.full(rows, version)}
         if state is not None:
-            collector._keep(next_state)  # which checks it
+            collector._keep(next_state)  # this also checks its shape
             notes |= each_array(without_tensors, {"state": state, "next_state": next_state})
         collector._step(actions, next_state, notes)
         for batch in collector._pairing._take():

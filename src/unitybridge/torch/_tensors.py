@@ -31,7 +31,7 @@ def _convert(part: Part, value: Any, device: Device) -> torch.Tensor:
         dtype = getattr(torch, part.dtype.name)
         if value.dtype == dtype or dtype.is_floating_point:
             return part.tensor_rows(value).to(device, dtype)
-        device = value.device if device is None else device  # a cast could lose values: check
+        device = value.device if device is None else device  # Part.rows checks the cast
     return torch.from_numpy(part.rows(value).copy()).to(device)
 
 
@@ -43,7 +43,7 @@ def epsilon_greedy(
     action_mask: Any = None,
     generator: torch.Generator | None = None,
 ) -> torch.Tensor:
-    """For each row the best allowed action, or with chance `epsilon` any allowed one.
+    """Pick each row's best allowed action, or with the chance `epsilon` any allowed one.
 
     Args:
         q_values: one value for each action, with or without a batch axis. For `MultiDiscrete`,

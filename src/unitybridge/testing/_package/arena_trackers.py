@@ -137,7 +137,7 @@ class ArenaTracker:
             self.game.report(name, self.game._results.get(name, 0.0) + reward)
 
     def _is_due(self) -> bool:
-        """With no member there is no row to hear Python by, so such an arena waits for nothing."""
+        """An arena with no member sends no row and so cannot hear Python. It does not wait."""
         waits = self.order is None and any(member.awaits_order for member in self.members)
         return not waits and all(member.on_tick() for member in self.members)
 

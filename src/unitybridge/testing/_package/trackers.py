@@ -175,7 +175,7 @@ class Tracker(AgentState):
         self._report_end()
 
     def _report_end(self) -> None:
-        """After the end hook, which may report results, but before a LEFT that the hook causes."""
+        """It runs after the end hook, which may report results, but before any LEFT message."""
         if self._ending is None:
             return
         (episode, reported), self._ending = self._ending, None

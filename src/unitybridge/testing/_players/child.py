@@ -30,7 +30,7 @@ _OPTIONS: Final = (
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 100),
 )
-# A real player that has no trainer, is silent or has hung stays for ever. A fake should not litter.
+# A real player that has no trainer, is silent or has hung runs for ever. A fake ends after this.
 _LONELY_SECONDS: Final = 600.0
 _LONELY_FRAME_SECONDS: Final = 0.02
 
@@ -87,7 +87,7 @@ def _load(build: str) -> dict[str, Any]:
     if payload["version"] != VERSION:
         sys.exit(f"{build} was built by another version of unitybridge. Build it again.")
     sys.path[:] = dict.fromkeys([*payload["sys_path"], *sys.path])
-    # No data file: this is the rest of the program that the user has started.
+    # This pickle is no data file. It is part of the program that the user has started.
     try:
         payload["scene"] = pickle.loads(base64.b64decode(payload["scene"]))
     except (ImportError, AttributeError) as error:

@@ -89,7 +89,7 @@ class _File:
             raise UsageError(f"{path} exists and is no recording. Remove it, or pick another path.")
 
     def append(self, frames: bytes) -> None:
-        """All of them or none. The caller holds the file's lock."""
+        """Write all of these frames or none of them. The caller holds the file's lock."""
         if self._head() != self._first_line:
             self.path.write_bytes(self._first_line)
         size = self.path.stat().st_size

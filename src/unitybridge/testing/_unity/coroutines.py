@@ -30,7 +30,7 @@ class _Coroutine:
 
 
 class Coroutines:
-    """All that are running, in the order they were started."""
+    """The running coroutines, in the order in which they were started."""
 
     def __init__(self, academy: Academy, frame: Callable[[], int]) -> None:
         self._academy = academy

@@ -111,7 +111,7 @@ class Engine(World):
             self._remove(self.doomed.pop())
 
     def _frame_length(self, setting: str) -> float:
-        """In seconds, under this frame rate of Python's. 0 if Python has set none."""
+        """The seconds in a frame at the rate that this setting names, or 0 if it is not set."""
         rate: int = self.log._facts.get(setting, 0)
         return 1 / rate if rate > 0 else 0.0
 

@@ -10,7 +10,7 @@ from unitybridge._values.errors import SceneError
 
 @dataclass(frozen=True)
 class Release:
-    """One release's habits.
+    """How one release of ML-Agents sends its observations.
 
     Attributes:
         declares_channel_first: an image's shape reads channel, height, width.

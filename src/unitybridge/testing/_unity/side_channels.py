@@ -136,7 +136,7 @@ class EnvironmentParameters:
 
 
 def _sampler(message: IncomingMessage) -> Callable[[], float]:
-    """After `SamplerFactory`, which takes reversed bounds and ranges of no width as they come."""
+    """It follows `SamplerFactory`, which accepts reversed bounds and ranges of no width."""
     random = np.random.default_rng(message.read_int32() % 2**32)
     kind = message.read_int32()
     if kind == _GAUSSIAN:

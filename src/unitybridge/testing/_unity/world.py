@@ -16,7 +16,7 @@ from unitybridge.testing._unity.release import Release
 
 
 class Hung(BaseException):
-    """The game has frozen. No `Exception`, so that a scene's own handlers let it through."""
+    """The game has frozen. It is no `Exception`, so that a scene's own handlers let it through."""
 
 
 class Crashed(BaseException):

@@ -19,7 +19,10 @@ def names() -> list[str]:
 
 
 def make(name: str, **options: Any) -> Scene:
-    """A new copy of a built-in scene. The options are those of the scene's own function."""
+    """Build a new copy of a built-in scene.
+
+    The options are a `Scene`'s fields, and for every scene but "arm" a number of `arenas`.
+    """
     if name not in SCENES:
         raise UsageError(f"There is no fake scene named {name!r}. Pick one of {names()}.")
     module, function = SCENES[name].factory.split(":")
