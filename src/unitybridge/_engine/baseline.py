@@ -39,8 +39,7 @@ class Baseline:
         `slots` is as in `Pool.reset`. Outside arenas, nothing says who plays with whom.
         """
         connection = self._player.connection
-        agents = [agent for tracker in connection.served for agent in tracker.who.agents]
-        agents.sort(key=lambda agent: agent.first_id)
+        agents = connection.served_agents()
         by_id = {agent.id: agent for agent in agents}
         agents = [by_id[each] for each in slots if each in by_id] if slots else agents
         arenas = [connection.package.arena_of(agent) for agent in agents]

@@ -10,7 +10,7 @@ from unitybridge._engine import checks
 from unitybridge._engine.behaviors import refuse_change
 from unitybridge._engine.context import Context
 from unitybridge._engine.early import early_agents
-from unitybridge._engine.identity import Identities
+from unitybridge._engine.identity import Identities, Identity
 from unitybridge._engine.opening import Opening
 from unitybridge._engine.package import Package
 from unitybridge._engine.side_channels import SideChannels
@@ -95,6 +95,11 @@ class Connection:
     def idle(self) -> bool:
         """Whether it waits for us with no served episode open."""
         return self.holding and not any(any(tracker.agents.states) for tracker in self.served)
+
+    def served_agents(self) -> list[Identity]:
+        """In the order in which a reset's seeds go to them."""
+        agents = (agent for tracker in self.served for agent in tracker.who.agents)
+        return sorted(agents, key=lambda agent: agent.first_id)
 
     def can_reply(self) -> bool:
         if not self.holding or self.error:

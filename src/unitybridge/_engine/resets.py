@@ -34,8 +34,8 @@ class Seeds:
     def add(self, player: Supervisor, seeds: Sequence[int | None], plan: Plan) -> None:
         self.players[player.index] = seeds, plan.seeded
         if plan.order:
-            agents = sum(len(each.who.agents) for each in player.connection.served)
-            count = len(seeds) + agents + len(player.connection.package.members)
+            connection = player.connection
+            count = len(seeds) + len(connection.served_agents()) + len(connection.package.members)
             self._given[player.index] = {nth_seed(seeds, place) for place in range(count)}
 
     def took(self, player: int, index: int, info: Info) -> bool:
@@ -138,10 +138,9 @@ def reset(
         connection.abandon(connection.package.members)
     player.release()
     if plan.order:
-        served = [agent for tracker in connection.served for agent in tracker.who.agents]
+        served = connection.served_agents()
         others = {a for t in connection.trackers.values() if not t.served for a in t.who.index}
         places, later = {agent: at for at, agent in enumerate(slots)}, itertools.count(len(slots))
-        served.sort(key=lambda agent: agent.first_id)
         owed = {places[each.id] if each.id in places else next(later): each for each in served}
         together = connection.pace.together
         connection.package.order = Order(

@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium import Space
 
 from unitybridge._engine import Behaviors, Policy, Seeds, Source
-from unitybridge._front import spaces
+from unitybridge._front import refusals, spaces
 from unitybridge._front.base import FrontEnd
 from unitybridge._values.errors import UsageError
 from unitybridge._values.options import Options
@@ -157,7 +157,7 @@ class AgentPool(FrontEnd):
 
     def _require_reset(self, call: str) -> Seeds:
         if self._seeds is None:
-            raise UsageError(f"{call}() was called before any episode began. Call reset() first.")
+            raise refusals.needs_reset(call)
         return self._seeds
 
     def _spec(self, behavior: str) -> BehaviorSpec:

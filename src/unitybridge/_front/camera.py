@@ -8,6 +8,7 @@ from typing import Any, Final
 
 import numpy as np
 
+from unitybridge._front import refusals
 from unitybridge._front.rows import Row
 from unitybridge._values.errors import SceneError, UsageError
 from unitybridge._values.specs import BehaviorSpec, SensorSpec
@@ -69,7 +70,7 @@ def _require(mode: str | None, specs: Iterable[BehaviorSpec], *, started: bool) 
     if mode is None:
         raise UsageError("This env has no render_mode. Make it with render_mode='rgb_array'.")
     if not started:
-        raise UsageError("render() was called before any episode began. Call reset() first.")
+        raise refusals.needs_reset("render")
 
 
 def _camera(spec: BehaviorSpec) -> SensorSpec | None:

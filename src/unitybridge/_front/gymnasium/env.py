@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import gymnasium
 
 from unitybridge._engine import Behaviors, Policy, Source
-from unitybridge._front import camera, spaces
+from unitybridge._front import camera, refusals, spaces
 from unitybridge._front.base import FrontEnd
 from unitybridge._values.actions import check_actions
 from unitybridge._values.errors import SceneError, UsageError
@@ -88,8 +88,7 @@ class UnityEnv(FrontEnd, gymnasium.Env[Any, Any]):
     def step(self, action: Any) -> Outcome:
         """Send the action and return its outcome. After a timeout or Ctrl-C, call it again."""
         if self._episode is None and self._retry.sent is None:
-            when = "after the episode ended" if self._shown else "before any episode began"
-            raise UsageError(f"step() was called {when}. Call reset() first.")
+            raise refusals.needs_reset("step", ended=bool(self._shown))
         actions = check_actions(self._spec.actions, action, None, flattened=self.flatten_branches)
         episodes: Any = [self._episode]
         outcome: Outcome = self._retry.step(

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from unitybridge._engine import Pool
+from unitybridge._front import refusals
 from unitybridge._front.gymnasium.places import Member, Places
 from unitybridge._values.actions import Actions
 from unitybridge._values.errors import SceneError
@@ -206,11 +207,10 @@ class Games:
             players = places.player[places.slot]
             asking, late = (own[players[own] == players[late[0]]] for own in (asking, late))
             timing = " and, under single_step, games of equal time" * self._pool.options.single_step
-            raise SceneError(
-                f"The agents {self._agents(asking)} want an action, but the agents "
-                f"{self._agents(late)} have not asked yet. Unity cannot go on without an answer, "
-                "so they cannot share one step(). Give them the same Decision Period and Decision "
-                f"Step{timing}, or use AgentPool."
+            raise refusals.out_of_step(
+                f"The agents {self._agents(asking)}",
+                f"the agents {self._agents(late)}",
+                f"{refusals.SAME_PERIOD}{timing}, or use AgentPool.",
             )
 
     def _agents(self, places: Array) -> str:

@@ -17,7 +17,7 @@ from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
 from unitybridge._engine import Behaviors, Level, Policy, Pool, Source
-from unitybridge._front import camera, spaces
+from unitybridge._front import camera, refusals, spaces
 from unitybridge._front.gymnasium.base import Outcome, VectorFrontEnd
 from unitybridge._front.gymnasium.games import Games, member_of
 from unitybridge._front.gymnasium.group_infos import first_info, last_info
@@ -180,7 +180,7 @@ class UnityGroupEnv(VectorFrontEnd):
     def step(self, actions: Any) -> Outcome:
         """Send an action for each place; only living members' count. Retry after a timeout."""
         if not self._started:
-            raise UsageError("step() was called before any episode began. Call reset() first.")
+            raise refusals.needs_reset("step")
         if self._retry.sent is None:
             self._acting = self._places.alive.reshape(self.num_envs, -1).copy()
         checked = check_member_actions(

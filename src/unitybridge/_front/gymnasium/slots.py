@@ -9,6 +9,7 @@ from typing import Any, Final
 import numpy as np
 
 from unitybridge._engine import Pool
+from unitybridge._front import refusals
 from unitybridge._front.gymnasium.infos import add_final, batched
 from unitybridge._values.actions import Actions, flatten_mask
 from unitybridge._values.errors import SceneError
@@ -191,7 +192,7 @@ class Slots:
         if self._waiting[own].any():
             agents = np.array(self._agent[own])
             asking, late = agents[self._waiting[own]].tolist(), agents[~ready[own]].tolist()
-            cure = "Give them the same Decision Period and Decision Step, or use AgentPool."
+            cure = f"{refusals.SAME_PERIOD}, or use AgentPool."
             slots = np.arange(self.count)[own][~ready[own]].tolist()
             if not self.more_advice and self._ends.keys() >= {*slots}:
                 steps, row = self._ends[slots[0]]
@@ -199,11 +200,10 @@ class Slots:
                     "Those have ended and not begun again, as when an agent is disabled or moves "
                     f"to another behavior. Use {_for_changing_agents(steps.group.item(row))}."
                 )
-            raise SceneError(
-                f"Agents {asking[:20]} of {self._spec.name!r} want an action, "
-                f"but agents {late[:20]} have not asked yet. "
-                f"Unity cannot go on without an answer, so they cannot share one step(). {cure}"
-                f"{self.more_advice}"
+            raise refusals.out_of_step(
+                f"Agents {asking[:20]} of {self._spec.name!r}",
+                f"agents {late[:20]}",
+                cure + self.more_advice,
             )
 
 

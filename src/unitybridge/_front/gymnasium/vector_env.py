@@ -10,7 +10,7 @@ from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
 from unitybridge._engine import Behaviors, Level, Policy, Seeds, Source, Unplayed
-from unitybridge._front import camera, spaces
+from unitybridge._front import camera, refusals, spaces
 from unitybridge._front.gymnasium.base import Outcome, VectorFrontEnd
 from unitybridge._front.gymnasium.recorder import warn_of_recorder
 from unitybridge._front.gymnasium.slots import Slots
@@ -147,7 +147,7 @@ class UnityVectorEnv(VectorFrontEnd):
 
     def _checked(self, actions: Any) -> Actions:
         if not self._started:
-            raise UsageError("step() was called before any episode began. Call reset() first.")
+            raise refusals.needs_reset("step")
         disabled = self.autoreset_mode is AutoresetMode.DISABLED
         if disabled and self._resting.any() and self._retry.sent is None:
             raise UsageError(

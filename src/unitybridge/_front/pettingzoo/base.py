@@ -12,7 +12,7 @@ import numpy as np
 from gymnasium import Space
 
 from unitybridge._engine import Behaviors, Policy, Source, Unplayed
-from unitybridge._front import camera, spaces
+from unitybridge._front import camera, refusals, spaces
 from unitybridge._front.base import FrontEnd
 from unitybridge._front.callers import called_from
 from unitybridge._front.pettingzoo.game import Game
@@ -136,8 +136,7 @@ class PettingZooEnv(FrontEnd):
 
     def _require_game(self) -> None:
         if not self.agents:
-            when = "after the game ended" if self._game.latest else "before any game began"
-            raise UsageError(f"step() was called {when}. Call reset() first.")
+            raise refusals.needs_reset("step", ended=bool(self._game.latest), what="game")
 
     def _checked(self, name: str, action: Any) -> Actions:
         spec = self._described(name)[0].actions

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
+from unitybridge._front import refusals
 from unitybridge._front.pettingzoo.base import ParallelEnv, PettingZooEnv
 from unitybridge._front.rows import Row
 from unitybridge._values.actions import Actions
-from unitybridge._values.errors import SceneError, UsageError
+from unitybridge._values.errors import UsageError
 from unitybridge._values.steps import Info
 
 Outcome: TypeAlias = tuple[
@@ -90,12 +91,8 @@ class UnityParallelEnv(PettingZooEnv, ParallelEnv):  # type: ignore[misc]
         game = self._game
         while late := [name for name in self.agents if name not in self._news]:
             if game.waiting:
-                raise SceneError(
-                    f"{game.describe(game.waiting)} want an action, but {game.describe(late)} "
-                    "have not asked yet. Unity cannot go on without an answer, so they cannot "
-                    "share one step(). Give them the same Decision Period and Decision Step, or "
-                    "use UnityAECEnv or AgentPool."
-                )
+                cure = f"{refusals.SAME_PERIOD}, or use UnityAECEnv or AgentPool."
+                raise refusals.out_of_step(game.describe(game.waiting), game.describe(late), cure)
             self._news |= game.advance()
         rows = [(name, self._news[name]) for name in self._in_order(self._news)]
         return (
