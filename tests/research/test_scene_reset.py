@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from support.sailors import LEVELS, Sailor, fleet
-from unitybridge import AgentPool, UnityEnv, UnityVectorEnv, evaluate
+from unitybridge import AgentPool, UnityEnv, UnityVectorEnv, evaluate, wrap
 from unitybridge.testing import FakePlayer, Scene
 
 pytestmark = pytest.mark.filterwarnings("error::unitybridge.BridgeWarning")
@@ -85,3 +85,15 @@ def test_a_collector_on_a_pool_gives_each_episode_a_rebuilt_scene(min_rows):
     tags = rows.obs[rows.terminated][:, -1, 0].tolist()
     assert len(tags) >= 10 and len({*tags}) == len(tags)
     assert (rows.obs[:, -1, 0] == rows.next_obs[:, -1, 0]).all()
+
+
+def test_a_collector_on_wrap_gives_each_episode_a_rebuilt_scene():
+    kit = pytest.importorskip("unitybridge.torch")
+    with wrap(FakePlayer(Harbor(Sailor(steps=3))), scene_reset=True) as env:
+        collector = kit.Collector(env)
+        collector.reset()
+        rows = kit.Transitions.cat([collector.step(np.ones((1, 1))) for _ in range(12)])
+
+    [obs], [next_obs] = rows.obs, rows.next_obs
+    assert np.diff(obs[rows.terminated][:, 0]).tolist() == [1] * 5
+    assert (obs[:, 0] == next_obs[:, 0]).all()

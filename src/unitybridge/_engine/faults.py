@@ -16,7 +16,7 @@ _NO_DECISION: Final = (
     "Behavior Type is Default, that an agent is active, and that something steps the Academy."
 )
 _SILENCE: Final = (
-    "Unity speaks only when an agent decides or ends. It may hang or be paused, every agent may be "
+    "Unity speaks only when an agent decides or ends. The game may hang, every agent may be "
     "disabled, or none asks for another decision."
 )
 

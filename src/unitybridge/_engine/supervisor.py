@@ -129,7 +129,7 @@ class Supervisor:
         self._heard_at = self._checked_at = self.wanted_since = time.perf_counter()
         if link.patient and link.message is None:
             logging.getLogger("unitybridge").warning(
-                "%s is awaited. Press Play in Unity.", link.name
+                "%s has not connected yet. Press Play in Unity.", link.name
             )
         try:
             return Connection(link, seed, self._kept, self._context)

@@ -13,6 +13,7 @@ import numpy as np
 from unitybridge._values.errors import UsageError
 from unitybridge._values.specs import ActionSpec
 from unitybridge._values.steps import FLOAT32_MAX, Array, all_finite
+from unitybridge._values.tensors import without_tensors
 
 _UNHARMED: Final = "Nothing was sent, so the same step can be tried again."
 
@@ -120,18 +121,9 @@ def _split(spec: ActionSpec, actions: Any) -> tuple[Any, Any]:
     )
 
 
-def _off_device(value: Any) -> Any:
-    if hasattr(value, "detach"):  # a torch tensor, on any device and of any dtype
-        value = value.detach().cpu()
-        return (value.double() if value.is_floating_point() else value).numpy()
-    if isinstance(value, list | tuple):
-        return [_off_device(item) for item in value]
-    return value
-
-
 def _array(value: Any, part: str) -> Array:
     try:
-        array = value if type(value) is np.ndarray else np.array(_off_device(value), dtype=None)
+        array = value if type(value) is np.ndarray else np.array(without_tensors(value), dtype=None)
         if array.dtype.kind in "biuf":
             return array
     except (TypeError, ValueError, RuntimeError, Warning):

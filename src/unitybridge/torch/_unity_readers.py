@@ -132,7 +132,7 @@ class WrapReader(SlotReader):
         self._read()
 
     def read_on(self) -> None:
-        # `step` shows no decision only if the player has failed or needs its `scene_reset`.
+        # Nobody waits only if the player has failed or needs its `scene_reset`.
         if not self.waiting():
             self.reset(None, None)
 
@@ -143,10 +143,12 @@ class WrapReader(SlotReader):
     def _read(self) -> None:
         _only(self.env.behavior_specs)
         decisions, terminals = self.env.get_steps(self._behavior)
-        self._deciding = decisions.agent_id.tolist()
+        self._deciding, was_playing = decisions.agent_id.tolist(), bool(self._open)
         for agent, step in terminals.items():
             cut = step.interrupted
             self.advance(int(agent), step.obs, step.reward, not cut, cut, _info_of(step))
+        if was_playing and not self._open and getattr(self.env, "scene_reset", False):
+            return  # the reset that is due replaces any episode that has begun
         for agent, step in decisions.items():
             self.advance(int(agent), step.obs, step.reward, False, False, _info_of(step))
 

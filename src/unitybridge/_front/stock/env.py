@@ -54,6 +54,11 @@ class WrappedEnv(FrontEnd, base_env.BaseEnv):  # type: ignore[misc]
         specs: Mapping[str, Any] = base_env.BehaviorMapping(self._specs)
         return specs
 
+    @property
+    def scene_reset(self) -> bool:
+        """The option's value. If it is on, call `reset` when all episodes have ended."""
+        return self._pool.options.scene_reset
+
     def reset(self, *, force: bool = False) -> None:
         """Show episodes that have not been acted in. `force` restarts them even so."""
         self._raise_late_error()
