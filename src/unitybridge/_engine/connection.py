@@ -65,7 +65,7 @@ class Connection:
 
     Attributes:
         holding: the player's latest message is read and not yet answered.
-        served: the trackers whose rows go to the front end, in the order of their names.
+        served: the trackers whose rows go to the front end.
         first_agents: the ids of those that made the first decisions, by behavior.
         touched: an action or a second RESET has gone out.
         progressed: the latest message moved one of the served episodes.
@@ -279,7 +279,7 @@ class Connection:
                 self.progressed |= rows.done.tobytes().count(0) > len(tracker.parked)
         if not self.first_agents:
             agents = {each.spec.name: each.present() for each in self.served}
-            self.first_agents = {name: ids for name, ids in agents.items() if ids}
+            self.first_agents = {name: ids for name, ids in sorted(agents.items()) if ids}
         if self._after_reset:
             self._after_reset = all(rows.done.all() for rows in batches.values())
         return reported
@@ -305,4 +305,4 @@ class Connection:
             self.trackers[spec.name] = Tracker(
                 spec, self._player, who, self.package, self._opening, self._context
             )
-        self.served = [tracker for _, tracker in sorted(self.trackers.items()) if tracker.served]
+        self.served = [tracker for tracker in self.trackers.values() if tracker.served]

@@ -150,6 +150,7 @@ class Pool:
         while self._context.backlog or not (trackers := self._asking()):
             self.peek()
             self.drop()
+        trackers.sort(key=lambda each: each.spec.name)
         return {each.spec.name: each.waiting_rows() for each in trackers}
 
     def send(self, episodes: Array | Sequence[int], actions: Any) -> None:
