@@ -1,8 +1,5 @@
 """Short runs of the two group examples. What they export is then judged by the game's own log."""
 
-import runpy
-import sys
-
 import numpy as np
 import pytest
 
@@ -12,28 +9,17 @@ pytest.importorskip("tqdm")
 pytest.importorskip("onnxruntime")
 pytest.importorskip("tensorboard")
 
-import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from groups import drawn
-from support.outside import ROOT
+from support.examples import run_example
 from unitybridge import UnityGroupEnv, onnx
 from unitybridge.testing import FakePlayer, VectorSensor, scenes
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch):
-    """Runs an example in this process, and returns its variables."""
-
-    def run(command, *more):
-        script, *flags = command.split()
-        folders = ["--out", str(tmp_path), "--logdir", str(tmp_path / "log")]
-        monkeypatch.setattr(sys, "argv", [script, *flags, *more, *folders])
-        return runpy.run_path(str(ROOT / "examples" / script), run_name="__main__")
-
-    threads = torch.get_num_threads()
-    yield run
-    torch.set_num_threads(threads)
+def run(tmp_path):
+    return lambda *command: run_example(*command, "--out", tmp_path, "--logdir", tmp_path / "log")
 
 
 def games_played_by(model, scene, **options):

@@ -20,7 +20,6 @@ from unitybridge import (
     UsageError,
     wrap,
 )
-from unitybridge._fake_ids import SCENES
 from unitybridge.testing import FakePlayer, Scene, scenes
 
 pytestmark = pytest.mark.filterwarnings(
@@ -125,16 +124,19 @@ ANY_SCENE = [play_wrap, play_pool, play_aec, play_rllib]
 PLAYS = [*ANY_SCENE, play_parallel, play_env, play_vector, play_sb3, play_torchrl]
 
 
+WITH_GROUPS = ("dungeon", "duel")
+
+
 def fitting(name):
-    if SCENES[name].groups:
+    if name in WITH_GROUPS:
         return [*ANY_SCENE, play_parallel, play_groups]
-    return PLAYS if SCENES[name].env_id else ANY_SCENE
+    return ANY_SCENE if name == "tictactoe" else PLAYS
 
 
-@pytest.mark.parametrize(("name", "play"), [(n, play) for n in SCENES for play in fitting(n)])
+@pytest.mark.parametrize(("name", "play"), [(n, p) for n in scenes.names() for p in fitting(n)])
 def test_a_built_in_scene_gives_no_warning(name, play):
-    options = {"single_step": True} if SCENES[name].single_step else {}
-    if SCENES[name].groups and play not in (play_pool, play_groups):
+    options = {"single_step": True} if name == "arm" else {}
+    if name in WITH_GROUPS and play not in (play_pool, play_groups):
         options["group_reward_weight"] = 0 if play is play_wrap else 1
     if play is play_rllib and name == "tictactoe":
         options["late_behaviors"] = ["TicTacToe?team=1"]

@@ -1,13 +1,11 @@
 """AgentPool with several agents and players."""
 
-import runpy
-import sys
 import threading
 
 import numpy as np
 import pytest
 
-from support.outside import ROOT
+from support.examples import run_example
 from support.probe import probe_scene
 from support.transcript import Transcript, lengths, play_pool, probes
 from unitybridge import AgentPool, StepKind, UnityVectorEnv, UsageError
@@ -106,9 +104,8 @@ def test_one_send_serves_several_players_in_any_order():
     assert seen == [[[[p + 0.25, a - 0.75]] for a in (0, 1)] for p in (0, 1)]
 
 
-def test_the_example_learns_to_beat_a_random_opponent(monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", ["agent_pool.py", "--games", "1500"])
-    runpy.run_path(str(ROOT / "examples" / "agent_pool.py"), run_name="__main__")
+def test_the_example_learns_to_beat_a_random_opponent(capsys):
+    run_example("agent_pool.py --games 1500")
     lines = capsys.readouterr().out.splitlines()
     first, *_, last = (float(line.split()[-1]) for line in lines if "mean reward" in line)
     assert last > first + 0.2

@@ -1,13 +1,12 @@
 """The examples that end in a model."""
 
 import re
-import runpy
-import sys
 
 import numpy as np
 import pytest
 
-from support.outside import ROOT, data_file
+from support.examples import run_example
+from support.outside import data_file
 from support.sensing import play
 from unitybridge import UnityEnv, demo
 from unitybridge.testing import FakePlayer, scenes
@@ -19,10 +18,9 @@ from unitybridge import onnx  # noqa: E402
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    def run(script, *flags):
-        monkeypatch.setattr(sys, "argv", [script, *map(str, flags), "--out", str(tmp_path)])
-        runpy.run_path(str(ROOT / "examples" / script), run_name="__main__")
+def run(tmp_path, capsys):
+    def run(*command):
+        run_example(*command, "--out", tmp_path)
         return capsys.readouterr().out
 
     return run

@@ -16,7 +16,7 @@ from pathlib import Path
 import pytest
 
 import unitybridge
-from support.fronts import need_pettingzoo
+from unitybridge.testing import FakePlayer, scenes
 
 PINNED = Path(__file__).with_name("api.txt")
 # Each with the library that it needs.
@@ -87,10 +87,8 @@ def surface(module_name):
 
 
 def returned_classes():
-    from unitybridge._front.stock.env import WrappedEnv
-    from unitybridge._values.stats import Stats
-
-    named = {"wrap()": WrappedEnv, "AgentPool.stats": Stats}
+    with unitybridge.wrap(FakePlayer(scenes.make("arm"))) as env:
+        named = {"wrap()": type(env), "AgentPool.stats": type(env.stats)}
     return [f"unitybridge:{path}{each}" for path, cls in named.items() for each in members(cls)]
 
 
@@ -115,6 +113,8 @@ def test_a_modules_surface_is_as_pinned(module):
 
 
 def test_the_pettingzoo_envs_are_as_pinned():
+    from support.fronts import need_pettingzoo  # here, since this file also runs as a script
+
     need_pettingzoo()
 
     assert pettingzoo_surface() == pinned("unitybridge[pettingzoo]")

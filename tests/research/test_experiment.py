@@ -1,7 +1,6 @@
 """examples/experiment.py climbs its curriculum, also if it is killed on the way."""
 
 import re
-import runpy
 import subprocess
 import sys
 import time
@@ -9,21 +8,17 @@ import time
 import numpy as np
 import pytest
 
-from support.outside import ROOT
+from support.examples import EXAMPLES, run_example
 
 pytest.importorskip("torch.utils.tensorboard")
 moviepy = pytest.importorskip("moviepy")
 pytestmark = pytest.mark.filterwarnings("error::unitybridge.BridgeWarning")
-SCRIPT = ROOT / "examples" / "experiment.py"
+SCRIPT = EXAMPLES / "experiment.py"
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch):
-    def run(flags):
-        monkeypatch.setattr(sys, "argv", [SCRIPT.name, *flags.split(), "--out", str(tmp_path)])
-        return runpy.run_path(str(SCRIPT), run_name="__main__")
-
-    return run
+def run(tmp_path):
+    return lambda flags: run_example(f"{SCRIPT.name} {flags}", "--out", tmp_path)
 
 
 def logged(folder, key):

@@ -1,9 +1,6 @@
 """Short runs of the examples: each must beat its own random policy and save its picture."""
 
 import re
-import runpy
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,22 +10,14 @@ pytest.importorskip("torch")
 pytest.importorskip("matplotlib")
 pytest.importorskip("tqdm")
 
-import torch
-
+from support.examples import run_example
 from unitybridge.testing import Agent, FakePlayer, Scene
-
-EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    """Runs an example in this process, which spares each one the import of torch."""
-
-    def run(command, *more):
-        script, *flags = command.split()
-        monkeypatch.syspath_prepend(EXAMPLES)
-        monkeypatch.setattr(sys, "argv", [script, *flags, *more, "--out", str(tmp_path / "out")])
-        runpy.run_path(str(EXAMPLES / script), run_name="__main__")
+def run(tmp_path, capsys):
+    def run(*command):
+        run_example(*command, "--out", tmp_path / "out")
         out, bar = capsys.readouterr()
         (picture,) = (tmp_path / "out").glob("*.png")
         assert "100%" in bar
@@ -37,9 +26,7 @@ def run(tmp_path, monkeypatch, capsys):
         scores = re.search(r"mean \w+: (\S+).* at random, (\S+).* trained", out)
         return float(scores[1]), float(scores[2]), out
 
-    threads = torch.get_num_threads()
-    yield run
-    torch.set_num_threads(threads)
+    return run
 
 
 def test_the_arm_learns_with_one_begin_for_each_episode(run):

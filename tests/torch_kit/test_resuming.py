@@ -1,7 +1,6 @@
 """A training example that is killed goes on from its last checkpoint."""
 
 import itertools
-import runpy
 import subprocess
 import sys
 import time
@@ -14,23 +13,12 @@ pytest.importorskip("tqdm")
 
 import torch
 
-from support.outside import ROOT
-
-EXAMPLES = ROOT / "examples"
+from support.examples import EXAMPLES, run_example
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch):
-    """Runs an example in this process, and returns its variables."""
-
-    def run(command, *more):
-        script, *flags = command.split()
-        monkeypatch.setattr(sys, "argv", [script, *flags, *more, "--out", str(tmp_path)])
-        return runpy.run_path(str(EXAMPLES / script), run_name="__main__")
-
-    threads = torch.get_num_threads()
-    yield run
-    torch.set_num_threads(threads)
+def run(tmp_path):
+    return lambda *command: run_example(*command, "--out", tmp_path)
 
 
 def checkpoint(folder):

@@ -3,7 +3,6 @@
 import importlib.util
 import os
 import re
-import runpy
 import subprocess
 import sys
 import tempfile
@@ -12,10 +11,10 @@ import psutil
 import pytest
 
 from support import loopback
-from support.outside import ROOT, missing
+from support.examples import EXAMPLES, run_example
+from support.outside import missing
 from unitybridge.testing import FakePlayer, scenes
 
-EXAMPLES = ROOT / "examples"
 LIBRARIES = {"sb3": "stable_baselines3", "rllib": "ray", "torchrl": "torchrl"}
 
 
@@ -40,11 +39,9 @@ def test_a_missing_library_names_the_extra(extra):
 def returns_of(tmp_path, monkeypatch, capsys):
     """Runs an example here, and gives the returns that it printed."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.syspath_prepend(EXAMPLES)
 
-    def run(script, *flags):
-        monkeypatch.setattr(sys, "argv", [script, *flags])
-        runpy.run_path(str(EXAMPLES / script))
+    def run(*command):
+        run_example(*command)
         found = re.findall(r"(?:return:|untrained,) (\S+)", capsys.readouterr().out)
         return [float(each) for each in found]
 
