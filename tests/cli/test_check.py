@@ -278,10 +278,10 @@ def test_the_editor_is_checked(capsys):
     assert capsys.readouterr().out.endswith(f"UnityVectorEnv(unitybridge.Player(port={port}))\n")
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="no file can have such a name")
 def test_names_stay_text_in_the_output_the_python_and_the_plot(tmp_path, capsys):
     pytest.importorskip("matplotlib")
-    name, folder = "$\\frac{$ <b>&\x1b[2J", tmp_path / "it's\n$x^$"
+    name = "$\\frac{$ <b>&\x1b[2J"
+    folder = tmp_path / ("it's $x^$" if WINDOWS else "it's\n$x^$")  # no line break is allowed there
     build, plot = FakePlayer(Countdown(behavior_name=name)).build(folder / "a"), tmp_path / "t.svg"
 
     assert main(["check", str(build), "--steps", "20", "--plot", str(plot)]) == 0
@@ -289,7 +289,7 @@ def test_names_stay_text_in_the_output_the_python_and_the_plot(tmp_path, capsys)
     printed = capsys.readouterr().out
     assert "\x1b" not in printed and "Behavior $\\frac{$ <b>&\\x1b[2J?team=0" in printed
     assert eval(printed.splitlines()[-1].partition("UnityEnv")[2]) == str(build)
-    assert "$\\frac{$ &lt;b&gt;&amp;\\x1b[2J?team=0, agent 0" in plot.read_text()
+    assert "$\\frac{$ &lt;b&gt;&amp;\\x1b[2J?team=0, agent 0" in plot.read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize(

@@ -2,15 +2,13 @@
 
 import multiprocessing
 
-import pytest
-
 from support.agents import Countdown
-from support.programs import WINDOWS
+from support.programs import needs_fork
 from support.stock import stock_env
 from unitybridge.testing import FakePlayer
 
 
-@pytest.mark.skipif(WINDOWS, reason="Windows has no fork")
+@needs_fork
 def test_a_worker_starts_when_only_an_exit_handler_holds_a_closed_stock_env(tmp_path):
     env = stock_env(FakePlayer(Countdown(steps=1)).build(tmp_path / "Countdown"))
     env.reset()

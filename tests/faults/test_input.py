@@ -174,9 +174,11 @@ def test_the_stock_limit_is_named_under_wrap(stunt):
 
 
 REFUSE = """
-import json, sys, unitybridge
+import json, sys, psutil, unitybridge
 
 def peak():
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset // 2**20
     with open("/proc/self/status") as status:
         return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) // 1024
 
@@ -191,7 +193,7 @@ for build in sys.argv[1:]:
 """
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak of memory from /proc")
+@pytest.mark.skipif(sys.platform == "darwin", reason="macOS has no /proc to read the peak from")
 @pytest.mark.parametrize("kind", ["message", "gzip", "image", "mapping"])
 def test_oversized_input_is_refused_quickly_and_in_little_memory(stunt, kind):
     small, huge = message(row(picture(png()))), (3, 30_000, 30_000)
