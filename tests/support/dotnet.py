@@ -8,10 +8,9 @@ import os
 import shutil
 import subprocess
 import sys
-import time
 from pathlib import Path
 
-import psutil
+from filelock import FileLock
 
 from support.outside import ROOT, missing
 
@@ -51,19 +50,6 @@ def _fingerprint(dotnet):
     return digest.hexdigest()[:16]
 
 
-def _take_lock(marker):
-    """Whether this process is the one to build. A builder that died leaves the lock to others."""
-    try:
-        with open(marker, "x") as file:
-            file.write(str(os.getpid()))
-    except FileExistsError:
-        owner = marker.read_text()
-        if owner and not psutil.pid_exists(int(owner)):
-            marker.unlink(missing_ok=True)
-        return False
-    return True
-
-
 def _compile(dotnet, out):
     for stale in CACHE.iterdir():
         if stale != out:
@@ -75,6 +61,7 @@ def _compile(dotnet, out):
         env={**os.environ, "DOTNET_CLI_HOME": str(out / "home")},
         capture_output=True,
         text=True,
+        errors="replace",
     )
     if done.returncode == 0 and sys.platform == "linux":  # the suffix that launchers look for
         player = out / "bin" / "Player" / "release" / "Player"
@@ -92,14 +79,9 @@ def build():
     os.environ.update(QUIET, DOTNET_ROOT=str(dotnet.parent))  # for the players that tests launch
     out = CACHE / _fingerprint(dotnet)
     out.mkdir(parents=True, exist_ok=True)
-    while not (out / "result").exists():
-        if _take_lock(out / "builder"):
-            try:
-                _compile(dotnet, out)
-            except BaseException:
-                (out / "builder").unlink()
-                raise
-        time.sleep(0.1)
+    with FileLock(out / "lock"):
+        if not (out / "result").exists():
+            _compile(dotnet, out)
     code, output = json.loads((out / "result").read_text())
     assert code == 0, f"{output}\nTo build the same sources again, delete {CACHE}."
     return out / "bin"
