@@ -88,13 +88,14 @@ def test_a_command_starts_the_build_and_passes_its_log_on():
     assert arguments(player)[-2:] == ["-logFile", "-"]
 
 
-def test_a_command_gets_a_path_that_only_it_can_see_as_it_was_typed():
-    echo = [sys.executable, "-c", "import sys; print(sys.argv[1])"]
+@pytest.mark.parametrize("folder", ["image", "x" * 300], ids=["absent", "unreadable"])
+def test_a_command_gets_a_path_that_only_it_can_see_as_it_was_typed(folder):
+    echo, path = [sys.executable, "-c", "import sys; print(sys.argv[1])"], f"/{folder}/Game.x86_64"
 
     with pytest.raises(PlayerError) as caught:
-        UnityEnv(Player("/in/the/image/Game.x86_64", command=echo))
+        UnityEnv(Player(path, command=echo))
 
-    assert caught.value.log_tail == "/in/the/image/Game.x86_64"
+    assert caught.value.log_tail == path
 
 
 def test_a_missing_command_is_named_and_the_build_is_not_blamed():

@@ -45,7 +45,7 @@ def find_for_command(path: str | os.PathLike[str]) -> str | os.PathLike[str]:
     """A path that is no build here stays as typed, since the command may look elsewhere."""
     try:
         return _find(path)
-    except UsageError:
+    except (UsageError, OSError):  # such as a folder that only the container's user may read
         return path
 
 
@@ -114,7 +114,7 @@ def _only_build_in(given: Path) -> Path:
     nearby = inside or _builds_in(given.parent)
     found = f" Builds nearby: {', '.join(map(str, nearby))}." if nearby else ""
     raise UsageError(
-        f"There is no Unity build at {given}, as it stands or with any of "
+        f"There is no Unity build at {given!s:.260}, as it stands or with any of "
         f"{', '.join(_SUFFIXES)}.{found} Pass the path of the file that Unity's Build wrote, "
         "or Player() with no path to wait for the Editor."
     )
