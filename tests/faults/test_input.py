@@ -60,7 +60,7 @@ def test_only_loopback_is_listened_on(stunt):
     build = stunt(opening(0))
 
     with UnityEnv(build):
-        sockets = psutil.Process().net_connections("tcp")
+        sockets = [each for each in psutil.Process().net_connections("tcp") if each.laddr]
         ours = {each.laddr.ip for each in sockets if each.laddr.port == build.port()}
 
     assert ours and ours <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
