@@ -69,7 +69,7 @@ def test(args: list[str]) -> int:
     environment = dict(os.environ)
     if dotnet := dotnet_root():
         environment["DOTNET_ROOT"] = str(dotnet)
-    workers = str(min(os.cpu_count() or 1, 4))
+    workers = str(min((os.cpu_count() or 1) + 1, 4))  # one more, since many tests wait for a player
     code = subprocess.call(
         [PYTHON, "-m", "pytest", "-n", workers, *args], cwd=ROOT, env=environment
     )

@@ -8,7 +8,7 @@ import time
 import numpy as np
 import pytest
 
-from support.examples import EXAMPLES, run_example
+from support.examples import EXAMPLES, run_example, wait_for_a_new_log_name
 
 pytest.importorskip("torch.utils.tensorboard")
 moviepy = pytest.importorskip("moviepy")
@@ -38,7 +38,7 @@ def test_a_killed_run_goes_on_and_crosses_the_whole_river(run, tmp_path):
     assert q.any()
     kept = run(f"--resume --steps {step}")
     assert (kept["q"] == q).all() and kept["lesson"] == lesson
-    time.sleep(1)  # TensorBoard orders a folder's files by a name that counts seconds
+    wait_for_a_new_log_name()
 
     result = run(f"--resume --steps {step + 400}")["result"]
 

@@ -13,7 +13,7 @@ pytest.importorskip("tqdm")
 
 import torch
 
-from support.examples import EXAMPLES, run_example
+from support.examples import EXAMPLES, run_example, wait_for_a_new_log_name
 
 
 @pytest.fixture
@@ -118,6 +118,7 @@ def test_the_log_has_the_envs_metrics_across_a_resume(run, tmp_path, command, mo
     events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
     run(command, "--logdir", str(tmp_path / "log"))
     first = checkpoint(tmp_path)["step"]
+    wait_for_a_new_log_name()
     run(f"{command} {more} --resume", "--logdir", str(tmp_path / "log"))
 
     log = events.EventAccumulator(str(tmp_path / "log")).Reload()
