@@ -1,5 +1,7 @@
 """Models whose weights are in another file, as mlagents-learn writes them from torch 2.9."""
 
+import contextlib
+
 import pytest
 
 from support.model_files import doubler, node, onnx
@@ -100,10 +102,11 @@ def test_no_file_outside_the_models_folder_is_read(path, weights, env, way):
     outside = path.parent.parent / "other.data"
     outside.write_bytes(weights.read_bytes())
     if way == "link":
-        try:
-            path.with_name("link.data").symlink_to(outside)
-        except OSError:
-            pytest.skip("This user may not make symbolic links.")
+        link = path.with_name("link.data")
+        with contextlib.suppress(OSError):
+            link.symlink_to(outside)
+        if not link.is_symlink():  # Wine reports success, and makes nothing
+            pytest.skip("Symbolic links cannot be made here.")
     edit(path, location={"parent": "../other.data", "absolute": outside, "link": "link.data"}[way])
     assert_refused(path, env, "outside the model's folder")
 
