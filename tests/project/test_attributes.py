@@ -19,7 +19,7 @@ def test_a_players_settings_and_its_errors_details():
 
 
 def test_a_group_envs_members_and_the_kits_spaces():
-    kit = pytest.importorskip("unitybridge.torch")
+    kit = pytest.importorskip("unitybridge.torch", exc_type=ImportError)
     with UnityGroupEnv(FakePlayer(scenes.make("dungeon", arenas=1))) as env:
         collector = kit.Collector(env)
     spaces = collector.observation_space, collector.action_space
