@@ -1,7 +1,6 @@
 """Pins the public attributes that only instances have, which api.txt cannot see on a class."""
 
-import pytest
-
+from support.fronts import adapter
 from unitybridge import Player, PlayerError, UnityGroupEnv
 from unitybridge.testing import FakePlayer, scenes
 
@@ -19,7 +18,7 @@ def test_a_players_settings_and_its_errors_details():
 
 
 def test_a_group_envs_members_and_the_kits_spaces():
-    kit = pytest.importorskip("unitybridge.torch", exc_type=ImportError)
+    kit = adapter("torch")
     with UnityGroupEnv(FakePlayer(scenes.make("dungeon", arenas=1))) as env:
         collector = kit.Collector(env)
     spaces = collector.observation_space, collector.action_space

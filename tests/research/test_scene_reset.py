@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from support.fronts import adapter
 from support.sailors import LEVELS, Sailor, fleet
 from unitybridge import AgentPool, UnityEnv, UnityVectorEnv, evaluate, wrap
 from unitybridge.testing import FakePlayer, Scene
@@ -75,7 +76,7 @@ def test_each_case_of_a_pool_keeps_its_seed():
 
 @pytest.mark.parametrize("min_rows", [None, 2])
 def test_a_collector_on_a_pool_gives_each_episode_a_rebuilt_scene(min_rows):
-    kit = pytest.importorskip("unitybridge.torch", exc_type=ImportError)
+    kit = adapter("torch")
     players = [FakePlayer(Harbor(Sailor(steps=steps, tag=100 * steps))) for steps in (3, 5)]
     with AgentPool(players, scene_reset=True) as pool:
         collector = kit.Collector(pool, min_rows=min_rows, frames=2)
@@ -88,7 +89,7 @@ def test_a_collector_on_a_pool_gives_each_episode_a_rebuilt_scene(min_rows):
 
 
 def test_a_collector_on_wrap_gives_each_episode_a_rebuilt_scene():
-    kit = pytest.importorskip("unitybridge.torch", exc_type=ImportError)
+    kit = adapter("torch")
     with wrap(FakePlayer(Harbor(Sailor(steps=3))), scene_reset=True) as env:
         collector = kit.Collector(env)
         collector.reset()
