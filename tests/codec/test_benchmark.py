@@ -8,6 +8,7 @@ import pytest
 
 from support.outside import ROOT
 
+pytestmark = pytest.mark.slow
 SCENE = {"agents": 1, "sensors": [[2]], "ending": 1.0}
 # A loop that claims steps which it never takes.
 IDLER = "from load import loops; loops.Vector.step = lambda self, turn, step=loops.Vector.step: "

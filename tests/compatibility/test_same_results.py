@@ -19,6 +19,7 @@ from compatibility.corrections import CORRECTIONS
 from support.fronts import need_pettingzoo
 from support.released import ROOT, released_source
 
+pytestmark = pytest.mark.slow
 CASES = int(os.environ.get("UNITYBRIDGE_CASES", "30"))
 # Those of one line share their processes, since importing their libraries takes longest.
 FRONT_ENDS = {
@@ -75,11 +76,7 @@ def compare(source, fronts, count):
     return unexplained, equal
 
 
-@pytest.mark.parametrize(
-    "fronts",
-    [pytest.param(each, marks=[pytest.mark.slow] * ("sb3" in each)) for each in FRONT_ENDS],
-    ids="-".join,
-)
+@pytest.mark.parametrize("fronts", FRONT_ENDS, ids="-".join)
 def test_the_release_and_the_working_tree_agree(fronts):
     for library in FRONT_ENDS[fronts]:
         need_pettingzoo() if library == "pettingzoo" else pytest.importorskip(library)

@@ -115,6 +115,7 @@ def test_a_scene_of_nothing_but_phantoms_is_refused(fake_player):
         UnityEnv(fake_player(Blinking(Countdown(decision_period=0))))
 
 
+@pytest.mark.slow
 def test_a_new_id_for_each_of_ten_thousand_episodes_takes_no_more_memory(fake_player):
     class Forgetful(Countdown):
         def on_episode_begin(self):

@@ -35,6 +35,7 @@ def logged(folder, key):
     return [each.value for each in EventAccumulator(str(folder / "log")).Reload().Scalars(key)]
 
 
+@pytest.mark.slow
 def test_mappo_learns_to_give_up_a_member_and_goes_on_from_its_checkpoint(run, tmp_path, capsys):
     run("mappo.py --warmup 500 --steps 4000")
 
@@ -50,6 +51,7 @@ def test_mappo_learns_to_give_up_a_member_and_goes_on_from_its_checkpoint(run, t
     assert min(logged(tmp_path, "episode/return")[len(returns) :]) > 0.8
 
 
+@pytest.mark.slow
 def test_self_play_raises_its_elo_and_keeps_its_league(run, tmp_path):
     league = run("self_play.py --steps 8000")["league"]
 

@@ -10,6 +10,7 @@ from support.outside import ROOT
 pytest.importorskip("torch")
 
 
+@pytest.mark.slow
 def test_our_learner_reaches_a_score_that_a_random_policy_does_not():
     flags = ["--trainers=background", "--players=2", "--seeds=1", "--score=3", "--buffer-size=1024"]
     command = [sys.executable, ROOT / "benchmarks" / "training.py", *flags, "--limit=200"]

@@ -50,16 +50,19 @@ def test_a_wrong_build_path_gets_a_message_and_no_traceback(run, tmp_path):
         ("ppo.py --scene cue --recurrent --steps 3000", 0.5),
     ],
 )
+@pytest.mark.slow
 def test_it_beats_a_random_policy(run, command, least):
     random, trained, _ = run(command, "--warmup", "256")
     assert trained > max(least, random + 0.25)
 
 
+@pytest.mark.slow
 def test_ppo_without_memory_stays_at_chance_on_the_cue(run):
     _, trained, _ = run("ppo.py --scene cue --steps 3000 --warmup 256")
     assert abs(trained) < 0.4  # three and a half standard errors
 
 
+@pytest.mark.slow
 def test_ppo_learns_while_two_players_go_on(run):
     flags = "--scene cue --frames 4 --players 2 --rollout 256 --background"
     random, trained, _ = run(f"ppo.py {flags} --steps 5000 --warmup 256")
@@ -84,6 +87,7 @@ def test_ppo_takes_a_build_with_continuous_actions(run, tmp_path):
     assert player.log.count("action") == 304
 
 
+@pytest.mark.slow
 def test_ppo_trains_agents_that_decide_out_of_step_and_switch_behavior(run, tmp_path):
     class Switcher(Agent):
         """Each episode draws a side, which is also its behavior. Both branches must name it."""
