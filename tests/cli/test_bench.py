@@ -23,6 +23,7 @@ def open_as_printed(out):
 
 
 @pytest.mark.parametrize(("step", "kind"), [(0, UnityVectorEnv), (1, AgentPool)])
+@pytest.mark.slow
 def test_it_plays_each_number_of_players_and_its_line_opens(tmp_path, capsys, step, kind):
     agents = Countdown(decision_period=2), Countdown(decision_period=2, decision_step=step)
     player = FakePlayer(Scene(*agents, frame_seconds=0.005))

@@ -195,6 +195,7 @@ for build in sys.argv[1:]:
 
 @pytest.mark.skipif(sys.platform == "darwin", reason="macOS has no /proc to read the peak from")
 @pytest.mark.parametrize("kind", ["message", "gzip", "image", "mapping"])
+@pytest.mark.slow
 def test_oversized_input_is_refused_quickly_and_in_little_memory(stunt, kind):
     small, huge = message(row(picture(png()))), (3, 30_000, 30_000)
     late = message(row(picture(png_that_claims(30_000), huge))).replace(b"Stunt", b"Later")

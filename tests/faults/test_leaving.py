@@ -121,6 +121,7 @@ def test_players_that_ignore_the_goodbye_share_one_grace_and_go_with_their_child
         assert is_gone(build.pid()) and eventually(lambda child=child: is_gone(child))
 
 
+@pytest.mark.slow
 def test_opening_and_closing_50_times_leaks_nothing(stunt, scratch):
     build = stunt(opening(0))
     UnityEnv(build).close()  # grpcio keeps some things from its first use on
@@ -194,6 +195,7 @@ def test_a_player_outlives_the_thread_that_launched_it(stunt):
 
 @pytest.mark.parametrize("make", ["UnityEnv(build)", STOCK], ids=["ours", "stock"])
 @pytest.mark.parametrize("how", ["forgets", "ctrl_c", "killed"])
+@pytest.mark.slow
 def test_python_exits_and_takes_its_player_along(stunt, scratch, make, how):
     if WINDOWS and (make, how) == (STOCK, "ctrl_c"):
         pytest.skip("on Windows the stock library lets Ctrl-C reach its player")
@@ -228,6 +230,7 @@ def test_python_exits_and_takes_its_player_along(stunt, scratch, make, how):
 
 @pytest.mark.parametrize("make", ["UnityEnv(build)", STOCK], ids=["ours", "stock"])
 @needs_fork
+@pytest.mark.slow
 def test_a_forked_worker_neither_stops_the_player_nor_keeps_it_alive(stunt, make):
     build = stunt([("ignore_goodbye",), *opening(0, 1)])
     body = f"""
@@ -254,6 +257,7 @@ def test_a_forked_worker_neither_stops_the_player_nor_keeps_it_alive(stunt, make
     ids=["ours", "stock", "stock_imported_first"],
 )
 @needs_fork
+@pytest.mark.slow
 def test_workers_that_are_forked_beside_an_open_env_do_not_crash(stunt, make, first, monkeypatch):
     monkeypatch.delenv("GRPC_ENABLE_FORK_SUPPORT", raising=False)
     body = """
@@ -284,6 +288,7 @@ def test_a_worker_that_was_forked_beside_an_open_env_is_told_to_spawn(stunt):
 @pytest.mark.parametrize("make", ["UnityEnv(build)", STOCK], ids=["ours", "stock"])
 @pytest.mark.parametrize("deed", ["pass", "env.close()", "del env; gc.collect()"])
 @needs_fork
+@pytest.mark.slow
 def test_a_forked_child_that_exits_in_good_order_leaves_the_player_alone(stunt, make, deed):
     build = stunt(opening(0, 1, 2))
     body = f"""

@@ -49,7 +49,9 @@ def hold_drawn(seed, kind):
     return sum((check.seen for check in checks), Counter())
 
 
-@pytest.mark.parametrize(("kind", "scenes"), [(drawn.Manager, 40), (drawn.Arena, 20)])
+@pytest.mark.parametrize(
+    ("kind", "scenes"), [pytest.param(drawn.Manager, 40, marks=pytest.mark.slow), (drawn.Arena, 20)]
+)
 def test_every_step_of_drawn_scenes_is_what_the_game_played(kind, scenes):
     seen = sum((hold_drawn(seed, kind) for seed in [*range(scenes), 164]), Counter())
 

@@ -27,6 +27,7 @@ print(json.dumps(rewards))
 
 
 @pytest.mark.parametrize("context", ["fork", "spawn"])
+@pytest.mark.slow
 def test_each_worker_plays_a_player_of_its_own(context, tmp_path):
     if context not in multiprocessing.get_all_start_methods():
         pytest.skip(f"this system cannot {context}")

@@ -145,10 +145,13 @@ VARIANTS = {
 }
 
 
-@pytest.mark.parametrize("kind", [*KINDS, *VARIANTS])
-def test_the_model_gives_the_actions_that_the_game_got_from_the_policy(path, kind):
+@pytest.mark.parametrize(
+    ("kind", "episodes"),
+    [(kind, 7) for kind in KINDS | VARIANTS]
+    + [pytest.param(kind, EPISODES, marks=pytest.mark.slow) for kind in KINDS],
+)
+def test_the_model_gives_the_actions_that_the_game_got_from_the_policy(path, kind, episodes):
     options, core, first = (KINDS | VARIANTS)[kind]
-    episodes = EPISODES if kind in KINDS else 7
     env, agent = sensing_env(**options)
     net = Net(env, core and core(16, 16), normalize=True)
     with env:

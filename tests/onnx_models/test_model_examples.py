@@ -26,6 +26,7 @@ def run(tmp_path, capsys):
     return run
 
 
+@pytest.mark.slow
 def test_the_exported_clone_plays_nearly_as_well_as_its_expert(run):
     out = run("clone_demo.py", "--steps", 150)
     random, expert, model = map(float, re.findall(r"mean return, \w+: (\S+)", out))

@@ -27,6 +27,7 @@ def logged(folder, key):
     return [(each.step, each.value) for each in EventAccumulator(str(folder)).Reload().Scalars(key)]
 
 
+@pytest.mark.slow
 def test_a_killed_run_goes_on_and_crosses_the_whole_river(run, tmp_path):
     command = [sys.executable, SCRIPT, "--steps", "10000000", "--out", tmp_path]
     with subprocess.Popen(command) as process:
@@ -52,6 +53,7 @@ def test_a_killed_run_goes_on_and_crosses_the_whole_river(run, tmp_path):
         assert clip.n_frames == result.lengths[5] + 1
 
 
+@pytest.mark.slow
 def test_without_the_curriculum_it_learns_nothing(run):
     assert run("--lessons 12 --steps 400")["q"].max() == 0
 

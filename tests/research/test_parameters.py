@@ -80,6 +80,7 @@ def began_unseen(player, obs, info):
     return hidden and "episode_seed" not in info
 
 
+@pytest.mark.slow
 @settings(derandomize=True, deadline=None, database=None, max_examples=150, phases=[Phase.generate])
 @given(st.lists(any_player(), min_size=1, max_size=2), st.integers(0, 99))
 def test_in_drawn_scenes_info_has_what_the_game_read_as_it_began(players, seed):

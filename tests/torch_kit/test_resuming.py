@@ -29,6 +29,7 @@ def updates(state):
     return int(state["state"][0]["step"])
 
 
+@pytest.mark.slow
 def test_a_killed_process_goes_on_from_its_last_checkpoint(run, tmp_path, capsys):
     flags = ["--warmup", "160", "--steps", "10000000", "--save-every", "320", "--out", tmp_path]
     command = [sys.executable, EXAMPLES / "sarsa.py", *flags]
@@ -61,6 +62,7 @@ class Killed(BaseException):
         ("train_arm.py --episodes 30 --save-every 10", 10, 30),
     ],
 )
+@pytest.mark.slow
 def test_a_kill_inside_a_save_leaves_the_checkpoint_before(
     run, tmp_path, monkeypatch, command, step, total
 ):
@@ -114,6 +116,7 @@ def test_a_checkpoint_that_does_not_fit_is_named_and_kept(run, tmp_path, capsys)
         ("train_arm.py --episodes 10", "--episodes 30", 30),
     ],
 )
+@pytest.mark.slow
 def test_the_log_has_the_envs_metrics_across_a_resume(run, tmp_path, command, more, last):
     events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
     run(command, "--logdir", str(tmp_path / "log"))

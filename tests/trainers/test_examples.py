@@ -55,6 +55,7 @@ def logged_steps():
 
 
 @needs("sb3_contrib")
+@pytest.mark.slow
 def test_sb3s_ppo_improves_over_a_resumed_run(returns_of):
     returns_of("sb3_ppo.py", "--steps=4000", "--logdir=log")
     untrained, trained = returns_of("sb3_ppo.py", "--steps=6000", "--logdir=log", "--resume")
@@ -64,6 +65,7 @@ def test_sb3s_ppo_improves_over_a_resumed_run(returns_of):
 
 
 @needs("torchrl")
+@pytest.mark.slow
 def test_torchrls_ppo_improves_over_a_resumed_run(returns_of):
     first, _ = returns_of("torchrl_ppo.py", "--steps=4000", "--logdir=log")
     [last] = returns_of("torchrl_ppo.py", "--steps=6000", "--logdir=log", "--resume")
