@@ -1,7 +1,7 @@
 """A program written against the release gets the same results, and its game sees the same.
 
 Drawn scenes and calls go through every front end, on the released commit and on the working tree.
-Set UNITYBRIDGE_CASES to play more cases than the suite does.
+Run this with `-m slow`, and set UNITYBRIDGE_CASES to play more cases than CI does.
 """
 
 import functools
