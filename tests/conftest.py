@@ -1,7 +1,9 @@
 import gc
+import itertools
 import os
 import signal
 import sys
+import warnings
 
 import pytest
 
@@ -35,3 +37,22 @@ def no_seed_is_held():
     from unitybridge._engine import sources  # here, so that numpy sees the variables above
 
     sources._held.clear()
+
+
+@pytest.fixture
+def warned():
+    """Gives the texts of the BridgeWarnings so far."""
+    from unitybridge import BridgeWarning
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        yield lambda: [str(each.message) for each in caught if each.category is BridgeWarning]
+
+
+@pytest.fixture
+def faulty_build(tmp_path):
+    """Makes builds that follow plans, as `support.faulty_builds` explains."""
+    from support.faulty_builds import FaultyBuild
+
+    numbers = itertools.count()
+    return lambda *plans: FaultyBuild(tmp_path / f"build{next(numbers)}", *plans)

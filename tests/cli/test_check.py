@@ -13,8 +13,8 @@ import unitybridge
 from groups import drawn
 from support.agents import Countdown, VanishingOnAnyAction
 from support.command import main
-from support.fronts import need_pettingzoo
-from support.levels import FakeGame, scene_of, traced_scene
+from support.extras import need_pettingzoo
+from support.package_probe import FakeGame, scene_of, traced_scene
 from support.probe import probe_scene
 from support.programs import WINDOWS
 from support.stock import free_port

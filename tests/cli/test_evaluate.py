@@ -6,11 +6,11 @@ import pytest
 
 from support.command import main
 from support.model_files import counter, doubler, saved
-from support.sailors import Sailor
+from support.parameter_agents import WindAgent
 from unitybridge.testing import Scene
 
 
-class Gauge(Sailor):
+class Gauge(WindAgent):
     """Shows only the wind, so that the doubler earns three times that with each action."""
 
     observation_size = 1
@@ -32,7 +32,7 @@ def test_a_models_mean_return_in_a_staggered_scene(fake_build, model, capsys):
 
 
 def test_a_memory_starts_anew_with_each_episode(fake_build, tmp_path, capsys):
-    build, model = fake_build(Scene(Sailor(), Sailor())), saved(counter(4), tmp_path)
+    build, model = fake_build(Scene(WindAgent(), WindAgent())), saved(counter(4), tmp_path)
 
     assert main(["evaluate", str(build), str(model), "--episodes", "5", "--json"]) == 0
     report = json.loads(capsys.readouterr().out)

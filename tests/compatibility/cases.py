@@ -2,7 +2,7 @@
 
 import random
 
-from support.levels import LevelScene, scene_of
+from support.package_probe import PackageScene, scene_of
 from support.probe import scene_from
 from unitybridge.testing import FakePlayer
 
@@ -56,7 +56,7 @@ def scene(player):
     plan = scene_of(*player["agents"], timeline=player["timeline"])
     if player["level"]:
         plan["agents"] = [{**agent, "level": player["level"]} for agent in plan["agents"]]
-        return LevelScene(plan, **fields)
+        return PackageScene(plan, **fields)
     return scene_from(plan, new_id_each_episode=player["new_ids"], **fields)
 
 

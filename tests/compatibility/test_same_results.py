@@ -16,7 +16,7 @@ import pytest
 
 from compatibility.cases import draw_case
 from compatibility.corrections import CORRECTIONS
-from support.fronts import need_pettingzoo
+from support.extras import need_pettingzoo
 from support.released import ROOT, released_source
 
 pytestmark = pytest.mark.slow

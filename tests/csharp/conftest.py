@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from support.levels import CSharpGame, FakeGame
+from support.package_probe import CSharpGame, FakeGame
 
 
 def maker(kind, tmp_path):

@@ -7,8 +7,8 @@ import pytest
 
 from support import dotnet
 from support.arena_probe import arenas_of
-from support.fronts import need_pettingzoo
-from support.levels import REASONS
+from support.extras import need_pettingzoo
+from support.package_probe import REASONS
 from unitybridge import (
     AgentPool,
     BridgeWarning,

@@ -10,7 +10,7 @@ import pytest
 
 from support import dotnet
 from support.arena_probe import arenas_of
-from support.levels import SHARED_EVENTS, FakeGame, scene_of
+from support.package_probe import SHARED_EVENTS, FakeGame, scene_of
 from support.raw_client import Heard, RawClient
 from unitybridge._protocol import channel
 from unitybridge._protocol.channel import Began, Ended, EndReason, GameEnded, Joined, Left, Refused

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.levels import scene_of
+from support.package_probe import scene_of
 from support.raw_client import HELLO, RawClient
 from unitybridge import PlayerError, SceneError, UnityEnv, UnityVectorEnv
 from unitybridge._protocol import channel

@@ -5,7 +5,7 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
-from support.levels import scene_of
+from support.package_probe import scene_of
 from unitybridge import AgentPool, StepKind, UnityVectorEnv, UsageError
 
 

@@ -5,8 +5,8 @@ import pytest
 from gymnasium.wrappers.vector import DictInfoToList
 
 from support.arena_probe import arenas_of
-from support.fronts import need_pettingzoo
-from support.levels import scene_of
+from support.extras import need_pettingzoo
+from support.package_probe import scene_of
 from unitybridge import AgentPool, SceneError, UnityEnv, UnityVectorEnv
 from unitybridge.testing import EpisodeAgent, FakePlayer
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pytest
 
-from support.levels import scene_of, traced_scene
+from support.package_probe import scene_of, traced_scene
 from unitybridge import UnityEnv
 from unitybridge.testing import Episode
 

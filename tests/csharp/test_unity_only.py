@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from support.levels import scene_of
+from support.package_probe import scene_of
 from support.raw_client import RawClient
 from unitybridge import AgentPool, UnityEnv
 from unitybridge._protocol.channel import Begin, Joined, Left, Pace

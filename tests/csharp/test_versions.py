@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from support.arena_probe import arenas_of
-from support.levels import CSharpGame
 from support.outside import ROOT
+from support.package_probe import CSharpGame
 from support.raw_client import RawClient
 from support.released import released_source
 from unitybridge import Player, UnityEnv
@@ -34,7 +34,7 @@ with UnityVectorEnv(Player(path, args=args)) as env:
 OLD_PLAYER = """
 import sys
 from unitybridge._protocol import channel
-from support.levels import FakeGame, scene_of
+from support.package_probe import FakeGame, scene_of
 
 assert channel.MINOR == 0
 scene = scene_of(level=int(sys.argv[2]), shows_episode=True, end_after_actions=2, label="fell")

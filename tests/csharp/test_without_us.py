@@ -5,7 +5,7 @@ import pytest
 from mlagents_envs.base_env import ActionTuple
 
 from support import dotnet
-from support.levels import CAUSES, REASONS, FakeGame, scene_of
+from support.package_probe import CAUSES, REASONS, FakeGame, scene_of
 from support.stock import stock_env
 
 

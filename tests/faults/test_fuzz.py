@@ -15,8 +15,8 @@ import pytest
 from gymnasium.vector.utils import batch_space
 from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessageProto
 
-from support import stunts
-from support.levels import FakeGame, scene_of
+from support import faulty_builds
+from support.package_probe import FakeGame, scene_of
 from support.probe import load_trace
 from support.raw_client import RawClient
 from unitybridge import AgentPool, BridgeError, Player, UsageError, wrap
@@ -72,8 +72,13 @@ def conversations():
                 client.say(channel.Begin({0: 1, 1: 2}, {"x": 1.0}))
                 client.say()
         found.append(client.messages)
-    crowd = [stunts.row(agent, agent, reward=agent % 3, done=agent == 99) for agent in range(140)]
-    return [*found, [*stunts.handshake(), *[stunts.message(*crowd)] * 3]]  # for the fast decoder
+    crowd = [
+        faulty_builds.row(agent, agent, reward=agent % 3, done=agent == 99) for agent in range(140)
+    ]
+    return [
+        *found,
+        [*faulty_builds.handshake(), *[faulty_builds.message(*crowd)] * 3],
+    ]  # for the fast decoder
 
 
 def damage_bytes(data, dice):

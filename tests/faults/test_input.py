@@ -15,9 +15,8 @@ import pytest
 from mlagents_envs.base_env import ActionTuple
 from PIL import Image
 
-from support.stock import stock_env
-from support.stunt_player import EXCHANGE
-from support.stunts import (
+from support.faulty_build_main import EXCHANGE
+from support.faulty_builds import (
     BEHAVIOR,
     decisions,
     handshake,
@@ -28,6 +27,7 @@ from support.stunts import (
     sooner_than,
     vector,
 )
+from support.stock import stock_env
 from unitybridge import AgentPool, Player, PlayerError, SceneError, UnityEnv, wrap
 
 LONG = 100
@@ -56,8 +56,8 @@ def png_that_claims(side):
     return png()[:12] + header + struct.pack(">I", zlib.crc32(header)) + png()[33:]
 
 
-def test_only_loopback_is_listened_on(stunt):
-    build = stunt(opening(0))
+def test_only_loopback_is_listened_on(faulty_build):
+    build = faulty_build(opening(0))
 
     with UnityEnv(build):
         sockets = [each for each in psutil.Process().net_connections("tcp") if each.laddr]
@@ -66,8 +66,8 @@ def test_only_loopback_is_listened_on(stunt):
     assert ours and ours <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
 
 
-def test_a_second_client_is_turned_away_and_the_run_is_unharmed(stunt):
-    build = stunt([*opening(0), ("mark", "busy"), ("wait", "go"), *decisions(1, 2)])
+def test_a_second_client_is_turned_away_and_the_run_is_unharmed(faulty_build):
+    build = faulty_build([*opening(0), ("mark", "busy"), ("wait", "go"), *decisions(1, 2)])
 
     def intrude():
         with grpc.insecure_channel(f"127.0.0.1:{build.port()}") as channel:
@@ -104,12 +104,12 @@ def test_a_second_client_is_turned_away_and_the_run_is_unharmed(stunt):
     ],
     ids=["nan", "reward", "shape", "broken_png", "png_bomb"],
 )
-def test_a_bad_value_names_its_agent_and_reset_goes_on(stunt, good, bad, words):
-    build = stunt([*handshake(), message(good), message(bad), message(good), message(good)])
+def test_a_bad_value_names_its_agent_and_reset_goes_on(faulty_build, good, bad, words):
+    build = faulty_build([*handshake(), message(good), message(bad), message(good), message(good)])
 
     with UnityEnv(build) as env:
         env.reset()
-        with pytest.raises(SceneError, match=f"Agent 7 of 'Stunt.team=0' .*{words}"):
+        with pytest.raises(SceneError, match=f"Agent 7 of 'Flaky.team=0' .*{words}"):
             env.step([0.5])
         env.reset()
         assert env.step([0.25])[0] in env.observation_space
@@ -117,8 +117,8 @@ def test_a_bad_value_names_its_agent_and_reset_goes_on(stunt, good, bad, words):
     assert build.actions() == [0.5, 0.25]
 
 
-def test_wrap_names_the_agent_and_sensor_too(stunt):
-    with wrap(stock_env(stunt(opening(0, math.nan)).path)) as env:
+def test_wrap_names_the_agent_and_sensor_too(faulty_build):
+    with wrap(stock_env(faulty_build(opening(0, math.nan)).path)) as env:
         env.reset()
         env.set_actions(BEHAVIOR, env.behavior_specs[BEHAVIOR].action_spec.empty_action(1))
         with pytest.raises(SceneError, match=r"Agent 7 .* 'Eye'"):
@@ -135,8 +135,8 @@ def test_wrap_names_the_agent_and_sensor_too(stunt):
     ],
     ids=["version", "bytes", "side_channel", "twice"],
 )
-def test_another_protocol_stops_the_player_and_shows_its_log(stunt, plan, words):
-    build = stunt([("log", "Custom build"), *plan])
+def test_another_protocol_stops_the_player_and_shows_its_log(faulty_build, plan, words):
+    build = faulty_build([("log", "Custom build"), *plan])
 
     with pytest.raises(PlayerError, match=words) as caught:
         AgentPool(build)
@@ -145,9 +145,9 @@ def test_another_protocol_stops_the_player_and_shows_its_log(stunt, plan, words)
     assert is_gone(build.pid())
 
 
-def test_a_running_agent_that_decides_twice_in_one_message_is_named(stunt):
+def test_a_running_agent_that_decides_twice_in_one_message_is_named(faulty_build):
     both = [row(0, agent=5), row(0)]
-    build = stunt([*handshake(), message(*both), message(*both, row(1))])
+    build = faulty_build([*handshake(), message(*both), message(*both, row(1))])
 
     with AgentPool(build) as pool, pytest.raises(PlayerError, match=r"Agent 7 .* two decisions"):
         pool.reset()
@@ -155,17 +155,17 @@ def test_a_running_agent_that_decides_twice_in_one_message_is_named(stunt):
         pool.recv()
 
 
-def test_a_message_of_20_mb_passes(stunt):
+def test_a_message_of_20_mb_passes(faulty_build):
     ones = {"name": "Eye", "shape": [1], "float_data": {"data": [1]}}
     padding = b"\xfa\x07\x80\x80\x80\x0a" + bytes(20 * MB)  # a field that no reader knows
-    build = stunt([*handshake(), message(row(ones)) + padding])
+    build = faulty_build([*handshake(), message(row(ones)) + padding])
 
     with UnityEnv(build) as env:
         assert env.reset()[0] == 1
 
 
-def test_the_stock_limit_is_named_under_wrap(stunt):
-    build = stunt([*opening(0), ("flood", 5 * MB, False)])
+def test_the_stock_limit_is_named_under_wrap(faulty_build):
+    build = faulty_build([*opening(0), ("flood", 5 * MB, False)])
 
     with wrap(stock_env(build.path)) as env, pytest.raises(PlayerError, match="over 4 MB"):
         env.reset()
@@ -196,17 +196,17 @@ for build in sys.argv[1:]:
 @pytest.mark.skipif(sys.platform == "darwin", reason="macOS has no /proc to read the peak from")
 @pytest.mark.parametrize("kind", ["message", "gzip", "image", "mapping"])
 @pytest.mark.slow
-def test_oversized_input_is_refused_quickly_and_in_little_memory(stunt, kind):
+def test_oversized_input_is_refused_quickly_and_in_little_memory(faulty_build, kind):
     small, huge = message(row(picture(png()))), (3, 30_000, 30_000)
-    late = message(row(picture(png_that_claims(30_000), huge))).replace(b"Stunt", b"Later")
+    late = message(row(picture(png_that_claims(30_000), huge))).replace(b"Flaky", b"Later")
     mapped = {**picture(png(1000), (1, 1000, 1000)), "compressed_channel_mapping": [0] * 9000}
     acts, option = {
         "message": (("flood", 128 * MB, False), "max_message_bytes=1,048,576"),
-        "gzip": (("flood", 128 * MB, True), "The player Stunt"),  # ML-Agents never compresses
+        "gzip": (("flood", 128 * MB, True), "The player Flaky"),  # ML-Agents never compresses
         "image": (late, "max_image_bytes="),
-        "mapping": (message(row(mapped)).replace(b"Stunt", b"Later"), "max_image_bytes="),
+        "mapping": (message(row(mapped)).replace(b"Flaky", b"Later"), "max_image_bytes="),
     }[kind]
-    build = stunt([*handshake(), small, acts])
+    build = faulty_build([*handshake(), small, acts])
 
     with sooner_than(45):  # the player's timeout is 60 s
         run = subprocess.run([sys.executable, "-c", REFUSE, build.path], capture_output=True)

@@ -13,9 +13,9 @@ import psutil
 import pytest
 from mlagents_envs.base_env import ActionTuple
 
+from support.faulty_builds import decisions, opening
 from support.programs import WINDOWS, write_idler
 from support.stock import stock_env
-from support.stunts import decisions, opening
 from unitybridge import (
     AgentPool,
     Player,
@@ -175,8 +175,10 @@ def test_ctrl_c_during_a_launch_leaves_no_player(tmp_path):
     assert psutil.Process().children() == children
 
 
-def test_time_in_which_python_was_stopped_is_not_held_against_the_player(stunt):
-    build = stunt([*opening(0), ("mark", "asked"), ("wait", "go"), ("mark", "said"), *decisions(1)])
+def test_time_in_which_python_was_stopped_is_not_held_against_the_player(faulty_build):
+    build = faulty_build(
+        [*opening(0), ("mark", "asked"), ("wait", "go"), ("mark", "said"), *decisions(1)]
+    )
     code = """if True:
         import os, sys, unitybridge
         print(os.getpid(), flush=True)

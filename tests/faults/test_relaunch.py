@@ -5,8 +5,8 @@ import pytest
 from mlagents_envs.side_channel.environment_parameters_channel import EnvironmentParametersChannel
 
 from support.agents import Countdown
-from support.levels import LevelScene, scene_of
-from support.stunts import BEHAVIOR, decisions, is_gone, kill, message, opening, row, vector
+from support.faulty_builds import BEHAVIOR, decisions, is_gone, kill, message, opening, row, vector
+from support.package_probe import PackageScene, scene_of
 from unitybridge import (
     AgentPool,
     BridgeWarning,
@@ -58,9 +58,9 @@ def test_a_fault_at_step_37_aborts_one_episode_and_the_settings_are_sent_again(f
     assert env.stats.relaunches == 1
 
 
-def test_the_other_players_of_a_vector_env_go_on_untouched(stunt):
-    frail = stunt([*opening(0, 1), ("exit", 1)], opening(50, 51))
-    sound = stunt(opening(100, 101, 102, 103))
+def test_the_other_players_of_a_vector_env_go_on_untouched(faulty_build):
+    frail = faulty_build([*opening(0, 1), ("exit", 1)], opening(50, 51))
+    sound = faulty_build(opening(100, 101, 102, 103))
 
     with UnityVectorEnv([frail, sound], relaunch=1) as env:
         env.reset()
@@ -73,8 +73,8 @@ def test_the_other_players_of_a_vector_env_go_on_untouched(stunt):
     assert (frail.actions(0), frail.actions(1), sound.actions()) == ([1, 2], [3], [1, 2, 3])
 
 
-def test_a_death_between_episodes_aborts_nothing(stunt):
-    build = stunt([*opening(0), message(row(1, done=True)), ("exit", 1)], opening(50))
+def test_a_death_between_episodes_aborts_nothing(faulty_build):
+    build = faulty_build([*opening(0), message(row(1, done=True)), ("exit", 1)], opening(50))
 
     with UnityEnv(build, relaunch=1) as env:
         env.reset()
@@ -84,9 +84,9 @@ def test_a_death_between_episodes_aborts_nothing(stunt):
     assert (env.stats.aborted, env.stats.relaunches) == (0, 1)
 
 
-def test_the_pool_aborts_every_open_episode_and_reuses_no_id(stunt):
+def test_the_pool_aborts_every_open_episode_and_reuses_no_id(faulty_build):
     pair = message(row(0, agent=1), row(0, agent=2))
-    build = stunt([*opening(), pair, pair])
+    build = faulty_build([*opening(), pair, pair])
 
     with AgentPool(build, relaunch=1) as pool:
         pool.reset()
@@ -99,8 +99,8 @@ def test_the_pool_aborts_every_open_episode_and_reuses_no_id(stunt):
     assert steps.episode[:2].tolist() == old.tolist() and not set(steps.episode[2:]) & set(old)
 
 
-def test_a_replacement_that_dies_at_once_uses_up_the_relaunches(stunt):
-    build = stunt([*opening(0), ("exit", 1)], [("exit", 2)])
+def test_a_replacement_that_dies_at_once_uses_up_the_relaunches(faulty_build):
+    build = faulty_build([*opening(0), ("exit", 1)], [("exit", 2)])
 
     with UnityEnv(build, relaunch=2) as env:
         env.reset()
@@ -111,8 +111,8 @@ def test_a_replacement_that_dies_at_once_uses_up_the_relaunches(stunt):
     assert caught.value.exit_code == 2
 
 
-def test_a_build_that_has_vanished_is_reported_after_the_abort(stunt):
-    build = stunt([*opening(0), ("exit", 1)])
+def test_a_build_that_has_vanished_is_reported_after_the_abort(faulty_build):
+    build = faulty_build([*opening(0), ("exit", 1)])
 
     with UnityEnv(build, relaunch=1) as env:
         env.reset()
@@ -129,8 +129,10 @@ def test_a_build_that_has_vanished_is_reported_after_the_abort(stunt):
     [(b"\xff\xff", "malformed"), (("flood", 5000, False), "max_message_bytes=4,096")],
     ids=["nonsense", "too_much"],
 )
-def test_a_player_that_would_say_the_same_again_is_not_relaunched(stunt, said, words):
-    env = UnityEnv(stunt([*opening(0), said, *decisions(1)]), relaunch=3, max_message_bytes=4096)
+def test_a_player_that_would_say_the_same_again_is_not_relaunched(faulty_build, said, words):
+    env = UnityEnv(
+        faulty_build([*opening(0), said, *decisions(1)]), relaunch=3, max_message_bytes=4096
+    )
 
     with env, pytest.raises(PlayerError, match=words):
         env.reset()
@@ -146,7 +148,7 @@ def test_a_crash_in_any_frame_costs_only_the_episodes_that_were_open(level, mode
     agents = [{"end_after_actions": each, "period": 2, "act_between": False} for each in ends]
     for frame in range(2, 16):
         crash = {frame: lambda scene: scene.launch or scene.crash()}
-        player = FakePlayer(LevelScene(scene_of(*agents, level=level), timeline=crash))
+        player = FakePlayer(PackageScene(scene_of(*agents, level=level), timeline=crash))
         lengths, finished, resting = np.zeros(len(ends), int), 0, False
 
         with UnityVectorEnv(player, relaunch=1, autoreset_mode=mode) as env:
@@ -167,8 +169,8 @@ def test_a_crash_in_any_frame_costs_only_the_episodes_that_were_open(level, mode
         assert finished == env.stats.finished
 
 
-def test_a_build_that_was_rebuilt_with_other_sensors_is_named(stunt):
-    build = stunt([*opening(0), ("exit", 1)], [*opening(), message(row(vector(1, 2)))])
+def test_a_build_that_was_rebuilt_with_other_sensors_is_named(faulty_build):
+    build = faulty_build([*opening(0), ("exit", 1)], [*opening(), message(row(vector(1, 2)))])
 
     with UnityEnv(build, relaunch=1) as env:
         env.reset()

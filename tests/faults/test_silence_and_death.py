@@ -11,10 +11,7 @@ from mlagents_envs.environment import UnityEnvironment
 from mlagents_envs.exception import UnityEnvironmentException, UnityTimeOutException
 
 from support import loopback
-from support.outside import missing
-from support.programs import WINDOWS, write_program
-from support.stock import free_port, stock_env
-from support.stunts import (
+from support.faulty_builds import (
     BEHAVIOR,
     LEAVING,
     decisions,
@@ -27,6 +24,9 @@ from support.stunts import (
     row,
     sooner_than,
 )
+from support.outside import missing
+from support.programs import WINDOWS, write_program
+from support.stock import free_port, stock_env
 from unitybridge import (
     AgentPool,
     BridgeWarning,
@@ -58,8 +58,8 @@ def stock_step(env, action):
     return env.get_steps(BEHAVIOR)
 
 
-def test_a_player_that_never_connects(stunt):
-    build = stunt([("log", "Loading level 1"), ("mark", "up")])
+def test_a_player_that_never_connects(faulty_build):
+    build = faulty_build([("log", "Loading level 1"), ("mark", "up")])
     player = Player(build, timeout=LONG)
 
     with wrap(player) as env, pytest.raises(PlayerError, match="never connected") as caught:
@@ -78,8 +78,8 @@ def test_an_editor_that_never_connects():
     assert caught.value.fault == "never_connected"
 
 
-def test_a_player_that_connects_and_asks_for_nothing(stunt):
-    build = stunt([*handshake(), ("log", "No requester"), ("mark", "up")])
+def test_a_player_that_connects_and_asks_for_nothing(faulty_build):
+    build = faulty_build([*handshake(), ("log", "No requester"), ("mark", "up")])
     player = Player(build, timeout=LONG)
     impatience = threading.Thread(
         target=lambda: build.reached("up") and setattr(player, "timeout", SHORT)
@@ -107,9 +107,11 @@ def test_a_player_that_connects_and_asks_for_nothing(stunt):
     ],
     ids=["crash", "kill", "quit", "slow_quit", "disconnect"],
 )
-def test_a_player_that_dies_is_noticed_and_no_terminal_is_made_up(stunt, ending, code, words):
+def test_a_player_that_dies_is_noticed_and_no_terminal_is_made_up(
+    faulty_build, ending, code, words
+):
     harmless = "Unknown side channel data received. 7f3c1b52-9d64-4e0a-b8a7-5c2e6d41f903"
-    build = stunt([*opening(0, 1), ("log", harmless), ("log", "Oops \x1b[2J"), *ending])
+    build = faulty_build([*opening(0, 1), ("log", harmless), ("log", "Oops \x1b[2J"), *ending])
 
     with UnityEnv(Player(build, timeout=LONG)) as env:
         env.reset()
@@ -137,8 +139,8 @@ def test_an_exit_before_connecting_shows_the_console(tmp_path):
     assert (caught.value.exit_code, caught.value.log_tail) == (127, "libGL.so.1: no such file")
 
 
-def test_rows_that_came_before_a_death_are_delivered_first(stunt):
-    build = stunt([*opening(0), message(row(1, done=True, reward=5)), ("exit", 1)])
+def test_rows_that_came_before_a_death_are_delivered_first(faulty_build):
+    build = faulty_build([*opening(0), message(row(1, done=True, reward=5)), ("exit", 1)])
 
     with AgentPool(Player(build, timeout=LONG)) as pool:
         pool.reset()
@@ -150,8 +152,8 @@ def test_rows_that_came_before_a_death_are_delivered_first(stunt):
     assert (steps.kind.tolist(), steps.reward.tolist()) == ([StepKind.LAST], [5])
 
 
-def test_wrap_delivers_the_terminal_and_then_raises_as_the_stock_class_would(stunt):
-    build = stunt([*opening(0), message(row(1, done=True, reward=5)), ("exit", 1)])
+def test_wrap_delivers_the_terminal_and_then_raises_as_the_stock_class_would(faulty_build):
+    build = faulty_build([*opening(0), message(row(1, done=True, reward=5)), ("exit", 1)])
 
     with wrap(stock_env(build.path, timeout_wait=LONG)) as env:
         env.reset()
@@ -163,8 +165,8 @@ def test_wrap_delivers_the_terminal_and_then_raises_as_the_stock_class_would(stu
     assert terminals.reward.tolist() == [5]
 
 
-def test_the_dead_one_of_several_players_is_named(stunt):
-    builds = [stunt(opening(0, 1, 2)), stunt([*opening(0), ("exit", 2)])]
+def test_the_dead_one_of_several_players_is_named(faulty_build):
+    builds = [faulty_build(opening(0, 1, 2)), faulty_build([*opening(0), ("exit", 2)])]
 
     with UnityVectorEnv(builds) as env, pytest.raises(PlayerError, match=r"^sources\[1\]: The"):
         env.reset()
@@ -172,8 +174,8 @@ def test_the_dead_one_of_several_players_is_named(stunt):
 
 
 @pytest.mark.parametrize("front", [UnityEnv, UnityVectorEnv])
-def test_a_step_that_timed_out_can_be_tried_again(stunt, front):
-    build = stunt([("log", "Stuck"), *opening(0), ("wait", "go"), *decisions(1, 2, 3)])
+def test_a_step_that_timed_out_can_be_tried_again(faulty_build, front):
+    build = faulty_build([("log", "Stuck"), *opening(0), ("wait", "go"), *decisions(1, 2, 3)])
     env, player = open_env(build, front)
 
     with env:
@@ -190,8 +192,8 @@ def test_a_step_that_timed_out_can_be_tried_again(stunt, front):
     assert (seen, build.actions()) == ([1, 2], [0.25, 0.5])
 
 
-def test_a_reset_that_timed_out_sends_one_command(stunt):
-    build = stunt([*opening(0, 1), ("wait", "go"), *decisions(10, 11)])
+def test_a_reset_that_timed_out_sends_one_command(faulty_build):
+    build = faulty_build([*opening(0, 1), ("wait", "go"), *decisions(10, 11)])
     player = Player(build, timeout=LONG)
 
     with UnityEnv(player) as env:
@@ -208,8 +210,8 @@ def test_a_reset_that_timed_out_sends_one_command(stunt):
     assert [each.rl_input.command for each in build.inputs()[1:]] == [1, 0, 1]
 
 
-def test_a_wrapped_step_that_timed_out_gets_no_stale_reply(stunt):
-    build = stunt([*opening(0), ("wait", "go"), *decisions(1, 2, 3)])
+def test_a_wrapped_step_that_timed_out_gets_no_stale_reply(faulty_build):
+    build = faulty_build([*opening(0), ("wait", "go"), *decisions(1, 2, 3)])
     stock = stock_env(build.path, timeout_wait=LONG)
     stock._timeout_wait = 1  # the constructor's `timeout_wait`, once the slow start is over
 
@@ -223,8 +225,8 @@ def test_a_wrapped_step_that_timed_out_gets_no_stale_reply(stunt):
     assert (seen, build.actions()) == ([1, 2], [0.25, 0.5])
 
 
-def test_the_editor_may_pause_past_the_timeout_and_its_stop_is_noticed(stunt):
-    build, port = stunt([*opening(0), ("wait", "go"), *decisions(1)]), free_port()
+def test_the_editor_may_pause_past_the_timeout_and_its_stop_is_noticed(faulty_build):
+    build, port = faulty_build([*opening(0), ("wait", "go"), *decisions(1)]), free_port()
     player, warned = Player(port=port, timeout=LONG), []
 
     def resume(text, *_):
@@ -245,8 +247,8 @@ def test_the_editor_may_pause_past_the_timeout_and_its_stop_is_noticed(stunt):
     assert (caught.value.fault, caught.value.exit_code) == ("exited", None)
 
 
-def test_an_editor_that_stops_during_the_handshake_is_noticed(stunt):
-    build, port = stunt([handshake()[0], ("exit", 0)]), free_port()
+def test_an_editor_that_stops_during_the_handshake_is_noticed(faulty_build):
+    build, port = faulty_build([handshake()[0], ("exit", 0)]), free_port()
 
     with build.as_editor(port), sooner_than(LONG / 5), pytest.raises(PlayerError) as caught:
         UnityEnv(Player(port=port, timeout=LONG))
@@ -254,10 +256,10 @@ def test_an_editor_that_stops_during_the_handshake_is_noticed(stunt):
     assert caught.value.fault == "exited"
 
 
-def test_the_stop_of_an_editor_under_wrap_is_noticed(stunt):
+def test_the_stop_of_an_editor_under_wrap_is_noticed(faulty_build):
     if not loopback.is_isolated():
         missing("the stock server needs a network namespace with only loopback")
-    build, port = stunt(opening(0, 1)), free_port()
+    build, port = faulty_build(opening(0, 1)), free_port()
 
     with build.as_editor(port) as editor, wrap(UnityEnvironment(base_port=port)) as env:
         env.reset()
@@ -267,8 +269,8 @@ def test_the_stop_of_an_editor_under_wrap_is_noticed(stunt):
             stock_step(env, 0.5)
 
 
-def test_a_wrapped_env_that_its_owner_closed_says_so(stunt):
-    stock = stock_env(stunt(opening(0, 1)).path)
+def test_a_wrapped_env_that_its_owner_closed_says_so(faulty_build):
+    stock = stock_env(faulty_build(opening(0, 1)).path)
 
     with wrap(stock) as env, pytest.raises(PlayerError, match="was closed"):
         env.reset()
@@ -276,8 +278,8 @@ def test_a_wrapped_env_that_its_owner_closed_says_so(stunt):
         stock_step(env, 0.5)
 
 
-def test_a_player_that_died_while_python_was_busy_is_noticed_at_the_next_step(stunt):
-    build = stunt(opening(0, 1))
+def test_a_player_that_died_while_python_was_busy_is_noticed_at_the_next_step(faulty_build):
+    build = faulty_build(opening(0, 1))
 
     with UnityEnv(Player(build, timeout=LONG)) as env:
         env.reset()

@@ -3,18 +3,17 @@
 import numpy as np
 import pytest
 
-pytest.importorskip("torch")
-pytest.importorskip("matplotlib")
-pytest.importorskip("tqdm")
-pytest.importorskip("onnxruntime")
-pytest.importorskip("tensorboard")
-
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-
 from groups import drawn
 from support.examples import run_example
-from unitybridge import UnityGroupEnv, onnx
+from support.extras import need_examples
+from unitybridge import UnityGroupEnv
 from unitybridge.testing import FakePlayer, VectorSensor, scenes
+
+need_examples("onnxruntime")
+
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator  # noqa: E402
+
+from unitybridge import onnx  # noqa: E402
 
 
 @pytest.fixture

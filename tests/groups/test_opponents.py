@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import unitybridge
-from support.fronts import need_pettingzoo
+from support.extras import need_pettingzoo
 from support.outside import data_file
 from support.unity_examples import GROUP_EXAMPLES, Member
 from unitybridge import AgentPool, BridgeWarning, SceneError, StepKind, UnityGroupEnv

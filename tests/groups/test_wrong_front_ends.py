@@ -7,7 +7,7 @@ import pytest
 from cli.test_check import STEP
 
 import unitybridge
-from support.fronts import need_pettingzoo
+from support.extras import need_pettingzoo
 from support.unity_examples import EXAMPLES
 from unitybridge import SceneError
 from unitybridge.testing import FakePlayer

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 from support.examples import run_example
+from support.extras import need_examples
 from support.outside import data_file
 from support.sensing import play
 from unitybridge import UnityEnv, demo
 from unitybridge.testing import FakePlayer, scenes
 
-for library in ("torch", "onnxruntime", "matplotlib", "tqdm"):
-    pytest.importorskip(library)
+need_examples("onnxruntime")
 
 from unitybridge import onnx  # noqa: E402
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode
 
-from support.fronts import need_pettingzoo
+from support.extras import need_pettingzoo
 from support.model_files import assemble, counter, declare, node, saved
 from support.outside import data_file
 from support.sensing import STEPS, Sensing, play, sensing_env, stack

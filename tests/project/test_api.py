@@ -113,7 +113,7 @@ def test_a_modules_surface_is_as_pinned(module):
 
 
 def test_the_pettingzoo_envs_are_as_pinned():
-    from support.fronts import need_pettingzoo  # here, since this file also runs as a script
+    from support.extras import need_pettingzoo  # here, since this file also runs as a script
 
     need_pettingzoo()
 

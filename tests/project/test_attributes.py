@@ -1,6 +1,6 @@
 """Pins the public attributes that only instances have, which api.txt cannot see on a class."""
 
-from support.fronts import adapter
+from support.extras import adapter
 from unitybridge import Player, PlayerError, UnityGroupEnv
 from unitybridge.testing import FakePlayer, scenes
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from support.fronts import need_pettingzoo
+from support.extras import need_pettingzoo
 from support.outside import ROOT
 from support.stock import free_port
 from unitybridge.testing import FakePlayer, scenes

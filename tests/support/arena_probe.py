@@ -1,6 +1,6 @@
-"""Probes in arenas, for `support.levels`. csharp/Player/SceneSpec.cs explains an arena's fields."""
+"""Probes in arenas, for `package_probe`. csharp/Player/SceneSpec.cs explains an arena's fields."""
 
-from support.levels import CAUSES, REASONS, LevelScene, _probe, scene_of
+from support.package_probe import CAUSES, REASONS, PackageScene, _probe, scene_of
 from unitybridge.testing import EpisodeArena
 
 ARENA = {"max_step": 0, "members": "revive", "fault": None, "fault_at": 0}
@@ -51,7 +51,7 @@ class ArenaProbe(EpisodeArena):
         return (fault, self.episode.index) == (self.plan["fault"], self.plan["fault_at"])
 
 
-class ArenaScene(LevelScene):
+class ArenaScene(PackageScene):
     def __init__(self, scene, **fields):
         super().__init__(scene, **fields)
         self.arenas = [

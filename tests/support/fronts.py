@@ -1,10 +1,10 @@
 """Plays any front end with actions of zero, and gathers the infos of episodes' starts and ends."""
 
 import numpy as np
-import pytest
 from mlagents_envs.base_env import ActionTuple
 
 import unitybridge
+from support.extras import adapter, need_pettingzoo
 from unitybridge import AgentPool, StepKind, UnityEnv, UnityVectorEnv
 
 SEVERAL = ["vector", "next_step", "disabled", "pool", "sb3", "torchrl"]
@@ -116,16 +116,6 @@ def _of_slot(info, slot):
         for key, column in info.items()
         if f"_{key}" in info and info[f"_{key}"][slot]
     }
-
-
-def adapter(name):
-    """The module for a training library. The test skips where that is not installed."""
-    return pytest.importorskip(f"unitybridge.{name}", exc_type=ImportError)
-
-
-def need_pettingzoo():
-    """The test skips without PettingZoo, or with the old one that mlagents-envs 1.1.0 installs."""
-    pytest.importorskip("pettingzoo", minversion="1.24", exc_type=ImportError)
 
 
 def _open(name, players, options):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pytest
 
-from support.levels import LevelScene, scene_of
+from support.package_probe import PackageScene, scene_of
 from support.probe import scene_from
 from unitybridge import StepKind
 from unitybridge.testing import FakePlayer
@@ -16,7 +16,7 @@ from unitybridge.testing import FakePlayer
 def probes(*agents, level=0, timeline=(), fields=None, player=None, **shared):
     """A player of Probes. `shared` are their parameters, and `fields` the Scene's."""
     if level:
-        scene = LevelScene(
+        scene = PackageScene(
             scene_of(*agents, timeline=timeline, level=level, **shared), **fields or {}
         )
     else:

@@ -1,8 +1,8 @@
 """The games of `tape`, as agents of a fake scene."""
 
 from hypothesis import strategies as st
-from torch_kit.tape import ACTIONS, Tape, mask_at
 
+from torch_kit.tape import ACTIONS, Tape, mask_at
 from unitybridge.testing import Agent
 
 PERIODS = st.lists(st.integers(1, 3), min_size=3, max_size=3)

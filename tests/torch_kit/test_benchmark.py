@@ -7,8 +7,6 @@ import pytest
 
 from support.outside import ROOT
 
-pytest.importorskip("torch")
-
 
 @pytest.mark.slow
 def test_our_learner_reaches_a_score_that_a_random_policy_does_not():

@@ -5,13 +5,11 @@ import functools
 import gymnasium
 import numpy as np
 import pytest
+import torch
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from hypothesis import given, settings
 
-pytest.importorskip("torch")
-
-import torch
 from torch_kit.tape import (
     CALLS,
     PLANS,
@@ -19,7 +17,6 @@ from torch_kit.tape import (
     assert_all_but_the_open_steps,
     play,
 )
-
 from unitybridge import PlayerError, StepKind, UsageError
 from unitybridge.torch import Collector, Encoder, ReplayBuffer, Transitions
 

@@ -5,12 +5,9 @@ import io
 
 import numpy as np
 import pytest
+import torch
 from gymnasium import spaces
 from gymnasium.vector.utils import concatenate, create_empty_array
-
-pytest.importorskip("torch")
-
-import torch
 
 from unitybridge import BridgeWarning, UsageError
 from unitybridge.torch import Encoder, FrameStack, to_tensor

@@ -6,12 +6,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-pytest.importorskip("torch")
-pytest.importorskip("matplotlib")
-pytest.importorskip("tqdm")
-
 from support.examples import run_example
+from support.extras import need_examples
 from unitybridge.testing import Agent, FakePlayer, Scene
+
+need_examples()
 
 
 @pytest.fixture

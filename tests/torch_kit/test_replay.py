@@ -6,11 +6,8 @@ import warnings
 import numpy as np
 import psutil
 import pytest
-from gymnasium import spaces
-
-pytest.importorskip("torch")
-
 import torch
+from gymnasium import spaces
 
 from unitybridge import BridgeWarning, UsageError
 from unitybridge.torch import ReplayBuffer, Transitions

@@ -9,11 +9,8 @@ import zipfile
 
 import numpy as np
 import pytest
-from gymnasium import spaces
-
-pytest.importorskip("torch")
-
 import torch
+from gymnasium import spaces
 
 from unitybridge import UsageError, demo
 from unitybridge.torch import ReplayBuffer

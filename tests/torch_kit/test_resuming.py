@@ -6,14 +6,12 @@ import sys
 import time
 
 import pytest
-
-pytest.importorskip("torch")
-pytest.importorskip("matplotlib")
-pytest.importorskip("tqdm")
-
 import torch
 
 from support.examples import EXAMPLES, run_example, wait_for_a_new_log_name
+from support.extras import need_examples
+
+need_examples()
 
 
 @pytest.fixture

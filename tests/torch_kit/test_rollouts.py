@@ -5,16 +5,13 @@ import threading
 from collections import defaultdict
 
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-
-pytest.importorskip("torch")
-
-import torch
 from torch import nn
+
 from torch_kit.tape import ACTIONS, PLANS, Played, TapeEnv, assert_all_but_the_open_steps
 from torch_kit.tape_scene import LONG, PERIODS, Log, agents
-
 from unitybridge import AgentPool, PlayerError, UsageError
 from unitybridge.testing import FakePlayer, Scene
 from unitybridge.torch import Collector, ReplayBuffer, Rollout, Rollouts, Transitions

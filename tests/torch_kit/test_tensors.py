@@ -2,11 +2,8 @@
 
 import numpy as np
 import pytest
-from gymnasium import spaces
-
-pytest.importorskip("torch")
-
 import torch
+from gymnasium import spaces
 
 from unitybridge import UsageError
 from unitybridge.torch import epsilon_greedy, to_tensor

@@ -5,15 +5,14 @@ import functools
 import warnings
 
 import pytest
+import torch
 from gymnasium.vector import AutoresetMode
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from support.fronts import need_pettingzoo
-
-pytest.importorskip("torch")
-
-import torch
+import unitybridge
+from support.extras import need_pettingzoo
+from support.reward_agents import fixed_rewards
 from torch_kit.tape import (
     ACTIONS,
     CALLS,
@@ -24,9 +23,6 @@ from torch_kit.tape import (
     rows_of,
 )
 from torch_kit.tape_scene import LONG, PERIODS, Log, agents
-
-import unitybridge
-from support.earners import earners
 from unitybridge import AgentPool, SceneError, StepKind, UnityEnv, UnityVectorEnv, UsageError, wrap
 from unitybridge.testing import Agent, AgentGroup, FakePlayer, FakeUnityEnvironment, Scene
 from unitybridge.torch import Collector, FrameStack, Pairing, RecurrentState, Transitions
@@ -307,7 +303,7 @@ def test_a_group_reward_is_added_by_its_weight_or_else_named_once(front_end, wei
 def test_wrap_leaves_the_warning_of_a_group_reward_to_the_collector(weight, reward, count):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        with wrap(earners(3, pay=0.0, group_pay=2.0)) as env:
+        with wrap(fixed_rewards(3, pay=0.0, group_pay=2.0)) as env:
             collector = Collector(env, group_reward_weight=weight)
             collector.reset()
             assert collector.step([[0.0]]).reward.tolist() == [reward]

@@ -1,6 +1,5 @@
 """Short runs of the trainers' examples, one of them on a Ray cluster, and the missing extras."""
 
-import importlib.util
 import os
 import re
 import subprocess
@@ -12,19 +11,11 @@ import pytest
 
 from support import loopback
 from support.examples import EXAMPLES, run_example
+from support.extras import need_examples
 from support.outside import missing
 from unitybridge.testing import FakePlayer, scenes
 
 LIBRARIES = {"sb3": "stable_baselines3", "rllib": "ray", "torchrl": "torchrl"}
-
-
-def needs(*libraries):
-    absent = [
-        name
-        for name in ("matplotlib", "tensorboard", "tqdm", *libraries)
-        if not importlib.util.find_spec(name)
-    ]
-    return pytest.mark.skipif(bool(absent), reason=f"needs {absent}")
 
 
 @pytest.mark.parametrize("extra", LIBRARIES)
@@ -54,9 +45,9 @@ def logged_steps():
     return [event.step for event in EventAccumulator("log").Reload().Scalars("episode/return")]
 
 
-@needs("sb3_contrib")
 @pytest.mark.slow
 def test_sb3s_ppo_improves_over_a_resumed_run(returns_of):
+    need_examples("sb3_contrib")
     returns_of("sb3_ppo.py", "--steps=4000", "--logdir=log")
     untrained, trained = returns_of("sb3_ppo.py", "--steps=6000", "--logdir=log", "--resume")
 
@@ -64,9 +55,9 @@ def test_sb3s_ppo_improves_over_a_resumed_run(returns_of):
     assert logged_steps() == [2048, 4096, 6144]
 
 
-@needs("torchrl")
 @pytest.mark.slow
 def test_torchrls_ppo_improves_over_a_resumed_run(returns_of):
+    need_examples("torchrl")
     first, _ = returns_of("torchrl_ppo.py", "--steps=4000", "--logdir=log")
     [last] = returns_of("torchrl_ppo.py", "--steps=6000", "--logdir=log", "--resume")
 
@@ -74,10 +65,10 @@ def test_torchrls_ppo_improves_over_a_resumed_run(returns_of):
     assert logged_steps() == [2048, 4096, 6144]
 
 
-@needs("ray")
 @pytest.mark.timeout(600)  # four processes each import RLlib and torch
 @pytest.mark.slow
 def test_rllib_trains_on_two_nodes_and_survives_the_loss_of_a_runner(tmp_path):
+    need_examples("ray")
     if not loopback.is_isolated():
         missing("Ray probes a public address, and this system gives no loopback-only network")
     player = FakePlayer(scenes.make("balance"))

@@ -3,7 +3,7 @@
 import pytest
 
 import unitybridge
-from support.fronts import need_pettingzoo
+from support.extras import need_pettingzoo
 from support.transcript import lengths, probes
 from unitybridge.testing import FakePlayer, scenes
 

@@ -24,8 +24,8 @@ from ray.rllib.examples.rl_modules.classes.action_masking_rlm import ActionMaski
 from ray.rllib.utils.pre_checks.env import check_multiagent_environments
 
 from support.agents import Countdown, Dice, Vanishing
-from support.arenas import PICTURE, Watcher, few, players
 from support.probe import probe_scene, scene_from
+from support.trainer_scenes import PICTURE, Watcher, few, players
 from support.transcript import Stubborn, Transcript, ctrl_c_in, lengths, probes
 from unitybridge import SceneError, Steps, UsageError
 from unitybridge.rllib import UnityMultiAgentEnv, log_returns

@@ -15,8 +15,8 @@ from stable_baselines3.common.torch_layers import NatureCNN
 from stable_baselines3.common.vec_env import VecFrameStack, VecMonitor, VecNormalize
 
 from support.agents import Countdown, Dice
-from support.arenas import PICTURE, Watcher, few, players
 from support.probe import probe_scene
+from support.trainer_scenes import PICTURE, Watcher, few, players
 from support.transcript import Transcript, first_launch_fails
 from unitybridge import BridgeWarning, SceneError, UsageError
 from unitybridge.sb3 import UnityVecEnv

@@ -10,8 +10,8 @@ from torchrl import collectors
 from torchrl.envs import ActionMask, GymWrapper, StepCounter, TransformedEnv, check_env_specs
 
 from support.agents import Countdown, Dice
-from support.arenas import PICTURE, Watcher
 from support.probe import probe_scene
+from support.trainer_scenes import PICTURE, Watcher
 from support.transcript import Transcript, first_launch_fails
 from unitybridge import BridgeWarning, UnityEnv, UnityVectorEnv, UsageError
 from unitybridge.testing import FakePlayer, Scene, scenes
