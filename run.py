@@ -2,6 +2,7 @@
 
 python run.py train [--build PATH | --editor] [...]   train the arm
 python run.py test [pytest's arguments]               run the Python and C# tests
+python run.py engine [pytest's arguments]             build a real Unity player, and test on it
 """
 
 from __future__ import annotations
@@ -21,9 +22,9 @@ TORCH = "torch==2.13.0"  # the release that the examples' figures were measured 
 
 
 def install(extra: str) -> None:
-    stamp = VENV / f"installed-{extra}"
+    stamps = [VENV / f"installed-{name}" for name in (extra, "all")]
     wanted = hashlib.sha256(bytes(ROOT) + (ROOT / "pyproject.toml").read_bytes()).hexdigest()
-    if stamp.exists() and stamp.read_text() == wanted:
+    if any(stamp.exists() and stamp.read_text() == wanted for stamp in stamps):
         return
     print(f"Installing unitybridge[{extra}] in {VENV}. This is needed once.", flush=True)
     if not (PYTHON.exists() and succeeds(PYTHON, "-m", "pip", "--version")):
@@ -31,7 +32,7 @@ def install(extra: str) -> None:
     pip = [PYTHON, "-m", "pip", "install", "--quiet", TORCH, "--editable", f".[{extra}]"]
     if subprocess.call(pip, cwd=ROOT):
         sys.exit("pip failed; its reason is above. Run the same command again to retry.")
-    stamp.write_text(wanted)
+    stamps[0].write_text(wanted)
 
 
 def succeeds(*command: str | Path) -> bool:
@@ -81,8 +82,16 @@ def test(args: list[str]) -> int:
     return code
 
 
+def engine(args: list[str]) -> int:
+    install("all")
+    environment = {**os.environ, "DOTNET_ROOT": str(dotnet_root() or "")}
+    # If this machine cannot build the player, that is said here, and again as the tests skip.
+    subprocess.call([PYTHON, ROOT / "csharp" / "build_player.py"], env=environment)
+    return test(["-m", "engine", *args])
+
+
 if __name__ == "__main__":
-    jobs = {"train": train, "test": test}
+    jobs = {"train": train, "test": test, "engine": engine}
     if sys.version_info < (3, 10):  # noqa: UP036
         sys.exit(f"unitybridge needs Python 3.10 or later, and this is {sys.version.split()[0]}.")
     if len(sys.argv) < 2 or sys.argv[1] not in jobs:

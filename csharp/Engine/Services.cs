@@ -26,6 +26,11 @@ namespace UnityEngine
         }
     }
 
+    public static partial class Time
+    {
+        public static int frameCount => World.Frame;
+    }
+
     public static partial class Random
     {
         public struct State

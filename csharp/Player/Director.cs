@@ -1,6 +1,5 @@
 using System;
 using System.Collections.Generic;
-using StandIn;
 using Unity.MLAgents;
 using Unity.MLAgents.Policies;
 using UnityBridge;
@@ -50,9 +49,9 @@ namespace Probes
         {
             foreach (var entry in m_Scene.Timeline)
             {
-                var since = World.Frame - entry.Frame;
+                var since = Time.frameCount - entry.Frame;
                 var due = since == 0 || (since > 0 && entry.Every > 0 && since % entry.Every == 0);
-                if (due && entry.DuringObserveOf == observer && (observer == null || m_Done.Add((entry, World.Frame))))
+                if (due && entry.DuringObserveOf == observer && (observer == null || m_Done.Add((entry, Time.frameCount))))
                 {
                     Events.Add("timeline", ("op", entry.Op));
                     Run(entry);

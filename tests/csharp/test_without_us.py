@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from mlagents_envs.base_env import ActionTuple
 
-from support import dotnet
+from support import dotnet, engine
 from support.package_probe import CAUSES, REASONS, FakeGame, scene_of
 from support.stock import stock_env
 
@@ -38,14 +38,21 @@ def test_agents_run_under_the_stock_library(game_of, tmp_path, level):
     assert seen[4] == [0] * (3 - level)  # ML-Agents adds a zero action to the one that Python sent
 
 
-def alone(scene, frames, tmp_path):
-    [events] = dotnet.replay([(scene, [], frames)], tmp_path)
-    return lambda kind, *keys: [tuple(e[key] for key in keys) for e in events if e["e"] == kind]
+@pytest.fixture
+def alone(on_engine, tmp_path):
+    def play(scene, frames):
+        if on_engine:
+            events = engine.replay(scene, [], frames, tmp_path)
+        else:
+            [events] = dotnet.replay([(scene, [], frames)], tmp_path)
+        return lambda kind, *keys: [tuple(e[key] for key in keys) for e in events if e["e"] == kind]
+
+    return play
 
 
 @pytest.mark.parametrize("level", [1, 2])
-def test_agents_run_with_no_python(tmp_path, level):
-    seen = alone(scene_of(level=level, end_after_actions=2), 6, tmp_path)
+def test_agents_run_with_no_python(alone, level):
+    seen = alone(scene_of(level=level, end_after_actions=2), 6)
 
     assert seen("action", "frame", "continuous") == [(frame, [0.5]) for frame in range(1, 7)]
     assert seen("hook_begin", "index", "cause")[:3] == [
@@ -59,12 +66,12 @@ def test_agents_run_with_no_python(tmp_path, level):
     assert seen("log", "level").count(("info",)) == len(seen("log", "level"))
 
 
-def test_with_no_python_a_hook_that_throws_is_logged_and_the_episode_runs(tmp_path):
-    seen = alone(scene_of(level=2, end_after_actions=2, fault="begin_hook"), 4, tmp_path)
+def test_with_no_python_a_hook_that_throws_is_logged_and_the_episode_runs(alone):
+    seen = alone(scene_of(level=2, end_after_actions=2, fault="begin_hook"), 4)
 
     assert seen("begin", "frame") == [(1,), (3,)] and len(seen("action")) == 4
     assert sum("The begin_hook broke" in text for (text,) in seen("log", "text")) == 1
 
 
-def test_the_sample_reaches_by_itself(tmp_path):
-    assert alone({"arms": 1}, 12, tmp_path)("arm_end", "frame") == [(4,), (8,), (12,)]
+def test_the_sample_reaches_by_itself(alone):
+    assert alone({"arms": 1}, 12)("arm_end", "frame") == [(4,), (8,), (12,)]

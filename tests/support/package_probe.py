@@ -176,14 +176,31 @@ class FakeGame(Game):
 
 
 class CSharpGame(Game):
+    """The compiled package, on the stand-ins."""
+
     def __init__(self, scene, folder, **options):
         from support import dotnet  # here, so that a child process need not load pytest
 
         folder.mkdir(exist_ok=True)
         (folder / "scene.json").write_text(json.dumps(scene))
         self.arguments = ["--scene", str(folder / "scene.json"), "--events", str(folder / "events")]
-        self.source = Player(dotnet.player_path(), args=self.arguments, **options)
+        self.source = self.player(**options)
         self.all_events = lambda: dotnet.read_events(folder / "events")
+
+    def player(self, **options):
+        from support import dotnet
+
+        return Player(dotnet.player_path(), args=self.arguments, **options)
 
     def complaints(self):
         return [event["text"] for event in self.events("log") if event["level"] != "info"]
+
+
+class EngineGame(CSharpGame):
+    """The compiled package, on the real Unity engine and ML-Agents."""
+
+    def player(self, **options):
+        from support import engine
+
+        self.arguments += engine.HEADLESS
+        return engine.player("Probes", *self.arguments, **options)
