@@ -1,4 +1,4 @@
-"""Gives each launch a log file of its own, and reads its end."""
+"""Gives each launch a log file of its own, and reads what the game has written there."""
 
 from __future__ import annotations
 
@@ -8,12 +8,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Final
 
+from unitybridge._links import log_text
 from unitybridge._links.locks import lock_for
-from unitybridge._protocol.channel import CHANNEL_ID
 from unitybridge._values.warn import warn
 
-_TAIL_BYTES: Final = 4096
-_TAIL_LINES: Final = 20
+_TAIL_BYTES: Final = 4 * 2**20  # a game that throws in each frame soon buries the first cause
 
 
 def find_flag(args: Sequence[str]) -> int | None:
@@ -59,11 +58,29 @@ def reserve(wanted: Path) -> Iterator[Path]:
 
 
 def read_tail(path: Path | None) -> str:
+    """The game's last lines in this log, for an error to quote."""
     if path is None or not path.is_file():
         return ""
     with contextlib.suppress(OSError), path.open("rb") as log:
         log.seek(max(0, path.stat().st_size - _TAIL_BYTES))
-        lines = log.read(_TAIL_BYTES).decode(errors="replace").strip().splitlines()
-        # A build without our Unity package logs our greeting as unknown, which looks like a cause.
-        return "\n".join([line for line in lines if str(CHANNEL_ID) not in line][-_TAIL_LINES:])
+        return log_text.tail(log.read(_TAIL_BYTES).decode(errors="replace"))
     return ""
+
+
+class LogFollower:
+    """Reads a log as it grows. It keeps no file open, which Windows could then not delete."""
+
+    def __init__(self, path: Path | None) -> None:
+        self._path = path
+        self._position = 0
+
+    def read(self) -> str:
+        """What has been written since the last call."""
+        if self._path is None:
+            return ""
+        with contextlib.suppress(OSError), self._path.open("rb") as log:
+            log.seek(self._position)
+            data = log.read()
+            self._position += len(data)
+            return data.decode(errors="replace")
+        return ""
