@@ -71,14 +71,14 @@ class LogFollower:
     """Reads a log as it grows. It keeps no file open, which Windows could then not delete."""
 
     def __init__(self, path: Path | None) -> None:
-        self._path = path
+        self.path = path
         self._position = 0
 
     def read(self) -> str:
         """What has been written since the last call."""
-        if self._path is None:
+        if self.path is None:
             return ""
-        with contextlib.suppress(OSError), self._path.open("rb") as log:
+        with contextlib.suppress(OSError), self.path.open("rb") as log:
             log.seek(self._position)
             data = log.read()
             self._position += len(data)
