@@ -40,7 +40,8 @@ def test_the_printed_line_replays_what_the_game_sent(tmp_path, capsys):
 
 
 def test_a_crash_is_kept_and_fails_the_command(tmp_path, capsys, fake_build):
-    build = fake_build(Scene(Dice(), timeline={3: lambda s: (s.print("Boom"), s.crash(7))}))
+    timeline = {3: lambda s: (s.print("Boom"), s.crash(7))}
+    build = fake_build(Scene(Dice(), timeline=timeline, fixed_updates_per_frame=1))
 
     assert main(["record", str(build), "-o", str(tmp_path / "crash.rec")]) == 1
 

@@ -177,7 +177,7 @@ def test_an_exception_in_a_child_is_in_the_players_log(fake_player):
     "fault", [{"connects": False}, {"timeline": {1: Scene.hang}}], ids=["never_dials", "hangs"]
 )
 def test_a_frozen_child_stays_until_it_is_killed(fake_player, fault):
-    player = fake_player(Scene(Diary(), **fault), process=True)
+    player = fake_player(Scene(Diary(), fixed_updates_per_frame=1, **fault), process=True)
     port = free_port()
     with player.dial(port), contextlib.ExitStack() as stack:
         if "timeline" in fault:

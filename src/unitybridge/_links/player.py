@@ -43,9 +43,11 @@ class Player:
         no_graphics: run the build without rendering. Camera sensors then see nothing.
         time_scale: Unity's `Time.timeScale`, or None to leave it alone. ML-Agents takes none
             below 1, and in the Editor it stops at 100.
-        capture_frame_rate: Unity's `Time.captureFramerate`. `mlagents-learn` sets it to 60, which
-            gives every frame the same game time. None leaves this and the next four alone.
-        target_frame_rate: Unity's `Application.targetFrameRate`, or -1 for no limit.
+        capture_frame_rate: Unity's `Time.captureFramerate`. It gives every frame the same game
+            time, however slow Python is. With a `time_scale` above 1 it is 60 by default, as under
+            `mlagents-learn`. 0 turns it off.
+        target_frame_rate: Unity's `Application.targetFrameRate`, or -1 for no limit. None leaves
+            this and the next three alone.
         quality_level: an index into the project's quality levels.
         width: of the window, in pixels. It needs `height` too.
         height: of the window, in pixels.
@@ -60,6 +62,9 @@ class Player:
         host: an IP address to listen on besides loopback, for Python inside a container. The
             protocol has no authentication, so whoever reaches that address can pose as the player.
     """
+
+    # Without a capture frame rate a frame lasts as long as it takes, so a slow Python stretches it.
+    _sped_up_frame_rate: int | None = 60
 
     # The defaults for a pickle that was written before these settings existed.
     capture_frame_rate: int | None = None
@@ -131,6 +136,8 @@ class Player:
         self.num_areas = num_areas
         self.timeout = timeout
         self.side_channels = checks.side_channels(side_channels)
+        if capture_frame_rate is None and time_scale is not None and time_scale > 1:
+            capture_frame_rate = self._sped_up_frame_rate
         self.capture_frame_rate = checks.engine_setting("capture_frame_rate", capture_frame_rate, 0)
         self.target_frame_rate = checks.engine_setting("target_frame_rate", target_frame_rate, -1)
         self.quality_level = checks.engine_setting("quality_level", quality_level, 0)

@@ -73,6 +73,8 @@ class FakePlayer(Player):
         options: `Player`'s, such as `seed`, `timeout` and `side_channels`.
     """
 
+    _sped_up_frame_rate = None  # its frames do not go by the clock
+
     def __init__(self, scene: Scene | Agent, *, process: bool = False, **options: Any) -> None:
         for name in options.keys() & Scene.__annotations__.keys() - {"side_channels"}:
             raise UsageError(f"{name} is a field of the scene. Pass Scene(agent, {name}=...).")

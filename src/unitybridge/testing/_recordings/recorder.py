@@ -27,6 +27,7 @@ class RecordingPlayer(Player):
             connected. Any other file is left alone, and refused.
     """
 
+    _sped_up_frame_rate = None  # the source has settled that
     _has_opened = False
 
     def __init__(

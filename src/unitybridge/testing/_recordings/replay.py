@@ -48,6 +48,8 @@ class ReplayPlayer(Player):
         cut_short: whether the file ends, or is damaged, before the recorded run does.
     """
 
+    _sped_up_frame_rate = None  # the recording has settled that
+
     def __init__(
         self,
         trace: str | os.PathLike[str] | Mapping[str, Any],
