@@ -20,7 +20,7 @@ PURE = ["table", "tracker", "identity", "package", "plan", "opening"]
 INTERFACE = {
     *("behaviors", "options", "stats", "guard", "warn", "close", "metrics", "set_parameters"),
     *("connect", "peek", "drop", "waiting", "send", "reset", "restart", "pace", "release"),
-    "baselines",
+    *("baselines", "exceptions"),
 }
 
 
@@ -158,7 +158,16 @@ def test_a_step_to_its_terminal_runs_code_in_seven_files_of_the_engine_and_front
 
     ours = {path.stem for path in files if {"_engine", "_front"} & {*path.parts}}
     assert terminated
-    assert ours == {"env", "interrupts", "pool", "supervisor", "connection", "tracker", "backlog"}
+    assert ours == {
+        "env",
+        "interrupts",
+        "pool",
+        "supervisor",
+        "connection",
+        "tracker",
+        "backlog",
+        "exception_watch",
+    }
 
 
 def test_nothing_imports_the_stock_modules_that_go_to_the_network():

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass, field
 
 from unitybridge._engine.backlog import Backlog
 from unitybridge._engine.behaviors import Behaviors
 from unitybridge._links.bell import Bell
+from unitybridge._links.log_text import LoggedException
 from unitybridge._values.metrics import Metrics
 from unitybridge._values.options import Options
 from unitybridge._values.stats import Stats
@@ -24,6 +26,7 @@ class Context:
     metrics: Metrics = field(default_factory=Metrics)
     bell: Bell = field(default_factory=Bell)
     stats: Stats = field(default_factory=Stats)
+    exceptions: Counter[LoggedException] = field(default_factory=Counter)
     backlog: Backlog = field(default_factory=Backlog)
     _warned: set[str] = field(default_factory=set)
 

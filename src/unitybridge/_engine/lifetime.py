@@ -25,6 +25,7 @@ def stop(players: list[Supervisor], owner: int, *, borrowed: bool) -> None:
                 stack.callback(player.close)
                 player.channels.close()
             for player in players:  # all at once, so that their grace periods overlap
+                player.exceptions.finish()
                 player.connection.link.dismiss()
 
 

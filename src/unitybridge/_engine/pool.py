@@ -49,6 +49,7 @@ class Pool:
         self._context = context = Context(options, behaviors or Behaviors(), len(players))
         self.options, self.behaviors = options, context.behaviors
         self.guard, self.warn = Guard(), context.warn
+        self.exceptions = context.exceptions
         self._players: list[Supervisor] = []
         self._owner = os.getpid()
         # It runs when the pool is collected, and at exit.

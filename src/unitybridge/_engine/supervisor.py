@@ -9,6 +9,7 @@ from typing import Final
 from unitybridge._engine import faults
 from unitybridge._engine.connection import Connection, Phase, SourceState
 from unitybridge._engine.context import Context
+from unitybridge._engine.exception_watch import ExceptionWatch
 from unitybridge._engine.plan import History
 from unitybridge._engine.side_channels import SideChannels
 from unitybridge._links.link import Explained, Gone, Oversized
@@ -87,6 +88,7 @@ class Supervisor:
 
     def attend(self, now: float) -> None:
         """Read the message that has come, or else see whether one still can."""
+        self.exceptions.poll(now)
         data = self.connection.link.message
         if data is not None:
             self._read(data, now)
@@ -118,13 +120,17 @@ class Supervisor:
             identities.ended.clear()
 
     def close(self) -> None:
-        if self._hung:
-            self.connection.link.kill()
-        else:
-            self.connection.link.close()
+        try:
+            self.exceptions.finish()
+        finally:
+            if self._hung:
+                self.connection.link.kill()
+            else:
+                self.connection.link.close()
 
     def _launch(self, seed: int) -> Connection:
         link = self.source._open(self._context.bell, int(self._context.options.max_message_bytes))
+        self.exceptions = ExceptionWatch(link, self._context)
         self._hung, self._timed_out = False, None
         self._heard_at = self._checked_at = self.wanted_since = time.perf_counter()
         if link.patient and link.message is None:

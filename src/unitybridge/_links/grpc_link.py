@@ -91,6 +91,9 @@ class GrpcLink(Link):
     def log_tail(self) -> str:
         return self._process.log_tail() if self._process else ""
 
+    def read_log(self) -> str:
+        return self._process.log.read() if self._process else ""
+
     def explain_absence(self) -> str:
         return editor.explain_absence(self._host) if self._process is None else _BUILD_CAUSES
 

@@ -57,6 +57,10 @@ class Link(abc.ABC):
     def log_tail(self) -> str:
         return ""
 
+    def read_log(self) -> str:
+        """What the player has logged since the last call."""
+        return ""
+
     def explain_absence(self) -> str:
         """What to check when the player has never connected."""
         return "If it only starts slowly, raise `timeout`."

@@ -97,6 +97,8 @@ class LiveLink(Link):
         self._owner = os.getpid()
         self._trouble: Trouble | None = None
         self._unsent: Any = None
+        # Stock names a log only when it is given `log_folder`.
+        self._log = logs.LogFollower(logs.named_in(getattr(env._process, "args", ())))
         self._started = self.was_running = not env._is_first_message
         # The Editor has no process, and nothing tells what an earlier reset took from a channel.
         has_channel = side.ENGINE in env._side_channel_manager._side_channels_dict
@@ -150,8 +152,10 @@ class LiveLink(Link):
         return Gone(None, _STOCK_LIMIT) if self._watch and self._watch.lost() else self._trouble
 
     def log_tail(self) -> str:
-        # Stock names a log only when it is given `log_folder`.
-        return logs.read_tail(logs.named_in(getattr(self._env._process, "args", ())))
+        return logs.read_tail(self._log.path)
+
+    def read_log(self) -> str:
+        return self._log.read()
 
     def close(self) -> None:
         # A player that was never reset misses the goodbye, and stock would wait its whole timeout.

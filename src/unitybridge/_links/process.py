@@ -49,6 +49,7 @@ class PlayerProcess:
                 self._cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
                 self._console = folder / "console.log"
                 args = ["--mlagents-port", str(port), *self._args_with_log(folder)]
+                self.log = logs.LogFollower(self._log or self._console)
                 with self._console.open("wb") as console:
                     self._process = _start(line, args, console.fileno())
             except OSError as error:

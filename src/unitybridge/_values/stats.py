@@ -19,6 +19,8 @@ class Stats:
         messages: messages received after the handshake.
         early_decisions: decisions that a re-enabled agent asked for before the others did,
             which were answered with zeros.
+        exceptions: that the game has written to a log that we can read, which the Editor's is not.
+            The log is read four times a second, and on closing.
         unity_seconds: spent waiting for players, since the first reset.
         bridge_seconds: spent in unitybridge's own work.
         user_seconds: spent between calls, and in the functions of `others`.
@@ -35,3 +37,4 @@ class Stats:
     unity_seconds: float = field(default=0.0, compare=False)
     bridge_seconds: float = field(default=0.0, compare=False)
     user_seconds: float = field(default=0.0, compare=False)
+    exceptions: int = 0

@@ -28,7 +28,8 @@ class LocalLink(Link):
         self.scene = borrow(scene)
         self.log = GameLog(self.scene.log_limit)
         self._lines: deque[str] = deque(maxlen=_TAIL_LINES)
-        self._engine = Engine(self.scene, self.log, launch=launch, write_line=self._lines.append)
+        self._unread: list[str] = []
+        self._engine = Engine(self.scene, self.log, launch=launch, write_line=self._write_line)
         self._game = self._engine.play()
         self._max_message_bytes = max_message_bytes
         self._reply: bytes | None = None
@@ -89,6 +90,14 @@ class LocalLink(Link):
 
     def log_tail(self) -> str:
         return "\n".join(self._lines)
+
+    def read_log(self) -> str:
+        lines, self._unread = self._unread, []
+        return "".join(f"{line}\n" for line in lines)
+
+    def _write_line(self, line: str) -> None:
+        self._lines.append(line)
+        self._unread.append(line)
 
     def close(self) -> None:
         if self._closed:

@@ -156,6 +156,9 @@ class _RecordingLink(Link):
     def log_tail(self) -> str:
         return self._link.log_tail()
 
+    def read_log(self) -> str:
+        return self._link.read_log()
+
     def explain_absence(self) -> str:
         return self._link.explain_absence()
 
