@@ -16,6 +16,8 @@ namespace UnityEngine
 
         public static void Destroy(Object target) => World.DestroyLater(target);
 
+        public static void DontDestroyOnLoad(Object target) { }
+
         // As in Unity, a destroyed object equals null.
         public static bool operator ==(Object a, Object b) => ReferenceEquals(Live(a), Live(b));
 
@@ -99,6 +101,12 @@ namespace UnityEngine
         public T GetComponent<T>() => gameObject.GetComponent<T>();
 
         public T[] GetComponents<T>() => gameObject.GetComponents<T>();
+
+        public void GetComponents<T>(List<T> results)
+        {
+            results.Clear();
+            results.AddRange(GetComponents<T>());
+        }
 
         public bool TryGetComponent<T>(out T component) => (component = GetComponent<T>()) != null;
 

@@ -17,6 +17,8 @@ namespace UnityEngine
     {
         public static event Action quitting;
 
+        public static bool isEditor => false;
+
         public static void Quit() => World.Quitting = true;
 
         internal static void RaiseQuitting()
@@ -29,6 +31,12 @@ namespace UnityEngine
     public static partial class Time
     {
         public static int frameCount => World.Frame;
+        public static float timeScale => 1f;
+    }
+
+    public static partial class QualitySettings
+    {
+        public static int vSyncCount { get; set; }
     }
 
     public static partial class Random

@@ -70,7 +70,11 @@ namespace StandIn
         internal static void DestroyLater(UnityEngine.Object target)
         {
             var doomed = (GameObject)target;
-            doomed.SetActive(false);
+            // Its components are switched off at once, one by one. It stays active, so its coroutines see the frame out.
+            foreach (var behaviour in doomed.Descendants().SelectMany(each => each.GetComponents<MonoBehaviour>()).ToArray())
+            {
+                behaviour.enabled = false;
+            }
             s_Doomed.AddRange(doomed.Descendants());
         }
 
@@ -133,6 +137,7 @@ namespace StandIn
             {
                 foreach (var behaviour in doomed.GetComponents<MonoBehaviour>())
                 {
+                    behaviour.StopAllCoroutines();
                     behaviour.Send("OnDestroy");
                     Behaviours.RemoveAll(each => ReferenceEquals(each, behaviour));
                 }

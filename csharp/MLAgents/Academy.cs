@@ -37,6 +37,9 @@ namespace Unity.MLAgents
 
         public event Action<int> AgentPreStep;
         public event Action OnEnvironmentReset;
+        // The package finds these two by name.
+        internal event Action AgentSendState;
+        internal event Action AgentAct;
 
         public static Academy Instance => s_Instance.Value;
         public static bool IsInitialized => s_Instance.IsValueCreated;
@@ -56,9 +59,9 @@ namespace Unity.MLAgents
             StepCount++;
             TotalStepCount++;
             ForEachAgent(agent => agent.StepCount++);
-            ForEachAgent(agent => agent.ObserveIfAsked());
+            AgentSendState?.Invoke();
             ForEachAgent(agent => agent.Decide());
-            ForEachAgent(agent => agent.ActIfAsked());
+            AgentAct?.Invoke();
         }
 
         static Lazy<Academy> Unmade() => new Lazy<Academy>(() => new Academy());

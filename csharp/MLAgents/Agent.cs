@@ -19,11 +19,13 @@ namespace Unity.MLAgents
 
         public int MaxStep;
 
-        // The package finds these five by name, so they are named as ML-Agents names them.
+        // The package finds these by name, so they are named as ML-Agents names them.
         int m_EpisodeId;
         LastRow m_Info;
         float m_GroupReward;
         List<IActuator> m_ActuatorManager;
+        bool m_RequestDecision;
+        bool m_RequestAction;
         internal event Action<Agent> OnAgentDisabled;
 
         internal int GroupId;
@@ -32,12 +34,12 @@ namespace Unity.MLAgents
         VectorSensor m_Vector;
         List<VectorSensor> m_Sensors;
         ActionBuffers m_Actions;
+        // What its heuristic chose last, which outlives the episode.
+        ActionBuffers m_Chosen;
         ActionMask m_Mask;
         // Until its first row an agent reads the actions of agent 0 (traces f3 and h1).
         int m_IdOfLastRow;
         float m_Unreported;
-        bool m_WantsDecision;
-        bool m_WantsAction;
         bool m_OwesHeuristic;
         bool m_Beginning;
 
@@ -58,9 +60,9 @@ namespace Unity.MLAgents
 
         public void AddReward(float increment) => m_Unreported += increment;
 
-        public void RequestAction() => m_WantsAction = true;
+        public void RequestAction() => m_RequestAction = true;
 
-        public void RequestDecision() => m_WantsDecision = m_WantsAction = true;
+        public void RequestDecision() => m_RequestDecision = m_RequestAction = true;
 
         public void EndEpisode() => End(interrupted: false);
 
@@ -70,9 +72,12 @@ namespace Unity.MLAgents
         {
             m_Academy = Academy.Instance;
             m_Academy.Agents.Add(this);
+            m_Academy.AgentSendState += ObserveIfAsked;
+            m_Academy.AgentAct += ActIfAsked;
             m_EpisodeId = m_Academy.AgentIds++;
             m_Behavior = GetComponent<BehaviorParameters>();
             (m_Info, m_IdOfLastRow) = (default, 0);
+            m_Chosen = new ActionBuffers(Spec);
             m_Mask = new ActionMask(Spec);
             m_ActuatorManager = new List<IActuator>();
             m_ActuatorManager.AddRange(GetComponentsInChildren<ActuatorComponent>().SelectMany(each => each.CreateActuators()));
@@ -93,6 +98,8 @@ namespace Unity.MLAgents
             if (Academy.IsInitialized)
             {
                 m_Academy.Agents.Remove(this);
+                m_Academy.AgentSendState -= ObserveIfAsked;
+                m_Academy.AgentAct -= ActIfAsked;
                 SendTerminal(interrupted: false);
             }
             OnAgentDisabled?.Invoke(this);
@@ -107,9 +114,9 @@ namespace Unity.MLAgents
             CallOnEpisodeBegin();
         }
 
-        internal void ObserveIfAsked()
+        void ObserveIfAsked()
         {
-            if (m_WantsDecision)
+            if (m_RequestDecision)
             {
                 Observe();
                 m_Mask.Clear();
@@ -131,16 +138,20 @@ namespace Unity.MLAgents
             else if (m_OwesHeuristic)
             {
                 m_OwesHeuristic = false;
-                m_Actions = new ActionBuffers(Spec);
+                m_Actions = m_Chosen = new ActionBuffers(Spec);
                 ((IHeuristicProvider)this).Heuristic(m_Actions);
+            }
+            else
+            {
+                m_Actions = m_Chosen;
             }
         }
 
-        internal void ActIfAsked()
+        void ActIfAsked()
         {
-            if (m_WantsAction)
+            if (m_RequestAction)
             {
-                m_WantsAction = false;
+                m_RequestAction = false;
                 ((IActionReceiver)this).OnActionReceived(m_Actions);
             }
             if (MaxStep > 0 && StepCount >= MaxStep)
@@ -168,7 +179,7 @@ namespace Unity.MLAgents
             Observe();
             SendRow();
             m_Sensors.ForEach(sensor => sensor.Wipe());
-            m_WantsAction = false;
+            m_RequestAction = false;
             return true;
         }
 
@@ -195,7 +206,7 @@ namespace Unity.MLAgents
             m_IdOfLastRow = m_EpisodeId;
             m_OwesHeuristic = !m_Info.done;
             m_Unreported = m_GroupReward = 0f;
-            m_WantsDecision = false;
+            m_RequestDecision = false;
         }
 
         void ResetActuators()

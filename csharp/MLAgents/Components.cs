@@ -48,11 +48,24 @@ namespace Unity.MLAgents
 
         public void GroupEpisodeInterrupted() => Each(agent => agent.EpisodeInterrupted());
 
-        void Each(System.Action<Agent> call) => new List<Agent>(m_Members).ForEach(call);
+        void Each(System.Action<Agent> call)
+        {
+            foreach (var agent in m_Members)
+            {
+                call(agent);
+            }
+        }
 
         void Drop(Agent agent)
         {
+            // In Unity a removal ends a walk over the set, as only an addition does here. And an emptied set starts afresh.
+            m_Members.Add(null);
+            m_Members.Remove(null);
             m_Members.Remove(agent);
+            if (m_Members.Count == 0)
+            {
+                m_Members.Clear();
+            }
             agent.GroupId = 0;
             agent.OnAgentDisabled -= Drop;
         }

@@ -29,6 +29,10 @@ namespace Probes
             var present = Array.FindAll(scene.Agents, spec => !spec.SpawnLater);
             Array.ForEach(present, Build);
             Array.ForEach(present, Activate);
+            for (var i = 0; i < m_Arenas.Count; i++)
+            {
+                m_Arenas[i].name = scene.Arenas[i].Renamed ?? m_Arenas[i].name;
+            }
             for (var i = 0; i < scene.Arms; i++)
             {
                 var arm = new GameObject("Arm").AddComponent<ArmAgent>();
@@ -110,6 +114,7 @@ namespace Probes
                 case "enable": agent.gameObject.SetActive(true); break;
                 case "disable_component": agent.enabled = false; break;
                 case "enable_component": agent.enabled = true; break;
+                case "mute": agent.GetComponent<Probe>().enabled = false; break;
                 case "end":
                     Events.Add("end_call", ("agent", entry.Agent));
                     agent.EndEpisode();

@@ -16,6 +16,8 @@ namespace Probes
     sealed class ArenaSpec
     {
         public int MaxStep { get; set; }
+        /// <summary>The name that it gets once its members are enabled, as a copy does after Instantiate.</summary>
+        public string Renamed { get; set; }
         /// <summary>"revive": each begin enables every member. "replace": it disables them first. "clear": each end does.</summary>
         public string Members { get; set; }
         /// <summary>What goes wrong in the game whose index is <see cref="FaultAt"/>.</summary>

@@ -1,6 +1,7 @@
 """The fake's package against the compiled one, in random scenes with a random client.
 
-The client talks to the fake. The C# then gets the same replies, and must say and do the same.
+The client talks to the fake. The C# then gets the same replies, on the stand-ins and on the real
+engine, and must say and do the same.
 """
 
 import dataclasses
@@ -8,7 +9,7 @@ import random
 
 import pytest
 
-from support import dotnet
+from support import dotnet, engine
 from support.arena_probe import arenas_of
 from support.package_probe import SHARED_EVENTS, FakeGame, scene_of
 from support.raw_client import Heard, RawClient
@@ -152,6 +153,14 @@ def pairs(tmp_path_factory):
     )
 
 
+@pytest.fixture
+def pair(request, seed, on_engine, tmp_path):
+    if not on_engine:
+        return request.getfixturevalue("pairs")[seed]
+    conversation = converse(seed)
+    return conversation, engine.replay(conversation.scene, conversation.replies, 1000, tmp_path)
+
+
 def without_texts(message):
     """A refusal quotes an exception, which reads differently in each language."""
     heard = Heard.parse(message)
@@ -169,8 +178,8 @@ def shared(events):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_the_fake_says_and_does_what_the_package_does(pairs, seed):
-    conversation, play = pairs[seed]
+def test_the_fake_says_and_does_what_the_package_does(pair):
+    conversation, play = pair
     sends = [at for at, event in enumerate(play) if event["e"] == "sent"]
     sends = sends[: len(conversation.messages)]
 

@@ -35,7 +35,7 @@ def test_agents_run_under_the_stock_library(game_of, tmp_path, level):
 
     assert terminals == [102, 104, 106]
     assert seen[:4] == [[1, 2], [3, 4], [5, 6], []]
-    assert seen[4] == [0] * (3 - level)  # ML-Agents adds a zero action to the one that Python sent
+    assert seen[4] == [0]  # the one that Python sent, and not the zero action that RESET adds
 
 
 @pytest.fixture
@@ -64,6 +64,14 @@ def test_agents_run_with_no_python(alone, level):
         (index, REASONS.index("ended")) for index in range(3)
     ]
     assert seen("log", "level").count(("info",)) == len(seen("log", "level"))
+
+
+@pytest.mark.parametrize(("level", "frames"), [(0, range(1, 11)), (1, [1, 6])])
+def test_with_no_python_hooks_hold_back_the_actions_that_nobody_decided(alone, level, frames):
+    """A heuristic decides, in the place where a model would. Unlike Python, it repeats itself."""
+    seen = alone(scene_of(level=level, period=5, end_after_actions=1), 10)
+
+    assert seen("action", "frame", "continuous") == [(frame, [0.5]) for frame in frames]
 
 
 def test_with_no_python_a_hook_that_throws_is_logged_and_the_episode_runs(alone):

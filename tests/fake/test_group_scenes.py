@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from mlagents_envs.base_env import ActionTuple
 
-from unitybridge import UsageError
-from unitybridge.testing import FakeUnityEnvironment, scenes
+from unitybridge import AgentPool, SceneError, UsageError
+from unitybridge.testing import Agent, AgentGroup, FakePlayer, FakeUnityEnvironment, Scene, scenes
 
 
 def play(name, *policies, steps=300):
@@ -73,3 +73,25 @@ def test_perfect_play_draws_the_duel():
 def test_half_an_arena_of_the_duel_is_refused():
     with pytest.raises(UsageError, match="has 2 groups"):
         gymnasium.make_vec("unitybridge/FakeDuel-v0", num_envs=3)
+
+
+def test_disabling_a_member_while_its_group_ends_is_refused_as_unity_throws():
+    class Leaver(Agent):
+        continuous_actions = 1
+
+        def on_episode_begin(self):
+            self.set_active(self.completed_episodes == 0)
+
+    class Team(Scene):
+        def update(self):
+            group = AgentGroup(self.academy)
+            for agent in self.agents:
+                group.register_agent(agent)
+            group.end_group_episode()
+
+    with AgentPool(FakePlayer(Team(Leaver(), Leaver()))) as pool:
+        pool.reset()
+        [steps] = pool.recv().values()
+        with pytest.raises(SceneError, match="gained or lost a member"):
+            pool.send(steps.episode, [[0.0]] * 2)
+            pool.recv()

@@ -69,5 +69,5 @@ def test_each_component_is_in_a_file_of_its_own_name():
     package = ("EpisodeAgent", "EpisodeArena", "EpisodeDecisionRequester", "EpisodeHooks")
 
     assert {stem: names for stem, names in found.items() if names} == {
-        name: [name] for name in (*package, "ArmAgent", "Dungeon", "Explorer")
+        name: [name] for name in (*package, "VSyncSwitch", "ArmAgent", "Dungeon", "Explorer")
     }

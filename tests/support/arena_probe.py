@@ -18,6 +18,9 @@ class ArenaProbe(EpisodeArena):
         super().__init__(*members, max_step=plan["max_step"])
         self.index, self.plan = index, plan
 
+    def start(self):
+        self.name = self.plan.get("renamed") or self.name
+
     def on_episode_beginning(self, game):
         cause, x = CAUSES.index(game.cause), game.options.get("x", -1)
         self.note("game_begin", seed=game.seed, cause=cause, draw=game.random.random(), x=x)

@@ -45,6 +45,7 @@ class RawClient:
             terms = handshake.unity_input.rl_initialization_input
             terms.communication_version = "1.5.0"
             terms.capabilities.baseRLCapabilities = terms.capabilities.hybridActions = True
+            terms.capabilities.multiAgentGroups = True
             self._answer(handshake)
             self.say(*greeting, reset=True)
         except BaseException:

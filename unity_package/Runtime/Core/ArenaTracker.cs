@@ -16,18 +16,20 @@ namespace UnityBridge
         readonly EpisodeSeries m_Series;
         BeginCause m_NextCause = BeginCause.First;
         int m_MemberBegins;
+        bool m_HadMembers;
         bool m_Beginning;
         bool m_Stopping;
 
-        public ArenaTracker(Session session, IArenaPort port, EpisodeSeries series, string name)
+        public ArenaTracker(Session session, IArenaPort port, EpisodeSeries series)
         {
             m_Session = session;
             m_Port = port;
             m_Series = series;
-            Name = name;
         }
 
-        public string Name { get; }
+        /// <summary>Null until its first Academy step, since Instantiate's caller names a copy only after its Awake.</summary>
+        public string Name { get; private set; }
+
         public Episode Game => m_Series.Current;
         public bool IsRunning => Game.State == EpisodeState.Running;
         public bool IsDestroyed => m_Port.IsDestroyed;
@@ -44,6 +46,7 @@ namespace UnityBridge
         {
             var member = new MemberTracker(m_Session, port, series, this);
             m_Members.Add(member);
+            m_HadMembers = true;
             return member;
         }
 
@@ -69,6 +72,15 @@ namespace UnityBridge
             }
         }
 
+        public void Refresh()
+        {
+            if (!IsDestroyed)
+            {
+                Name ??= m_Session.UniqueArenaName(m_Port.Name);
+                m_Port.RememberHandlers();
+            }
+        }
+
         public void EndPhase()
         {
             m_Members.RemoveAll(member => member.IsGone);
@@ -85,6 +97,11 @@ namespace UnityBridge
             {
                 Stop(LastMemberReason, "");
             }
+            else if (m_HadMembers && m_Members.Count == 0)
+            {
+                // They all left before they could begin. A game that has had none waits for its first.
+                Stop(EndReason.Disabled, "");
+            }
             else if (Order != null)
             {
                 Stop(EndReason.Restarted, "");
@@ -98,7 +115,7 @@ namespace UnityBridge
         public void BeginPhase(int academyStep)
         {
             m_Members.RemoveAll(member => member.IsGone);
-            if (IsRunning || !m_Port.IsActive || !IsDue(academyStep))
+            if (IsRunning || Name == null || !m_Port.IsActive || !IsDue(academyStep))
             {
                 return;
             }
@@ -108,6 +125,7 @@ namespace UnityBridge
             m_Beginning = true;
             // Without Python there is nobody to hand a failure to, so the game runs, as any Agent's episode does.
             BeginFailed = !RunHooks(m_Port.BeginHooks, "beginning") && m_Session.HasClient;
+            m_HadMembers = m_Members.Exists(member => !member.IsGone);
             foreach (var member in m_Port.Members)
             {
                 m_Session.StepToo(member);

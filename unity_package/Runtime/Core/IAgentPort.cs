@@ -18,6 +18,8 @@ namespace UnityBridge
         IEnumerable<Action<Episode>> BeginHooks { get; }
         IEnumerable<Action<Episode>> EndHooks { get; }
 
+        /// <summary>Notes which handlers are enabled, which can no longer be told as it is destroyed.</summary>
+        void RememberHandlers();
         void EndEpisode();
         void EpisodeInterrupted();
         /// <summary>Stops its coroutines and drops the reward that it has not reported.</summary>

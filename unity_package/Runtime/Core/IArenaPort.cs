@@ -15,6 +15,8 @@ namespace UnityBridge
         IEnumerable<Action<Episode>> BeginHooks { get; }
         IEnumerable<Action<Episode>> EndHooks { get; }
 
+        /// <summary>Notes which handlers are enabled, which can no longer be told as it is destroyed.</summary>
+        void RememberHandlers();
         void LogException(Exception exception);
     }
 }

@@ -46,19 +46,24 @@ namespace UnityBridge
 
         public void Remove(Tracker tracker) => m_Trackers.Remove(tracker);
 
-        /// <summary>Copies of a prefab share a name, and Python tells arenas apart by it, so a repeat gets a number.</summary>
         public ArenaTracker AddArena(IArenaPort port, EpisodeSeries series)
         {
-            var wanted = port.Name == "" ? "Arena" : port.Name;
+            var arena = new ArenaTracker(this, port, series);
+            m_Arenas.Add(arena);
+            return arena;
+        }
+
+        /// <summary>Copies of a prefab share a name, and Python tells arenas apart by it, so a repeat gets a number.</summary>
+        public string UniqueArenaName(string given)
+        {
+            var wanted = given == "" ? "Arena" : given;
             var taken = new HashSet<string>(m_Arenas.Where(each => !each.IsDestroyed).Select(each => each.Name));
             var name = wanted;
             for (var number = 1; taken.Contains(name); number++)
             {
                 name = $"{wanted} ({number})";
             }
-            var arena = new ArenaTracker(this, port, series, name);
-            m_Arenas.Add(arena);
-            return arena;
+            return name;
         }
 
         /// <summary>Lets an agent that an arena's hook has just enabled take part in this step.</summary>
@@ -99,6 +104,7 @@ namespace UnityBridge
         /// </summary>
         public void PreStep(int academyStep)
         {
+            m_Arenas.ForEach(arena => arena.Refresh());
             // Hooks may enable and disable agents.
             m_Stepping.Clear();
             m_Stepping.AddRange(m_Trackers);

@@ -34,6 +34,7 @@ namespace UnityBridge
         protected Session Session { get; }
         protected IAgentPort Port { get; }
         protected EpisodeSeries Series { get; }
+        /// <summary>Empty outside an arena, and null until its arena has a name.</summary>
         protected virtual string ArenaName => "";
         protected BeginCause NextCause { get; set; } = BeginCause.First;
 
@@ -109,6 +110,7 @@ namespace UnityBridge
                 Leave(reported: true);
                 return;
             }
+            Port.RememberHandlers();
             Announce();
         }
 
@@ -118,7 +120,7 @@ namespace UnityBridge
             {
                 Withdraw();
             }
-            else if (!IsJoined)
+            else if (!IsJoined && ArenaName != null)
             {
                 IsJoined = true;
                 Session.Send(Codec.Joined(WireId, Port.Name, m_Level, ArenaName));

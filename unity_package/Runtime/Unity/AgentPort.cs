@@ -12,12 +12,14 @@ namespace UnityBridge
         readonly Agent m_Agent;
         readonly EpisodeHooks m_Hooks;
         readonly BehaviorParameters m_Behavior;
+        readonly HandlerList m_Handlers;
 
         public AgentPort(Agent agent, EpisodeHooks hooks)
         {
             m_Agent = agent;
             m_Hooks = hooks;
             m_Behavior = agent.GetComponent<BehaviorParameters>();
+            m_Handlers = new HandlerList(agent);
             WireId = AgentInternals.WireId(agent);
         }
 
@@ -43,7 +45,7 @@ namespace UnityBridge
                 {
                     yield return episode => UnityEngine.Random.InitState(episode.Seed);
                 }
-                foreach (var handler in Handlers.On<IEpisodeBeginHandler>(m_Agent))
+                foreach (var handler in m_Handlers.OfBegins)
                 {
                     yield return handler.OnEpisodeBeginning;
                 }
@@ -64,7 +66,7 @@ namespace UnityBridge
                 {
                     yield break;
                 }
-                foreach (var handler in Handlers.On<IEpisodeEndHandler>(m_Agent))
+                foreach (var handler in m_Handlers.OfEnds)
                 {
                     yield return handler.OnEpisodeEnded;
                 }
@@ -73,6 +75,8 @@ namespace UnityBridge
         }
 
         EpisodeDecisionRequester Requester => (m_Agent as EpisodeAgent)?.Requester;
+
+        public void RememberHandlers() => m_Handlers.Remember();
 
         public void EndEpisode() => m_Agent.EndEpisode();
 
@@ -90,12 +94,5 @@ namespace UnityBridge
         public void RequestWhatIsDue() => ((EpisodeAgent)m_Agent).RequestWhatIsDue();
 
         public void LogException(Exception exception) => Debug.LogException(exception, m_Agent);
-    }
-
-    static class Handlers
-    {
-        /// <summary>The enabled handlers on a component's GameObject.</summary>
-        public static T[] On<T>(Component owner) =>
-            Array.FindAll(owner.GetComponents<T>(), handler => ((Behaviour)(object)handler).enabled);
     }
 }

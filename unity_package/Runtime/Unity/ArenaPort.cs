@@ -11,8 +11,9 @@ namespace UnityBridge
     sealed class ArenaPort : IArenaPort
     {
         readonly EpisodeArena m_Arena;
+        readonly HandlerList m_Handlers;
 
-        public ArenaPort(EpisodeArena arena) => m_Arena = arena;
+        public ArenaPort(EpisodeArena arena) => (m_Arena, m_Handlers) = (arena, new HandlerList(arena));
 
         public string Name => m_Arena.name;
 
@@ -29,7 +30,7 @@ namespace UnityBridge
             get
             {
                 yield return game => m_Arena.StopAllCoroutines();
-                foreach (var handler in Handlers.On<IEpisodeBeginHandler>(m_Arena))
+                foreach (var handler in m_Handlers.OfBegins)
                 {
                     yield return handler.OnEpisodeBeginning;
                 }
@@ -46,7 +47,7 @@ namespace UnityBridge
                 {
                     yield break;
                 }
-                foreach (var handler in Handlers.On<IEpisodeEndHandler>(m_Arena))
+                foreach (var handler in m_Handlers.OfEnds)
                 {
                     yield return handler.OnEpisodeEnded;
                 }
@@ -56,6 +57,8 @@ namespace UnityBridge
 
         IEnumerable<Agent> Agents => m_Arena.GetComponentsInChildren<Agent>()
             .Where(agent => agent.isActiveAndEnabled && agent.GetComponentInParent<EpisodeArena>() == m_Arena);
+
+        public void RememberHandlers() => m_Handlers.Remember();
 
         public void LogException(Exception exception) => Debug.LogException(exception, m_Arena);
 

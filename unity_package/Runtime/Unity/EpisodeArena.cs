@@ -73,5 +73,8 @@ namespace UnityBridge
         }
 
         void Awake() => Attach();
+
+        // Its members have left by now, and its handlers will be gone by the next Academy step.
+        void OnDestroy() => Tracker?.Stop(EndReason.Disabled, "");
     }
 }

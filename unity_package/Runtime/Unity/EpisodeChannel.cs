@@ -44,7 +44,11 @@ namespace UnityBridge
             return seed;
         }
 
-        protected override void OnMessageReceived(IncomingMessage message) => m_Session.Receive(message.GetRawBytes());
+        protected override void OnMessageReceived(IncomingMessage message)
+        {
+            m_Session.Receive(message.GetRawBytes());
+            VSyncSwitch.Install();
+        }
 
         // Statics survive leaving Play mode when domain reload is off.
         [RuntimeInitializeOnLoadMethod(RuntimeInitializeLoadType.SubsystemRegistration)]

@@ -8,7 +8,8 @@ namespace UnityBridge
 {
     /// <summary>
     /// Add it beside any Agent. It gives each episode an index, a seed, a generator and Python's
-    /// options, reports begins and ends, and lets Python restart the agent. Trained models still load.
+    /// options, reports begins and ends, and lets Python restart the agent. No action runs between a
+    /// begin and its first decision, whoever decides. Trained models still load.
     /// </summary>
     [AddComponentMenu("ML Agents/Episode Hooks")]
     [DisallowMultipleComponent]
@@ -30,6 +31,7 @@ namespace UnityBridge
         Session m_Session;
         EpisodeSeries m_Series;
         ResetWatcher m_Watcher;
+        FirstDecision m_FirstDecision;
         object m_Initialization;
 
         /// <summary>The running episode, or the last one. Never null.</summary>
@@ -92,7 +94,9 @@ namespace UnityBridge
             Tracker = arenaTracker != null ? arenaTracker.NewMember(port, m_Series)
                 : agent is EpisodeAgent ? new ParkingTracker(session, port, m_Series)
                 : (Tracker)new FollowingTracker(session, port, m_Series);
-            m_Watcher = new ResetWatcher(agent, Academy.Instance, Tracker);
+            m_FirstDecision ??= new FirstDecision(agent);
+            m_FirstDecision.OnEnabled();
+            m_Watcher = new ResetWatcher(agent, Academy.Instance, Tracker, m_FirstDecision);
             session.Add(Tracker);
             return new IActuator[] { m_Watcher };
         }

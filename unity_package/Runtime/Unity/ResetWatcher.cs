@@ -12,16 +12,18 @@ namespace UnityBridge
         readonly Agent m_Agent;
         readonly Academy m_Academy;
         readonly Tracker m_Tracker;
+        readonly FirstDecision m_FirstDecision;
         bool m_Initialized;
         int m_Terminals;
         int m_SceneResets;
         int m_LastTerminalStep = -1;
 
-        public ResetWatcher(Agent agent, Academy academy, Tracker tracker)
+        public ResetWatcher(Agent agent, Academy academy, Tracker tracker, FirstDecision firstDecision)
         {
             m_Agent = agent;
             m_Academy = academy;
             m_Tracker = tracker;
+            m_FirstDecision = firstDecision;
             m_Terminals = agent.CompletedEpisodes;
             m_SceneResets = academy.EpisodeCount;
         }
@@ -32,6 +34,8 @@ namespace UnityBridge
 
         public void ResetData()
         {
+            m_FirstDecision.OnBegin();
+            using var walk = GroupWalk.Protect(m_Agent);
             if (!m_Initialized)
             {
                 // Agent.LazyInitialize begins an episode only once the Academy has stepped.
@@ -58,7 +62,11 @@ namespace UnityBridge
         }
 
         /// <summary>A disable sends no terminal straight after another.</summary>
-        public void OnDisabled() => m_Tracker.Leave(reported: m_Academy.TotalStepCount != m_LastTerminalStep);
+        public void OnDisabled()
+        {
+            m_FirstDecision.OnDisabled();
+            m_Tracker.Leave(reported: m_Academy.TotalStepCount != m_LastTerminalStep);
+        }
 
         public void OnActionReceived(ActionBuffers actionBuffers) { }
 

@@ -124,4 +124,5 @@ class EpisodeArena(MonoBehaviour):
         self._tracker()
 
     def _detach(self) -> None:
+        self._tracker().stop(EndReason.DISABLED, "")
         self._tracker().destroyed = True

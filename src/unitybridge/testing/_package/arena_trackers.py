@@ -29,21 +29,24 @@ class ArenaTracker:
     It ends when it is told to, at its max step, or once no member has a running episode.
 
     Attributes:
+        name: None until its first Academy step.
         order: Python's request for a new game, which waits for the next step.
         last_member_reason: a game that runs out of members ends for the same reason as the last.
         member_begins: how many episodes its members have begun in this game.
         members: those that are enabled, in the order they were.
+        had_members: whether any has been enabled during this game.
     """
 
     def __init__(self, script: ArenaScript, world: World) -> None:
         self.session = Session.of(world)
         self.series = self.session.new_series()
-        self.name = script.name
+        self.name: str | None = None
         self.order: Order | None = None
         self.last_member_reason = EndReason.ENDED
         self.member_begins = self.step_count = 0
         self.members: list[MemberTracker] = []
-        self.destroyed = self.begin_failed = self._beginning = self._stopping = False
+        self.destroyed = self.begin_failed = self.had_members = False
+        self._beginning = self._stopping = False
         self.next_cause = BeginCause.FIRST
         self._script = script
         self._world = world
@@ -74,6 +77,9 @@ class ArenaTracker:
             first = next((seed for _, seed in asking if seed >= 0), channel.NO_SEED)
             self.order = Order(first, begin.options)
 
+    def refresh(self) -> None:
+        self.name = self.name or self._script.name
+
     def end_phase(self) -> None:
         if not self.running:
             return
@@ -82,13 +88,15 @@ class ArenaTracker:
             self.stop(EndReason.DISABLED, "")
         elif self.member_begins and not any(member.running for member in self.members):
             self.stop(self.last_member_reason, "")
+        elif self.had_members and not self.members:  # they all left before they could begin
+            self.stop(EndReason.DISABLED, "")
         elif self.order is not None:
             self.stop(EndReason.RESTARTED, "")
         elif 0 < self._script.max_step <= self.step_count:
             self.stop(EndReason.MAX_STEP, "")
 
     def begin_phase(self) -> None:
-        if self.running or not self._script.active or not self._is_due():
+        if self.running or self.name is None or not self._script.active or not self._is_due():
             return
         asked = self.order is not None or any(member.order for member in self.members)
         self.series.next(BeginCause.REQUESTED if asked else self.next_cause, self.order)
@@ -96,6 +104,7 @@ class ArenaTracker:
         self._beginning = True
         self._world.coroutines.stop(self._script)
         self.begin_failed = not self._guard(self._script.on_episode_beginning, "beginning")
+        self.had_members = bool(self.members)
         for member, agent_id in [(each, each.id) for each in self._script._enabled_members()]:
             if (member, agent_id) not in self.session.stepping:
                 self.session.stepping.append((member, agent_id))
@@ -124,11 +133,11 @@ class ArenaTracker:
         game = self.game
         game.end_reason, game.end_label = reason.name.lower(), label
         self.next_cause = BeginCause.RESET if reason is EndReason.RESET else BeginCause.AFTER_END
-        if not self._world.academy._disposed and not self.destroyed:
+        if not self._world.academy._disposed:
             self._guard(self._script.on_episode_ended, "ending")
         game._closed = True
         if self.session.has_client and (label or game._results):
-            self.session.send(channel.GameEnded(self.name, game.index, label, game._results))
+            self.session.send(channel.GameEnded(self.name or "", game.index, label, game._results))
 
     def add_unclaimed(self, group: int, reward: float) -> None:
         """Keep a group reward that no member could take. Between games it belongs to none."""
@@ -165,8 +174,12 @@ class MemberTracker(ParkingTracker):
 
     def __init__(self, agent: Agent, hooks: ParkingHooks, arena: ArenaTracker) -> None:
         super().__init__(agent, hooks)
-        self.arena, self.arena_name = arena, arena.name
+        self.arena = arena
         self.invited_to: Episode | None = None
+
+    @property
+    def arena_name(self) -> str | None:
+        return self.arena.name
 
     def end_phase(self) -> None:
         """The arena restarts its members."""
@@ -178,6 +191,7 @@ class MemberTracker(ParkingTracker):
     def _arrive(self) -> None:
         self.invited_to = None
         self.arena.members.append(self)
+        self.arena.had_members = True
         super()._arrive()
 
     def _may_begin(self) -> bool:
@@ -208,5 +222,5 @@ class MemberTracker(ParkingTracker):
         """The arena carries it out. After a refusal Python would ask the agent's successor."""
         self.session.send(channel.Began(self.id, self.agent.name, -1, 0, BeginCause.REQUESTED))
         self.session.send(
-            channel.Ended(self.id, -1, EndReason.DISABLED, "", False, self.arena_name)
+            channel.Ended(self.id, -1, EndReason.DISABLED, "", False, self.arena_name or "")
         )

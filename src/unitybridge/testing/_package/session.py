@@ -28,6 +28,7 @@ class TrackedArena(Protocol):
     @property
     def gone(self) -> bool: ...
     def store(self, begin: channel.Begin) -> None: ...
+    def refresh(self) -> None: ...
     def end_phase(self) -> None: ...
     def begin_phase(self) -> None: ...
 
@@ -110,6 +111,8 @@ class Session(SideChannel):  # type: ignore[misc]
             self.send(channel.Refused(agent, text))
 
     def _pre_step(self, _academy_step: int) -> None:
+        for arena in self.arenas:
+            arena.refresh()
         self.stepping = [(tracker, tracker.id) for tracker in self.trackers]
         self._run("announce")
         for arena in self.arenas:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import traceback
 from collections.abc import Callable
 from typing import Any, Final, Protocol
@@ -35,7 +36,6 @@ class Tracker(AgentState):
 
     level: Level
     agent: Agent
-    arena_name = ""
 
     def __init__(self, agent: Agent, hooks: Hooks) -> None:
         """Both are the same object."""
@@ -43,7 +43,7 @@ class Tracker(AgentState):
         self.hooks = hooks
         self.session = Session.of(self.engine)
         self.series = self.session.new_series()
-        self.present = self._opening = False
+        self.present = self._opening = self._awaits_decision = False
         self._stated: tuple[EndReason, str] | None = None
         self._why: tuple[EndReason, bool] | None = None
         self._ending: tuple[Episode, bool] | None = None
@@ -54,12 +54,17 @@ class Tracker(AgentState):
     def running(self) -> bool:
         return self.present and self.series.current.state == "running"
 
+    @property
+    def arena_name(self) -> str | None:
+        """Empty outside an arena, and None until its arena has a name."""
+        return ""
+
     def forget_client(self) -> None:
         self.joined = self._python_saw_begin = False
         self.order: Order | None = None
 
     def announce(self) -> None:
-        if self.session.has_client and not self.joined:
+        if self.session.has_client and not self.joined and self.arena_name is not None:
             self.joined = True
             self.session.send(channel.Joined(self.id, self.agent.name, self.level, self.arena_name))
 
@@ -99,6 +104,7 @@ class Tracker(AgentState):
 
     def _reset_data(self) -> None:
         super()._reset_data()
+        self._awaits_decision = True
         why, self._why = self._why, None
         if why is None:
             self._arrive()
@@ -108,7 +114,18 @@ class Tracker(AgentState):
                 "End it from an action or a later frame."
             )
         elif self.present:
-            self._after_reset(*why)
+            with self.group._allowing_changes() if self.group else contextlib.nullcontext():
+                self._after_reset(*why)
+
+    def send_info(self) -> None:
+        self.wants_action |= self._awaits_decision  # it may have been dropped in the last step
+        self._awaits_decision = False
+        super().send_info()
+
+    def act(self) -> None:
+        """No action runs between a begin and its first decision."""
+        self.wants_action &= not self._awaits_decision
+        super().act()
 
     def _arrive(self) -> None:
         self.present = True
@@ -184,7 +201,7 @@ class Tracker(AgentState):
             self._python_saw_begin = False
             end = EndReason[str(episode.end_reason).upper()], episode.end_label, reported
             self.session.send(
-                channel.Ended(self.id, episode.index, *end, self.arena_name, episode._results)
+                channel.Ended(self.id, episode.index, *end, self.arena_name or "", episode._results)
             )
 
     def guard(self, call: Callable[[], None], doing: str) -> bool:

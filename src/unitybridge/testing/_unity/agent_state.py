@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Callable
-from typing import Any
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
 
 from unitybridge._values.errors import SceneError
 from unitybridge.testing._unity.agent_script import ActionMask, AgentScript
@@ -19,6 +19,13 @@ def float32(value: float, owner: str) -> float:
         raise SceneError(f"{owner} was given the reward {value!r}. Give one number.") from None
 
 
+class Group(Protocol):
+    id: int
+
+    def unregister_agent(self, agent: Any) -> None: ...
+    def _allowing_changes(self) -> AbstractContextManager[None]: ...
+
+
 class AgentState:
     """One agent's state. What `enable` does not set outlives a disable, as in C#."""
 
@@ -30,8 +37,7 @@ class AgentState:
         self.step_count = self.completed_episodes = 0
         self.wants_decision = self.wants_action = self.initialized = False
         self.id = -1
-        self.group_id = 0
-        self.leave_group: Callable[[], None] = lambda: None
+        self.group: Group | None = None
         self._observing = self._beginning = False
 
     def record(self, kind: str, data: dict[str, Any]) -> None:
@@ -85,7 +91,8 @@ class AgentState:
         if not self.academy._disposed:
             self.academy._agents = tuple(a for a in self.academy._agents if a is not self)
             self._notify_done("disabled")
-        self.leave_group()
+        if self.group:
+            self.group.unregister_agent(self.agent)
         self.initialized = False
 
     def _attach_sensors(self) -> None:
@@ -207,7 +214,7 @@ class AgentState:
             max_step_reached=interrupted,
             id=self.id,
             action_mask=self._mask._forbidden,
-            group_id=self.group_id,
+            group_id=self.group.id if self.group else 0,
             group_reward=group_reward,
         )
         observation: list[float] = []

@@ -138,7 +138,7 @@ class MonoBehaviour:
         return script
 
     def destroy(self) -> None:
-        """Disable this script at once, and remove it at the end of the frame."""
+        """Disable this script at once. It and its coroutines are removed as the frame ends."""
         self._object.destroy()
 
     def start_coroutine(self, routine: Routine) -> None:

@@ -53,14 +53,14 @@ class GameObject:
 
     def switch(self, *, active: bool, enabled: bool) -> None:
         self.active_self, self.enabled = active, enabled
-        self.active = active and self.parent_active and not self.destroyed
-        if self.active and not self.awake:
+        self.active = active and self.parent_active
+        if self.active and not self.awake and not self.destroyed:
             self.awake = True
             self.script.awake()
             self.script._attach()
         if not self.active:
             self.world.coroutines.stop(self.script)
-        if self.on == (self.active and self.enabled):
+        if self.on == (self.active and self.enabled and not self.destroyed):
             return
         self.on = not self.on
         if self.on:
@@ -138,6 +138,7 @@ class World:
 
     def _remove(self, game_object: GameObject) -> None:
         game_object.script._detach()
+        game_object.switch(active=False, enabled=False)
         for objects in (self._objects, self._before_step, self._after_step, self._updating):
             if game_object in objects:
                 objects.remove(game_object)

@@ -1,4 +1,4 @@
-"""The stand-ins for the engine and for ML-Agents, held to the recordings of the real C#."""
+"""The stand-ins and the real engine, held to the recordings of ML-Agents' C#."""
 
 import base64
 import json
@@ -6,7 +6,7 @@ import json
 import pytest
 from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessageProto
 
-from support import dotnet
+from support import dotnet, engine
 from support.outside import TRACES
 
 # Images, buffers, stock side channels, a crash and 2.0.1's stacks are beside the package's point.
@@ -45,6 +45,13 @@ def plays(tmp_path_factory):
     )
 
 
+@pytest.fixture
+def play(request, name, level, on_engine, tmp_path):
+    if on_engine:
+        return engine.replay(*recording(load(name), level), tmp_path)
+    return request.getfixturevalue("plays")[name, level]
+
+
 def happenings(events):
     return [
         (event["e"], event["frame"], *(event[key] for key in COMPARED[event["e"]]))
@@ -53,19 +60,43 @@ def happenings(events):
     ]
 
 
+def first_undecided_action(happened):
+    """The place of the first action between a begin and its first decision, or None."""
+    undecided = set()
+    for place, (kind, _frame, *details) in enumerate(happened):
+        if kind == "begin":
+            undecided.add(details[0])
+        elif kind == "observe":
+            undecided.discard(details[0])
+        elif kind == "action" and details[0] in undecided:
+            return place
+    return None
+
+
+def without_version(message):
+    """The traces are of ML-Agents 3.0.0, and the engine has 4.0.0."""
+    parsed = UnityMessageProto.FromString(message)
+    if parsed.unity_output.rl_initialization_output.package_version:
+        parsed.unity_output.rl_initialization_output.package_version = "any"
+    return parsed
+
+
 @pytest.mark.parametrize("level", LEVELS, ids=["plain", "with_hooks"])
 @pytest.mark.parametrize("name", NAMES)
-def test_the_stand_ins_say_and_do_what_was_recorded(plays, name, level):
-    """With hooks too, which shows that they change nothing for a client that says no HELLO."""
-    trace, play = load(name), plays[name, level]
+def test_the_player_says_and_does_what_was_recorded(play, name, level):
+    """For a client that says no HELLO, hooks only hold back the actions that nobody decided on."""
+    trace = load(name)
     answered = [exchange for exchange in trace["exchanges"] if exchange.get("player_to_python")]
     recorded = [trace["handshake"][f"player_to_python_{n}"] for n in (1, 2)]
     recorded += [exchange["player_to_python"] for exchange in answered]
+    happened = happenings(event for exchange in answered for event in exchange["events"])
     sends = [at for at, event in enumerate(play) if event["e"] == "sent"][: len(recorded)]
 
-    assert [UnityMessageProto.FromString(play[at]["message"]) for at in sends] == [
-        UnityMessageProto.FromString(base64.b64decode(message)) for message in recorded
+    if level and (parting := first_undecided_action(happened)) is not None:
+        assert happenings(play)[:parting] == happened[:parting]
+        assert first_undecided_action(happenings(play)) is None
+        return
+    assert [without_version(play[at]["message"]) for at in sends] == [
+        without_version(base64.b64decode(message)) for message in recorded
     ]
-    assert happenings(play[: sends[-1]]) == happenings(
-        event for exchange in answered for event in exchange["events"]
-    )
+    assert happenings(play[: sends[-1]]) == happened
