@@ -8,7 +8,7 @@ import pytest
 
 from unitybridge import PlayerError
 from unitybridge._protocol import channel
-from unitybridge.testing._package.episode import Episode, Order, Series
+from unitybridge.testing._package.episode import BeginOrder, Episode, Series
 
 GOLDEN = json.loads(Path(__file__).with_name("golden.json").read_text(encoding="utf-8"))
 
@@ -55,7 +55,9 @@ def test_garbled_bytes_are_an_error(entry):
 @cases("series")
 def test_seeds_follow_the_golden_series(entry):
     series = Series(entry["scene_seed"], entry["place"])
-    episodes = [series.next(channel.BeginCause.REQUESTED, Order(s, {})) for s in entry["given"]]
+    episodes = [
+        series.next(channel.BeginCause.REQUESTED, BeginOrder(s, {})) for s in entry["given"]
+    ]
 
     assert [episode.seed for episode in episodes] == entry["seeds"]
 

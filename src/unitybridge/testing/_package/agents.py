@@ -11,7 +11,7 @@ from unitybridge._values.errors import SceneError
 from unitybridge.testing._package.arena_trackers import ArenaTracker, MemberTracker
 from unitybridge.testing._package.episode import Episode
 from unitybridge.testing._package.session import Session
-from unitybridge.testing._package.trackers import FollowingTracker, ParkingTracker, Tracker
+from unitybridge.testing._package.trackers import AgentTracker, FollowingTracker, ParkingTracker
 from unitybridge.testing._unity.agent import Agent
 from unitybridge.testing._unity.behaviour import MonoBehaviour
 
@@ -24,7 +24,7 @@ class EpisodeHooks(Agent):
     An exception in a hook reaches Python as a `SceneError`, as it does from Unity.
     """
 
-    _agent_state: Tracker | None = None
+    _agent_state: AgentTracker | None = None
 
     def on_episode_beginning(self, episode: Episode) -> None:
         """Runs before the agent's own reset code."""
@@ -46,12 +46,12 @@ class EpisodeHooks(Agent):
         self._internals.stop(EndReason.INTERRUPTED, str(label))
 
     @property
-    def _internals(self) -> Tracker:
+    def _internals(self) -> AgentTracker:
         if self._agent_state is None:
             self._agent_state = self._new_tracker()
         return self._agent_state
 
-    def _new_tracker(self) -> Tracker:
+    def _new_tracker(self) -> AgentTracker:
         return FollowingTracker(self, self)
 
     def _check_fields(self) -> None:
@@ -82,7 +82,7 @@ class EpisodeAgent(EpisodeHooks):
         """Set up an episode. By default this calls `on_episode_begin`, which nothing else does."""
         self.on_episode_begin()
 
-    def _new_tracker(self) -> Tracker:
+    def _new_tracker(self) -> AgentTracker:
         if self._find_arena is None:
             return ParkingTracker(self, self)
         return MemberTracker(self, self, self._find_arena())

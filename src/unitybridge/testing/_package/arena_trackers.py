@@ -10,7 +10,7 @@ from typing import Protocol
 from unitybridge._protocol import channel
 from unitybridge._protocol.channel import BeginCause, EndReason
 from unitybridge._values.errors import SceneError
-from unitybridge.testing._package.episode import Episode, Order
+from unitybridge.testing._package.episode import BeginOrder, Episode
 from unitybridge.testing._package.session import Session
 from unitybridge.testing._package.trackers import Hooks, ParkingHooks, ParkingTracker
 from unitybridge.testing._unity.agent import Agent
@@ -41,7 +41,7 @@ class ArenaTracker:
         self.session = Session.of(world)
         self.series = self.session.new_series()
         self.name: str | None = None
-        self.order: Order | None = None
+        self.order: BeginOrder | None = None
         self.last_member_reason = EndReason.ENDED
         self.member_begins = self.step_count = 0
         self.members: list[MemberTracker] = []
@@ -75,7 +75,7 @@ class ArenaTracker:
         # An order for a latecomer alone does not replace the one that is waiting.
         if asking and (self.order is None or any(member.order for member, _ in asking)):
             first = next((seed for _, seed in asking if seed >= 0), channel.NO_SEED)
-            self.order = Order(first, begin.options)
+            self.order = BeginOrder(first, begin.options)
 
     def refresh(self) -> None:
         self.name = self.name or self._script.name
@@ -200,7 +200,7 @@ class MemberTracker(ParkingTracker):
     def _has_failed(self) -> bool:
         return super()._has_failed() or self.arena.begin_failed
 
-    def _next_episode(self, order: Order | None) -> Episode:
+    def _next_episode(self, order: BeginOrder | None) -> Episode:
         arena = self.arena
         own = arena.game.cause if self.invited_to is arena.game else self._next_cause.name.lower()
         self.invited_to = None

@@ -86,7 +86,7 @@ class Episode:
         return "waiting" if self.index < 0 else "ended" if self.end_reason else "running"
 
 
-class Order(NamedTuple):
+class BeginOrder(NamedTuple):
     """One agent's share of a BEGIN."""
 
     seed: int
@@ -101,7 +101,7 @@ class Series:
         self._root = derive(scene_seed, place)
         self._derived = 0
 
-    def next(self, cause: BeginCause, order: Order | None) -> Episode:
+    def next(self, cause: BeginCause, order: BeginOrder | None) -> Episode:
         if order is not None and order.seed >= 0:
             seed = self._root = order.seed
             self._derived = 0

@@ -9,7 +9,7 @@ from mlagents_envs.side_channel import IncomingMessage, SideChannel
 
 from unitybridge._protocol import channel
 from unitybridge._values.errors import PlayerError
-from unitybridge.testing._package.episode import Order, Series
+from unitybridge.testing._package.episode import BeginOrder, Series
 from unitybridge.testing._unity.world import World
 
 
@@ -17,13 +17,13 @@ class TrackedAgent(Protocol):
     id: int
     present: bool
     joined: bool
-    order: Order | None
+    order: BeginOrder | None
 
     def forget_client(self) -> None: ...
 
 
 class TrackedArena(Protocol):
-    order: Order | None
+    order: BeginOrder | None
 
     @property
     def gone(self) -> bool: ...
@@ -105,7 +105,7 @@ class Session(SideChannel):  # type: ignore[misc]
         joined = {tracker.id: tracker for tracker in self.trackers if tracker.joined}
         for agent, seed in begin.seeds.items():
             if agent in joined:
-                joined[agent].order = Order(seed, begin.options)
+                joined[agent].order = BeginOrder(seed, begin.options)
                 continue
             text = f"Agent {agent} cannot begin: no enabled agent with EpisodeHooks has that id."
             self.send(channel.Refused(agent, text))

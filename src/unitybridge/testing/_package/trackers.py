@@ -10,7 +10,7 @@ from typing import Any, Final, Protocol
 from unitybridge._protocol import channel
 from unitybridge._protocol.channel import BeginCause, EndReason, Level
 from unitybridge._values.errors import SceneError
-from unitybridge.testing._package.episode import Episode, Order
+from unitybridge.testing._package.episode import BeginOrder, Episode
 from unitybridge.testing._package.session import Session
 from unitybridge.testing._unity.agent import Agent
 from unitybridge.testing._unity.agent_state import AgentState
@@ -31,7 +31,7 @@ class ParkingHooks(Hooks, Protocol):
     def on_episode_start(self, episode: Episode) -> None: ...
 
 
-class Tracker(AgentState):
+class AgentTracker(AgentState):
     """What the levels share: it runs the hooks, and tells Python if Python has said HELLO."""
 
     level: Level
@@ -61,7 +61,7 @@ class Tracker(AgentState):
 
     def forget_client(self) -> None:
         self.joined = self._python_saw_begin = False
-        self.order: Order | None = None
+        self.order: BeginOrder | None = None
 
     def announce(self) -> None:
         if self.session.has_client and not self.joined and self.arena_name is not None:
@@ -163,10 +163,10 @@ class Tracker(AgentState):
         self.agent.set_reward(0.0)
         self.group_reward = 0.0
 
-    def _next_episode(self, order: Order | None) -> Episode:
+    def _next_episode(self, order: BeginOrder | None) -> Episode:
         return self.series.next(BeginCause.REQUESTED if order else self._next_cause, order)
 
-    def _open(self, order: Order | None, *hooks: Callable[[], None]) -> bool:
+    def _open(self, order: BeginOrder | None, *hooks: Callable[[], None]) -> bool:
         episode = self._next_episode(order)
         self._opening = True
         hooks = (lambda: self.hooks.on_episode_beginning(episode), *hooks)
@@ -224,11 +224,11 @@ class Tracker(AgentState):
         self.session.send(channel.Refused(agent_id, f'Agent "{self.agent.name}" {what}'))
 
 
-class FollowingTracker(Tracker):
+class FollowingTracker(AgentTracker):
     """The first level: ML-Agents begins episodes as it always does, and this follows along."""
 
     level = Level.HOOKS
-    _applying: Order | None = None
+    _applying: BeginOrder | None = None
     _closing = False
 
     def begin_phase(self) -> None:
@@ -261,7 +261,7 @@ class FollowingTracker(Tracker):
         self._report_begin()
 
 
-class ParkingTracker(Tracker):
+class ParkingTracker(AgentTracker):
     """The second level: a reset only parks the agent, and episodes begin as a step starts."""
 
     level = Level.EPISODE_AGENT

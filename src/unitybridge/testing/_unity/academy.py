@@ -12,7 +12,7 @@ from unitybridge._values.errors import SceneError
 from unitybridge.testing._unity.communicator import Communicator, Exchanges
 from unitybridge.testing._unity.side_channels import (
     EnvironmentParameters,
-    SideChannels,
+    SideChannelManager,
     StatsRecorder,
     register_engine_channels,
 )
@@ -24,7 +24,7 @@ _HOW_TO_STEP: Final = (
 )
 
 
-class Host(Protocol):
+class AcademyHost(Protocol):
     """What the Academy needs of the game that it runs in."""
 
     def record(self, kind: str, **data: Any) -> None: ...
@@ -61,13 +61,13 @@ class Academy:
         num_areas: what Python asked for in the handshake.
     """
 
-    def __init__(self, engine: Host) -> None:
+    def __init__(self, engine: AcademyHost) -> None:
         self.automatic_stepping_enabled = True
         self.agent_pre_step: list[Callable[[int], None]] = []
         self.step_count = self.total_step_count = self.episode_count = 0
         self.num_areas = 1
         self._engine = engine
-        self._channels = SideChannels(engine.say)
+        self._channels = SideChannelManager(engine.say)
         register_engine_channels(self._channels, engine.configure)
         self.environment_parameters = EnvironmentParameters(self._channels, engine.record)
         self.stats_recorder = StatsRecorder(self._channels)

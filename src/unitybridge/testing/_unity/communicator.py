@@ -17,7 +17,7 @@ from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessagePro
 from mlagents_envs.communicator_objects.unity_rl_output_pb2 import UnityRLOutputProto
 
 from unitybridge._values.errors import PlayerError, SceneError
-from unitybridge.testing._unity.side_channels import SideChannels
+from unitybridge.testing._unity.side_channels import SideChannelManager
 
 _T = TypeVar("_T")
 Exchanges: TypeAlias = Generator[bytes | None, bytes | None, _T]
@@ -124,7 +124,7 @@ def _bad_reply(what: str, behavior: str) -> PlayerError:
 class Communicator:
     """Collects rows, trades them for Python's reply, and carries that out."""
 
-    def __init__(self, channels: SideChannels, record: Callable[..., None]) -> None:
+    def __init__(self, channels: SideChannelManager, record: Callable[..., None]) -> None:
         self.channels = channels
         self.record = record
         self.on_reset: Callable[[], None] = lambda: None

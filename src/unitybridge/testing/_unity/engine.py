@@ -35,7 +35,7 @@ class Engine(World):
         super().__init__(log, Release.of(scene.package_version), launch, write_line)
         self.scene = scene
         self.academy.automatic_stepping_enabled = scene.automatic_stepping
-        self._fixed_updates_owed = 0.0
+        self._fixed_updates_due = 0.0
 
     def play(self) -> Exchanges[None]:
         """The whole run. It yields each message for Python, and None after each frame.
@@ -91,9 +91,9 @@ class Engine(World):
         self.frame += 1
         if seconds := max(scene.frame_seconds, self._frame_length("target_frame_rate")):
             time.sleep(seconds)
-        self._fixed_updates_owed += self._fixed_updates_per_frame()
-        while self._fixed_updates_owed > 1 - 1e-9:
-            self._fixed_updates_owed -= 1
+        self._fixed_updates_due += self._fixed_updates_per_frame()
+        while self._fixed_updates_due > 1 - 1e-9:
+            self._fixed_updates_due -= 1
             if self._before_step:
                 yield from self._call_all("fixed_update", self._before_step)
             if academy.automatic_stepping_enabled:

@@ -26,7 +26,7 @@ _SETTINGS: Final = (
 )
 
 
-class SideChannels:
+class SideChannelManager:
     """C#'s SideChannelManager. A message for an unknown channel waits for one exchange."""
 
     def __init__(self, say: Callable[[str], None]) -> None:
@@ -89,7 +89,9 @@ class _Inbound(SideChannel):  # type: ignore[misc]
         self._read(msg)
 
 
-def register_engine_channels(channels: SideChannels, configure: Callable[[str, Any], None]) -> None:
+def register_engine_channels(
+    channels: SideChannelManager, configure: Callable[[str, Any], None]
+) -> None:
     def read(message: IncomingMessage) -> None:
         key = _SETTINGS[message.read_int32()]
         if key == "resolution":
@@ -106,7 +108,7 @@ def register_engine_channels(channels: SideChannels, configure: Callable[[str, A
 class EnvironmentParameters:
     """The floats that Python sets. A sampler's draws are not those of .NET's generator."""
 
-    def __init__(self, channels: SideChannels, record: Callable[..., None]) -> None:
+    def __init__(self, channels: SideChannelManager, record: Callable[..., None]) -> None:
         self._record = record
         self._values: dict[str, Callable[[], float]] = {}
         self._callbacks: dict[str, Callable[[float], None]] = {}
@@ -159,7 +161,7 @@ def _sampler(message: IncomingMessage) -> Callable[[], float]:
 class StatsRecorder:
     """Sends statistics to Python's `StatsSideChannel`."""
 
-    def __init__(self, channels: SideChannels) -> None:
+    def __init__(self, channels: SideChannelManager) -> None:
         self._channel = _Inbound(_STATS, lambda _: None)
         channels.register(self._channel)
 
