@@ -77,4 +77,5 @@ nav:
       - api/testing.md
   - For contributors:
       - architecture.md
+      - testing.md
       - episode-channel.md
