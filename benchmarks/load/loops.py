@@ -193,9 +193,7 @@ class Echo(Loop):
                 if actions.dtype == np.int32
                 else (actions, actions[:, :0])
             )
-            return replies.step(
-                dict.fromkeys(self.script.names, Actions(*parts)), b"", legacy=False
-            )
+            return replies.step(dict.fromkeys(self.script.names, Actions(*parts)), b"")
 
         self.replies = [reply(each) for each in self.script.actions]
         self.deadline, self.held = 0.0, threading.Semaphore(0)

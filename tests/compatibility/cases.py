@@ -25,7 +25,6 @@ CALLS = ["step"] * 14 + ["reset", "reset", "seed", "options", "bad_action", "spe
 
 
 def draw_case(front, number):
-    """A case is plain data, so that a correction can tell which cases it is about."""
     rng = random.Random(f"{front} {number}")
     kind = FITS[front] if rng.random() < 5 / 6 else rng.choice([ALONE, TOGETHER, GAME, ANYHOW])
     options = rng.choice([{}, {}, {}, {"single_step": True}, {"scene_reset": True}])

@@ -16,6 +16,7 @@ from compatibility.cases import draw_case, sources
 from compatibility.drivers import DRIVERS
 
 COUNTS = ("begun", "finished", "aborted", "phantoms", "resets", "relaunches", "messages")
+COUNTS += ("early_decisions",)
 COLUMNS = (
     "episode player agent kind obs reward group_reward group truncated action_mask waiting info"
 )
@@ -56,7 +57,6 @@ def play(case):
                 except unitybridge.BridgeError as error:
                     entry |= {"error": type(error).__name__, "text": str(error)}
             stats = driver and driver.env.stats
-            entry["early_decisions"] = getattr(stats, "early_decisions", 0)
             if driver is None or entry["error"] not in (None, "UsageError", "StockActionError"):
                 break
             entry["warnings"] = sum(each.category is unitybridge.BridgeWarning for each in caught)

@@ -12,8 +12,6 @@ from support.released import ROOT, released_text
 
 API = "tests/project/api.txt"
 LINE = re.compile(r"(?P<name>.*?)(?:\((?P<parameters>[^:]*?)\))?(?P<bases>(?: < \w+)*)")
-# Without a seed, a Player now gets one that no other open env holds. The first still gets 0.
-CHANGED_DEFAULTS = {("unitybridge:Player", "seed"): "None"}
 
 
 def read(text):
@@ -58,7 +56,7 @@ def breaks(released, current):
             yield f"{name} has become callable, or is so no longer"
         elif old is not None:
             for key, (kind, default) in old.items():
-                if new.get(key) != (kind, CHANGED_DEFAULTS.get((name, key), default)):
+                if new.get(key) != (kind, default):
                     yield f"{name} has changed its parameter {key}"
             for key in new.keys() - old.keys():
                 if new[key][1] is None:

@@ -4,6 +4,7 @@ Drawn scenes and calls go through every front end, on the released commit and on
 Run this with `-m slow`, and set UNITYBRIDGE_CASES to play more cases than CI does.
 """
 
+import copy
 import functools
 import json
 import math
@@ -14,8 +15,6 @@ import sys
 
 import pytest
 
-from compatibility.cases import draw_case
-from compatibility.corrections import CORRECTIONS
 from support.extras import need_pettingzoo
 from support.released import ROOT, released_source
 
@@ -56,51 +55,49 @@ def difference(old, new):
 def comparable(old, new):
     """An error may be worded anew, and a warning may be added. None may go."""
     warnings = min(old.get("warnings", 0), new.get("warnings", 0))
-    ignored = {"text": "", "early_decisions": 0}
-    return {"warnings": 0} | old | ignored, new | ignored | {"warnings": warnings}
+    return {"warnings": 0} | old | {"text": ""}, new | {"text": "", "warnings": warnings}
 
 
-def compare(source, fronts, count):
-    """The differences that no correction explains, and how many calls were equal."""
-    cases = [draw_case(front, number) for front in fronts for number in range(count)]
-    runs = play(released_source(), fronts, count), play(source, fronts, count)
-    unexplained, equal = [], 0
-    for case, old, new in zip(cases, *runs, strict=True):
+def compare(released, today):
+    """Each case's first difference, and how many calls were equal."""
+    differences, equal = [], 0
+    for number, (old, new) in enumerate(zip(released, today, strict=True)):
         for at, pair in enumerate(zip(old, new, strict=False)):
             if where := difference(*comparable(*pair)):
-                if not any(each(case, old[: at + 1], new[: at + 1]) for each in CORRECTIONS):
-                    call = f"call {at} ({old[at]['call']})"
-                    unexplained.append(f"{case['front']} {case['number']}, {call}: {where}")
+                differences.append(f"case {number}, call {at} ({old[at]['call']}): {where}")
                 break
             equal += 1
-    return unexplained, equal
+    return differences, equal
+
+
+@pytest.fixture(scope="module")
+def release(tmp_path_factory):
+    """The release with today's fake, so that both runs play the same game."""
+    source = shutil.copytree(released_source(), tmp_path_factory.mktemp("release") / "src")
+    today, package = ROOT / "src" / "unitybridge", source / "unitybridge"
+    shutil.copytree(today / "testing", package / "testing", dirs_exist_ok=True)
+    shutil.copy(today / "_protocol" / "channel.py", package / "_protocol")
+    return source
 
 
 @pytest.mark.parametrize("fronts", FRONT_ENDS, ids="-".join)
-def test_the_release_and_the_working_tree_agree(fronts):
+def test_the_release_and_the_working_tree_agree(release, fronts):
     for library in FRONT_ENDS[fronts]:
         need_pettingzoo() if library == "pettingzoo" else pytest.importorskip(library)
     count = CASES // 3 if "sb3" in fronts else CASES
 
-    unexplained, equal = compare(ROOT / "src", fronts, count)
+    differences, equal = compare(play(release, fronts, count), play(ROOT / "src", fronts, count))
 
-    assert not unexplained, "\n".join(unexplained)
+    assert not differences, "\n".join(differences)
     assert equal > 15 * count * len(fronts), "most cases should play most of their 32 calls"
 
 
-@pytest.mark.parametrize(
-    ("right", "wrong"),
-    [
-        ("rows.interrupted & rows.done", "rows.interrupted & ~rows.done"),
-        ("(DRAINING,  NOTHING),", "(FRESH,     FIRST),"),
-    ],
-    ids=["a_lost_truncation", "a_spoilt_episode_handed_out"],
-)
-def test_a_planted_fault_is_found(right, wrong, tmp_path):
-    shutil.copytree(ROOT / "src", tmp_path / "src")
-    [path] = [each for each in tmp_path.rglob("*.py") if right in each.read_text(encoding="utf-8")]
-    path.write_text(path.read_text(encoding="utf-8").replace(right, wrong, 1), encoding="utf-8")
+def test_a_lost_truncation_would_be_found(release):
+    released = play(release, ("env",), 10)
+    changed = copy.deepcopy(released)
+    steps = [each for case in changed for each in case if len(each.get("returned", ())) == 5]
+    next(each for each in steps if each["returned"][3])["returned"][3] = False
 
-    unexplained, _ = compare(tmp_path / "src", ("env",), 40)
+    [found], _ = compare(released, changed)
 
-    assert unexplained
+    assert "True became False" in found

@@ -1,4 +1,4 @@
-"""Demos, models, weights and pickled buffers that the released commit wrote open whole today."""
+"""Demos, models, weights and pickled buffers that the releases wrote open whole today."""
 
 import os
 import pickle
@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from support.outside import ROOT
-from support.released import released_source
+from support.released import FIRST_RELEASE, RELEASE, released_source
 
 torch = pytest.importorskip("torch")
 pytest.importorskip("onnxruntime")
@@ -21,19 +21,24 @@ from unitybridge.torch import ReplayBuffer  # noqa: E402
 pytestmark = pytest.mark.filterwarnings("error::unitybridge.BridgeWarning")
 
 
+@pytest.fixture(scope="module", params=[FIRST_RELEASE, RELEASE], ids=lambda commit: commit[:7])
+def source(request):
+    return released_source(request.param)
+
+
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
+def folder(tmp_path_factory, source):
     folder = tmp_path_factory.mktemp("stored")
-    path = os.pathsep.join(map(str, [released_source(), ROOT / "tests"]))
+    path = os.pathsep.join(map(str, [source, ROOT / "tests"]))
     command = [sys.executable, store.__file__, folder]
     subprocess.run(command, env=os.environ | {"PYTHONPATH": path}, check=True)
     return folder
 
 
 @pytest.fixture(scope="module")
-def expected(folder):
+def expected(folder, source):
     expected = torch.load(folder / "expected.pt", weights_only=False)
-    assert expected["source"].startswith(str(released_source()))
+    assert expected["source"].startswith(str(source))
     return expected
 
 

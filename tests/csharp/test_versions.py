@@ -11,7 +11,7 @@ from support.arena_probe import arenas_of
 from support.outside import ROOT
 from support.package_probe import CSharpGame
 from support.raw_client import RawClient
-from support.released import released_source
+from support.released import FIRST_RELEASE, released_source
 from unitybridge import Player, UnityEnv
 
 OLD_CLIENT = """
@@ -43,7 +43,7 @@ print(FakeGame(scene).source.build(sys.argv[1]))
 
 
 def run_released(code, *args):
-    path = os.pathsep.join(map(str, [released_source(), ROOT / "tests"]))
+    path = os.pathsep.join(map(str, [released_source(FIRST_RELEASE), ROOT / "tests"]))
     command = [sys.executable, "-c", code, *map(str, args)]
     return subprocess.check_output(command, env={**os.environ, "PYTHONPATH": path}, text=True)
 
@@ -70,7 +70,7 @@ def test_a_client_of_1_0_plays_arenas_that_report(game_of, tmp_path, members):
 @pytest.mark.parametrize("level", [1, 2])
 def test_a_player_of_1_0_is_played(tmp_path, level):
     build = run_released(OLD_PLAYER, tmp_path / "Old", level).strip()
-    player = Player(build, env={"PYTHONPATH": str(released_source())})
+    player = Player(build, env={"PYTHONPATH": str(released_source(FIRST_RELEASE))})
     with RawClient(player) as client:
         assert client.heard.notes[0].minor == 0
     with UnityEnv(player) as env:

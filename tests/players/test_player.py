@@ -1,11 +1,9 @@
 """Finding and launching builds, and waiting for the Editor."""
 
-import os
 import pickle
 import shlex
 import shutil
 import subprocess
-import sys
 
 import pytest
 from mlagents_envs.side_channel.environment_parameters_channel import EnvironmentParametersChannel
@@ -13,7 +11,6 @@ from mlagents_envs.side_channel.environment_parameters_channel import Environmen
 from support.agents import Countdown
 from support.probe import probe_scene
 from support.programs import WINDOWS
-from support.released import released_source
 from support.stock import free_port
 from unitybridge import BridgeError, Player, UnityEnv, UsageError
 from unitybridge.testing import FakePlayer, RecordingPlayer, scenes
@@ -137,21 +134,6 @@ def test_a_pickled_player_keeps_its_side_channels(tmp_path):
 
     with UnityEnv(pickle.loads(pickle.dumps(Player(build, side_channels=[parameters])))) as env:
         assert env.reset()[0][4] == 2
-
-
-def test_a_player_that_the_release_pickled_keeps_its_settings(tmp_path):
-    editor = FakePlayer(Countdown(steps=1))
-    code = (
-        "import pickle, sys, unitybridge\n"
-        "pickle.dump(unitybridge.Player(sys.argv[1], seed=7, time_scale=3), sys.stdout.buffer)"
-    )
-    pickled = subprocess.check_output(
-        [sys.executable, "-c", code, editor.build(tmp_path / "Game")],
-        env={**os.environ, "PYTHONPATH": str(released_source())},
-    )
-
-    assert plays(pickle.loads(pickled))
-    assert (editor.log.seed, editor.log.time_scale) == (7, 3)
 
 
 def test_a_player_without_a_seed_reads_as_zero():

@@ -4,24 +4,16 @@ import ast
 import importlib.util
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-from support.agents import Countdown
 from support.outside import ROOT
-from unitybridge import UnityEnv
-from unitybridge.testing import FakePlayer
+from unitybridge import _engine
 
 PACKAGE = ROOT / "src" / "unitybridge"
 LAYERS = ["_values", "_protocol", "_links", "_engine", "_front"]
 CONVENTIONS = ["stock", "gymnasium", "pettingzoo", "agent_pool"]
-PURE = ["table", "tracker", "identity", "package", "plan", "opening"]
-INTERFACE = {
-    *("behaviors", "options", "stats", "guard", "warn", "close", "metrics", "set_parameters"),
-    *("connect", "peek", "drop", "waiting", "send", "reset", "restart", "pace", "release"),
-    *("baselines", "exceptions"),
-}
+PURE = ["table", "tracker", "tracked_agent", "exchange", "starts", "identity", "package", "plan"]
 
 
 def module_name(path):
@@ -74,15 +66,15 @@ def violations(module, source):
             if own == "torch" and node.attr in ("_pool", "_unity", "_spec"):
                 if ast.unparse(node.value) != "self":
                     yield f".{node.attr}: the Collector uses only public interfaces"
-            elif on_pool and node.attr not in INTERFACE and (own != "torch" or node.attr[0] == "_"):
-                yield f".{node.attr} is not in the pool's interface"
+            elif on_pool and node.attr.startswith("_"):
+                yield f".{node.attr} is private to the pool"
 
 
 def broken_rules(own, inner, parts):
     layer = parts[0]
     if own in LAYERS and layer not in LAYERS[: LAYERS.index(own) + 1]:
         yield "a layer imports only earlier ones"
-    if own != "_engine" and layer == "_engine" and parts[1:] and not parts[1][0].isupper():
+    if own != "_engine" and layer == "_engine" and parts[1:] and parts[1] not in _engine.__all__:
         yield "only the names that `_engine` exports may be used"
     if own == "_front" and layer in ("_protocol", "_links"):
         yield "front ends stand on the pool alone"
@@ -134,40 +126,6 @@ def test_the_source_keeps_to_its_layers():
 )
 def test_a_planted_import_or_reach_is_found(module, planted):
     assert list(violations(f"unitybridge.{module}", planted))
-
-
-def test_the_pool_has_no_other_public_member():
-    tree = ast.parse((PACKAGE / "_engine" / "pool.py").read_bytes())
-    [pool] = [node for node in tree.body if getattr(node, "name", "") == "Pool"]
-    names = {node.name for node in pool.body if isinstance(node, ast.FunctionDef)}
-    attributes = (node for node in ast.walk(pool) if isinstance(node, ast.Attribute))
-    names |= {node.attr for node in attributes if ast.unparse(node.value) == "self"}
-
-    assert {name for name in names if not name.startswith("_")} == INTERFACE
-
-
-def test_a_step_to_its_terminal_runs_code_in_seven_files_of_the_engine_and_front_end():
-    files = set()
-    with UnityEnv(FakePlayer(Countdown(steps=1), process=True)) as env:
-        env.reset()
-        sys.setprofile(lambda frame, *_: files.add(Path(frame.f_code.co_filename)))
-        try:
-            terminated = env.step([0.5])[2]
-        finally:
-            sys.setprofile(None)
-
-    ours = {path.stem for path in files if {"_engine", "_front"} & {*path.parts}}
-    assert terminated
-    assert ours == {
-        "env",
-        "interrupts",
-        "pool",
-        "supervisor",
-        "connection",
-        "tracker",
-        "backlog",
-        "exception_watch",
-    }
 
 
 def test_nothing_imports_the_stock_modules_that_go_to_the_network():

@@ -10,6 +10,7 @@ from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessagePro
 
 from support.codec import CountingDecoder, assert_same
 from support.outside import TRACES
+from unitybridge import PlayerError
 from unitybridge._protocol import replies
 from unitybridge._protocol.decoder import Decoder
 from unitybridge._values.actions import Actions
@@ -86,8 +87,7 @@ def test_what_the_real_runtime_writes_takes_the_fast_path(path):
         assert fast.plain_reads - before == (pngs or len(fast.specs) > known)
 
 
-@pytest.mark.parametrize("legacy", [False, True])
-def test_a_reply_parses_as_the_one_that_protobuf_would_build(legacy):
+def test_a_reply_parses_as_the_one_that_protobuf_would_build():
     for seed in range(150):
         rng, draw = random.Random(seed), np.random.default_rng(seed)
         side_data = rng.choice([b"", b"\0", bytes(200)])
@@ -104,7 +104,14 @@ def test_a_reply_parses_as_the_one_that_protobuf_would_build(legacy):
                 expected.unity_input.rl_input.agent_actions[name].value.add(
                     continuous_actions=continuous,
                     discrete_actions=discrete,
-                    vector_actions_deprecated=continuous + discrete if legacy else [],
                 )
-        reply = replies.step(actions, side_data, legacy=legacy)
+        reply = replies.step(actions, side_data)
         assert UnityMessageProto.FromString(reply) == expected, seed
+
+
+def test_a_package_that_would_ignore_our_actions_is_refused():
+    hello = UnityMessageProto(header={"status": 200})
+    hello.unity_output.rl_initialization_output.communication_version = "1.0.0"
+
+    with pytest.raises(PlayerError, match=r"before 1\.7.*2\.0 to 4\.x"):
+        Decoder(Options()).read_greeting(hello.SerializeToString())

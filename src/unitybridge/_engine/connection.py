@@ -126,7 +126,7 @@ class Connection:
         if self.package.present and (agents := self.due_to_begin()):
             self.package.begin(dict.fromkeys(agents), {})
         actions = {name: given for name, each in self.trackers.items() if (given := each.answers())}
-        reply = replies.step(actions, self._side_data(), legacy=self.decoder.legacy_actions)
+        reply = replies.step(actions, self._side_data())
         if len(reply) > MAX_REPLY_BYTES:
             self.error = SceneError(
                 f"One step's actions, seeds and options take {len(reply):,} bytes, and Unity quits "

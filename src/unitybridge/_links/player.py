@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
-from types import MappingProxyType
 from typing import Any, Final
 
 from unitybridge._links import player_checks as checks
@@ -65,17 +63,6 @@ class Player:
 
     # Without a capture frame rate a frame lasts as long as it takes, so a slow Python stretches it.
     _sped_up_frame_rate: int | None = 60
-
-    # The defaults for a pickle that was written before these settings existed.
-    capture_frame_rate: int | None = None
-    target_frame_rate: int | None = None
-    quality_level: int | None = None
-    width: int | None = None
-    height: int | None = None
-    command: Sequence[str] = ()
-    env: Mapping[str, str] = MappingProxyType({})
-    log_dir: Path | None = None
-    host: str | None = None
 
     def __init__(
         self,
@@ -154,17 +141,16 @@ class Player:
     @property
     def seed(self) -> int:
         """The seed that was given, or 0 if none was."""
-        return vars(self)["seed"] or 0
+        return self._seed or 0
 
     @seed.setter
     def seed(self, seed: int | None) -> None:
-        # It is stored under its own name, because that is where users' pickles have it.
-        vars(self)["seed"] = None if seed is None else check_seed(seed)
+        self._seed = None if seed is None else check_seed(seed)
 
     @property
     def _is_seeded(self) -> bool:
         """Whether the user chose the seed, so that no env may pick another."""
-        return vars(self)["seed"] is not None
+        return self._seed is not None
 
     @property
     def _renders(self) -> bool:

@@ -35,13 +35,11 @@ class Decoder:
 
     Attributes:
         package: the version of ML-Agents in the player, where the handshake was ours to see.
-        legacy_actions: whether the player predates separate continuous and discrete actions.
     """
 
     def __init__(self, options: Options) -> None:
         self.specs: dict[str, BehaviorSpec] = {}
         self.package: tuple[int, ...] | None = None
-        self.legacy_actions = False
         self._options = options
         self._actions: dict[str, ActionSpec] = {}
         self._templates: dict[bytes, tuple[str, Template]] = {}
@@ -56,8 +54,13 @@ class Decoder:
                 f"{replies.PROTOCOL_VERSION}. The major versions must match: build with "
                 "com.unity.ml-agents 2.0 to 4.x."
             )
+        if not hello.capabilities.hybridActions:
+            raise PlayerError(
+                f"The player's ML-Agents (package {hello.package_version[:40]!r}) reads actions "
+                "in a form from before 1.7, so it would ignore ours. Build with "
+                "com.unity.ml-agents 2.0 to 4.x."
+            )
         self.package = describe.parse_version(hello.package_version)
-        self.legacy_actions = not hello.capabilities.hybridActions
 
     def read(self, data: bytes) -> Message:
         known: dict[str, Rows] = {}

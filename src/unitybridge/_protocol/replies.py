@@ -22,7 +22,7 @@ PROTOCOL_VERSION: Final = "1.5.0"
 _LIBRARY_VERSION: Final = "1.1.0"
 _CAPABILITIES: Final = 7  # every field of UnityRLCapabilitiesProto
 _RESET: Final = 1
-_LEGACY, _CONTINUOUS, _DISCRETE = 1, 6, 7  # the fields of an AgentActionProto
+_CONTINUOUS, _DISCRETE = 6, 7  # the fields of an AgentActionProto
 _FLOAT, _BYTE = np.dtype("<f4"), np.dtype(np.uint8)
 OK: Final = nested(1, number(1, 200))
 GOODBYE: Final = nested(1, number(1, 400))
@@ -44,14 +44,11 @@ def reset(side_data: bytes) -> bytes:
     return _rl_input([number(4, _RESET)], side_data)
 
 
-def step(actions: Mapping[str, Actions], side_data: bytes, *, legacy: bool) -> bytes:
-    """`actions` answers each behavior's decisions in wire order.
-
-    With `legacy` they also go in the single float vector that packages before 1.7 read.
-    """
+def step(actions: Mapping[str, Actions], side_data: bytes) -> bytes:
+    """`actions` answers each behavior's decisions in wire order."""
     pieces: list[bytes | bytearray] = []
     for name, each in actions.items():
-        records = _agent_records(each, legacy)
+        records = _agent_records(each)
         pieces += _entry_opening(name, len(records)), records
     return _rl_input(pieces, side_data)
 
@@ -74,12 +71,10 @@ def _entry_opening(name: str, size: int) -> bytes:
     return opening(1, len(inner) + size) + inner
 
 
-def _agent_records(actions: Actions, legacy: bool) -> bytearray:
+def _agent_records(actions: Actions) -> bytearray:
     """Every record has the same length, so a field is an array that strides over them."""
     continuous, discrete = actions
     parts: list[tuple[int, Array, np.dtype[Any]]] = []
-    if legacy:
-        parts.append((_LEGACY, np.concatenate(actions, axis=1), _FLOAT))
     if continuous.size:
         parts.append((_CONTINUOUS, continuous, _FLOAT))
     if discrete.size:

@@ -7,7 +7,6 @@ included, and logs what the game saw. It knows the protocol, and nothing of the 
 import importlib
 from typing import TYPE_CHECKING
 
-from unitybridge.testing import _released
 from unitybridge.testing._package.agents import EpisodeAgent, EpisodeHooks, EpisodePackage
 from unitybridge.testing._package.arena import EpisodeArena
 from unitybridge.testing._package.episode import Episode
@@ -41,8 +40,6 @@ else:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)
 
-
-_released.keep_module_names()
 
 __all__ = [
     "Academy",

@@ -20,7 +20,7 @@ from unitybridge._values.errors import SceneError, UsageError
 from unitybridge.testing._unity.scene import Scene
 
 VERSION: Final = 1
-_CHILD: Final = "unitybridge.testing._child"
+_CHILD: Final = "unitybridge.testing._players.child"
 _INSTALLED: Final = {"site-packages", "dist-packages"}
 _MARK: Final = "unitybridge fake build"
 _MARK_WITHIN_BYTES: Final = 2**18  # on Windows, a launcher comes before the script

@@ -138,3 +138,7 @@ def run() -> NoReturn:
     if exit_code < 0:  # Popen's way to say that a signal ended it
         os.kill(os.getpid(), -exit_code)
     os._exit(exit_code)  # no slow teardown, and a crash closes no connection in good order
+
+
+if __name__ == "__main__":
+    run()
