@@ -11,7 +11,7 @@ from unitybridge.testing import FakePlayer, Scene
 
 def write_over(steps):
     for field in dataclasses.fields(steps):
-        if not field.name.startswith("_") and (column := getattr(steps, field.name)) is not None:
+        if field.name != "info_by_row" and (column := getattr(steps, field.name)) is not None:
             column[:] = 7
 
 

@@ -7,7 +7,7 @@ from unitybridge._engine.plan import WARNINGS, Command, Facts, History, Unplayed
 
 ADOPT, BEGIN, RESET, RELAUNCH = Command
 FIRST = {"fresh": True, "launch_seed": 0}
-ENDED = {"resets": 1, "sends": 4, "touched": True, "fresh": True, "launch_seed": 0}
+ENDED = {"resets": 1, "sends": 4, "played": True, "fresh": True, "launch_seed": 0}
 PLAYING = ENDED | {"acted": True, "fresh": False}
 AGAIN = ENDED | {"sends": 0}
 EDITOR = {"launchable": False}
@@ -24,7 +24,7 @@ CASES = {
     "twice under wrap":                     (AGAIN | {"unplayed": Unplayed.KEEP},   ADOPT,    ADOPT),
     "forced":                               (ENDED | {"unplayed": Unplayed.RESTART}, RESET,   BEGIN),
     "the seed that it was launched with":   (FIRST | {"seed": 0},                   ADOPT,    BEGIN),
-    "that seed, once it is touched":        (ENDED | {"seed": 0},                   RELAUNCH, BEGIN),
+    "that seed, once it is played":        (ENDED | {"seed": 0},                   RELAUNCH, BEGIN),
     "that seed, with options":              (FIRST | {"seed": 0, "parameters": True}, RELAUNCH, BEGIN),
     "another seed":                         (FIRST | {"seed": 1},                   RELAUNCH, BEGIN),
     "a seed for the Editor":                (ENDED | EDITOR | {"seed": 1},          ADOPT,    BEGIN),

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from support.agents import Countdown
 from support.extras import adapter
 from support.parameter_agents import LEVELS, WindAgent, wind_player
 from unitybridge import AgentPool, UnityEnv, UnityVectorEnv, evaluate, wrap
@@ -98,3 +99,28 @@ def test_a_collector_on_wrap_gives_each_episode_a_rebuilt_scene():
     [obs], [next_obs] = rows.obs, rows.next_obs
     assert np.diff(obs[rows.terminated][:, 0]).tolist() == [1] * 5
     assert (obs[:, 0] == next_obs[:, 0]).all()
+
+
+@pytest.mark.parametrize("mode", ["SAME_STEP", "NEXT_STEP"])
+def test_a_relaunched_player_is_not_reset_a_second_time(mode, warned):
+    player = FakePlayer(Scene(Countdown(steps=50), timeline={4: lambda s: s.launch or s.crash()}))
+    with UnityVectorEnv(player, scene_reset=True, relaunch=1, autoreset_mode=mode) as env:
+        env.reset()
+        for _ in range(8):
+            env.step([[1.0]])
+
+    [episode] = player.logs[1].episodes()
+    assert player.logs[1].resets == 1 and {action for [action] in episode.actions} == {1.0}
+
+
+def test_a_pool_says_which_players_are_due_for_their_reset():
+    players = [FakePlayer(Countdown(steps=steps)) for steps in (1, 2)]
+    with AgentPool(players, scene_reset=True) as pool:
+        pool.reset()
+        [steps] = pool.recv().values()
+        assert pool.due_for_reset == []
+        pool.send(steps.episode, [[1.0]] * 2)
+        pool.recv(min_rows=2)
+        assert pool.due_for_reset == [0]
+        pool.reset(players=pool.due_for_reset)
+        assert pool.due_for_reset == []

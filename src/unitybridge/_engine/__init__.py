@@ -2,11 +2,11 @@
 
 from unitybridge._engine.baseline import Baseline
 from unitybridge._engine.behaviors import Behaviors, Policy
-from unitybridge._engine.interrupts import Retry
+from unitybridge._engine.identity import Traits, match
 from unitybridge._engine.plan import Unplayed
 from unitybridge._engine.pool import Pool
 from unitybridge._engine.reset_options import BY_SLOT
-from unitybridge._engine.resets import Seeds
+from unitybridge._engine.retry import Retry
 from unitybridge._engine.sources import Source
 from unitybridge._protocol.channel import Level
 
@@ -18,7 +18,8 @@ __all__ = [
     "Policy",
     "Pool",
     "Retry",
-    "Seeds",
     "Source",
+    "Traits",
     "Unplayed",
+    "match",
 ]

@@ -59,7 +59,7 @@ class Backlog(deque[_Batch]):
     def waiting(self) -> int:
         """How many rows need an action."""
         parts = (batch.parts[name][at] for batch in self for name, at in batch.news)
-        return sum(part.waiting.tobytes().count(1) for part in parts)
+        return sum(int(np.count_nonzero(part.waiting)) for part in parts)
 
     def peek(self) -> dict[str, Steps]:
         return {behavior: join(parts) for behavior, parts in self[0].parts.items()}

@@ -6,7 +6,7 @@ ML-Agents can change a parameter, but never unset one. Only a new launch does th
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from unitybridge._engine.context import Context
@@ -25,13 +25,13 @@ class Baseline:
         population: its number of slots, where those are agents.
     """
 
-    def __init__(self, player: Supervisor, context: Context, is_open: Callable[[], bool]) -> None:
-        self._player, self._context, self._is_open = player, context, is_open
+    def __init__(self, player: Supervisor, context: Context) -> None:
+        self._player, self._context = player, context
         self._settings = player.channels.parameter_settings()
         self._history = dataclasses.replace(player.history)
         self.values = {name: each.shown() for name, each in self._settings.items()}
         self.package, self.population = has_package(player.connection), player.population
-        self.arenas = any(each.arena for each in player.connection.package.members.values())
+        self.arenas = any(each.arena for each in player.connection.package.hooked.values())
 
     def units(self, slots: Sequence[int], count: int) -> list[list[int]]:
         """The `count` slots, divided into those that can only begin together.
@@ -58,7 +58,7 @@ class Baseline:
             parsed.for_package()
         return parsed.numbers, [] if self.package else parsed.left_out
 
-    def restore(self, options: Mapping[str, Any] | None, *, seeded: bool) -> list[str]:
+    def restore(self, options: Mapping[str, Any] | None) -> list[str]:
         """Put the parameters back, but for those that a reset with these options will set.
 
         Returns the names that had no value before, and that an unmodified player still has.
@@ -81,8 +81,5 @@ class Baseline:
                 once="unset parameters",
             )
             return left
-        # A seeded reset launches it anyway, and one that has failed for good stays as it is.
-        if not seeded and self._is_open() and (player.expecting or player.connection.holding):
-            player.relaunch(player.next_seed())
-            history.outdated, history.retry = False, True
+        history.needs_launch = True
         return []

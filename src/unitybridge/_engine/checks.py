@@ -66,6 +66,16 @@ def check_metrics(context: Context) -> None:
         )
 
 
+def check_seeds(context: Context) -> None:
+    if context.ignored_seed is not None:
+        context.warn(
+            f"The seed {context.ignored_seed} did not reach its agent, so its info['seeded'] is "
+            "false. An unmodified build takes only the seed of its first slot, and so does an "
+            "arena. Pass one seed, or give each agent the Unity package's EpisodeAgent.",
+            once="ignored seeds",
+        )
+
+
 def warn_of_group_reward(spec: BehaviorSpec, context: Context) -> None:
     context.warn(
         f"The agents of {spec.name!r} earn a group reward, which is in info['group_reward'] and "

@@ -10,9 +10,10 @@ from unitybridge._engine import checks
 from unitybridge._engine.behaviors import refuse_change
 from unitybridge._engine.context import Context
 from unitybridge._engine.early import early_agents
+from unitybridge._engine.first_round import FirstRound
 from unitybridge._engine.identity import Identities, Identity
-from unitybridge._engine.opening import Opening
 from unitybridge._engine.package import Package
+from unitybridge._engine.reset_seeds import ResetSeeds
 from unitybridge._engine.side_channels import SideChannels
 from unitybridge._engine.tracker import Tracker
 from unitybridge._links.link import MAX_REPLY_BYTES, Link
@@ -35,7 +36,7 @@ class Phase(enum.Enum):
     LEAVING = enum.auto()
 
 
-class Pace(NamedTuple):
+class Pacing(NamedTuple):
     """How agents get from one episode to the next. `channel.Pace` explains the first two.
 
     Attributes:
@@ -67,8 +68,10 @@ class Connection:
         holding: the player's latest message is read and not yet answered.
         served: the trackers whose rows go to the front end.
         first_agents: the ids of those that made the first decisions, by behavior.
-        touched: an action or a second RESET has gone out.
+        played: an action or a second RESET has gone out.
         progressed: the latest message moved one of the served episodes.
+        due_for_reset: under `scene_reset`, the served episodes have all ended, and no action has
+            gone to a later one. Such a scene may fall silent if it is stepped on.
         error: why only a RESET can go on from the latest message.
     """
 
@@ -77,8 +80,9 @@ class Connection:
         from unitybridge._protocol.decoder import Decoder
 
         self.link, self.seed = link, seed
-        self.phase, self.pace = Phase.GREETING, Pace()
-        self.holding = self.touched = self.progressed = False
+        self.phase, self.pace = Phase.GREETING, Pacing()
+        self.holding = self.played = self.progressed = self.due_for_reset = False
+        self.seeds: ResetSeeds | None = None
         self.error: SceneError | None = None
         self.package = Package()
         self.trackers: dict[str, Tracker] = {}
@@ -88,13 +92,8 @@ class Connection:
         self.options = context.options
         self._player, self.source, self._channels, self._identities = kept
         self._context = context
-        self._after_reset, self._opening = False, Opening()
-        self._phantom_run = 0
-
-    @property
-    def idle(self) -> bool:
-        """Whether it waits for us with no served episode open."""
-        return self.holding and not any(any(tracker.agents.states) for tracker in self.served)
+        self._after_reset, self._first_round = False, FirstRound()
+        self._phantom_run = 0  # messages in a row that have had phantoms, and no row
 
     def served_agents(self) -> list[Identity]:
         """In the order in which a reset's seeds go to them."""
@@ -104,7 +103,7 @@ class Connection:
     def can_reply(self) -> bool:
         if not self.holding or self.error:
             return False
-        return not any([tracker.unanswered for tracker in self.trackers.values()])  # noqa: C419
+        return not any(tracker.waiting for tracker in self.trackers.values())
 
     def read(self, data: bytes, now: float) -> list[SideMessage]:
         """Take in one message, and return what it holds for the user's side channels."""
@@ -125,7 +124,7 @@ class Connection:
     def reply(self) -> None:
         if self.package.present and (agents := self.due_to_begin()):
             self.package.begin(dict.fromkeys(agents), {})
-        actions = {name: given for name, each in self.trackers.items() if (given := each.answers())}
+        actions = {name: given for name, each in self.trackers.items() if (given := each.reply())}
         reply = replies.step(actions, self._side_data())
         if len(reply) > MAX_REPLY_BYTES:
             self.error = SceneError(
@@ -145,11 +144,11 @@ class Connection:
             agent
             for tracker in self.trackers.values()
             for agent in tracker.parked
-            if not self.package.members[agent].asked and not self._is_held(tracker, agent)
+            if not self.package.hooked[agent].asked and not self._is_held(tracker, agent)
         ]
 
-    def set_pace(self, pace: Pace) -> None:
-        if pace[:2] != self.pace[:2]:
+    def set_pace(self, pace: Pacing) -> None:
+        if (pace.ahead, pace.lockstep) != (self.pace.ahead, self.pace.lockstep):
             self.package.outbox.append(channel.Pace(pace.ahead, pace.lockstep))
         self.pace = pace
 
@@ -159,9 +158,10 @@ class Connection:
         for tracker in self.trackers.values():
             tracker.on_reset(self._channels.parameters)
         self.package.on_reset()
-        self._opening.restart(self._channels.parameters)
+        self._first_round.restart(self._channels.parameters)
         self.error, self.holding, self._phantom_run = None, False, 0
-        self.touched = self._after_reset = True
+        self.played = self._after_reset = True
+        self.due_for_reset = False
         self._context.stats.resets += 1
         self.link.answer(replies.reset(side_data))
 
@@ -174,9 +174,28 @@ class Connection:
     def reissue(self) -> None:
         """Report each unplayed episode again, as an ABORT and then a FIRST with a new id."""
         for tracker in self.served:
-            if tracker.unanswered and (aborts := tracker.reissue()):
+            if tracker.waiting and (aborts := tracker.reissue()):
                 self._context.backlog.add_aborts(tracker.spec.name, aborts)
                 self._context.backlog.add(tracker.spec.name, tracker.waiting_rows())
+
+    def expect_seeds(self, seeds: ResetSeeds | None) -> None:
+        """Note a reset's seeds, if it has any. The episodes that it gives may be open already."""
+        self.seeds = seeds
+        for tracker in self.served:
+            for agent in tracker.fresh():
+                agent.first_info.pop("seeded", None)
+        self._mark_seeded()
+
+    def _mark_seeded(self) -> None:
+        """The first episodes to open after a reset are those that it gives."""
+        if (seeds := self.seeds) is None:
+            return
+        for tracker in self.served:
+            for agent in tracker.fresh():
+                seeds.mark(tracker.who.agents[agent.index], agent.first_info)
+                self.seeds = None
+        if seeds.ignored is not None:
+            self._context.ignored_seed = seeds.ignored
 
     def _is_held(self, tracker: Tracker, agent: int) -> bool:
         """Where agents keep in step, one that comes back under a new id waits too."""
@@ -193,7 +212,7 @@ class Connection:
         # Ours go first, so that a setting on the user's own channel wins.
         settings = self.source._engine_settings() + self._channels.take_for_launch(self.seed)
         self._after_reset = self.link.was_running
-        self._opening.restart(self._channels.parameters)
+        self._first_round.restart(self._channels.parameters)
         self._context.stats.resets += 1
         self.link.answer(replies.reset(side.pack(settings) + self._side_data()))
 
@@ -219,14 +238,14 @@ class Connection:
             messages = [each for each in messages if each[0] != channel.CHANNEL_ID]
         if new := [self.decoder.specs[n] for n in message.rows if n not in self.trackers]:
             self._meet(new)
-        phantoms = self._context.stats.phantoms
-        if self._track(message.rows, now):
+        has_rows = self._track(message.rows, now)
+        has_statistics = any(channel_id == side.STATS for channel_id, _ in messages)
+        if any(self.trackers[name].phantoms for name in message.rows):
+            self._phantom_run += 1
+            self._context.phantom_statistics |= has_statistics
+        if has_rows:
             self._phantom_run = 0
-        else:
-            self._phantom_run += self._context.stats.phantoms > phantoms
-        if messages and self._context.stats.phantoms > phantoms:
-            self._context.phantom_statistics |= any(each[0] == side.STATS for each in messages)
-        if self._phantom_run >= _MAX_PHANTOM_RUN:
+        elif self._phantom_run >= _MAX_PHANTOM_RUN:
             self.error = SceneError(
                 f"{self._phantom_run} episodes in a row ended before Python could act in them. "
                 "The scene ends each one as it starts: look for an end condition that is still "
@@ -249,51 +268,41 @@ class Connection:
                 checks.warn_of_repeats(tracker.spec, tracker.repeats, context)
         if context.phantom_statistics and side.STATS in self._channels.channels:
             context.warn(checks.PHANTOM_STATISTICS, once="phantom statistics")
-        if context.behaviors.unheard and context.stats.finished:  # by now all have had a turn
-            checks.warn_of_unheard_others(context)
+        if context.behaviors.unheard and any(self.trackers[name].finished for name in batches):
+            checks.warn_of_unheard_others(context)  # by an episode's end, all have had a turn
         if self.package.missed:
             context.warn(checks.MISSED_ORDER, once="missed order")
+        checks.check_seeds(context)
 
     def _track(self, batches: dict[str, Rows], now: float) -> bool:
         """Run the trackers over a message's records. Returns whether any row is to be delivered."""
-        reported = False
         early: Collection[int] = ()
         if self.pace.together:
-            for tracker in self.served:
-                own = batches.get(tracker.spec.name)
-                decisions = own.done.tobytes().count(0) if own else 0
-                if self.pace.group_size or decisions < len(tracker.who.agents):
-                    early = early_agents(self.served, batches, self.package, self.pace.group_size)
-                    break
-        if not self._opening.over:
-            self._note_opening(batches)
+            early = early_agents(self.served, batches, self.package, self.pace.group_size)
+        self._first_round.note(batches.values())
+        has_rows = has_finished = False
         for name, rows in batches.items():
             tracker = self.trackers[name]
             tracker.parameters = self._channels.parameters
             steps = tracker.read(rows, now, early, after_reset=self._after_reset)
             self.error = self.error or tracker.error
-            if tracker.served and steps is not None:
+            if not tracker.served:
+                continue
+            if steps is None:
+                self.progressed |= int((~rows.done).sum()) > len(tracker.parked)
+            else:
                 self._context.backlog.add(name, steps)
-                self.progressed = reported = True
-            elif tracker.served:
-                self.progressed |= rows.done.tobytes().count(0) > len(tracker.parked)
+                self.progressed = has_rows = True
+                has_finished |= tracker.finished > 0
+        self._mark_seeded()
+        if has_finished and self.options.scene_reset:
+            self.due_for_reset = not any(tracker.has_acted() for tracker in self.served)
         if not self.first_agents:
             agents = {each.spec.name: each.present() for each in self.served}
             self.first_agents = {name: ids for name, ids in sorted(agents.items()) if ids}
         if self._after_reset:
             self._after_reset = all(rows.done.all() for rows in batches.values())
-        return reported
-
-    def _note_opening(self, batches: dict[str, Rows]) -> None:
-        opening, message = self._opening, batches.values()
-        deciding = {agent for rows in message for agent in rows.agent[~rows.done].tolist()}
-        ending = {agent for rows in message for agent in rows.agent[rows.done].tolist()}
-        opening.over = bool(deciding & opening.decided or ending & (opening.late or set()))
-        if not opening.over:
-            if opening.late is not None or ending & opening.decided:
-                opening.late = deciding.union(opening.late or ())
-            opening.decided |= deciding
-            opening.highest = max([opening.highest, *deciding])
+        return has_rows
 
     def _meet(self, specs: list[BehaviorSpec]) -> None:
         for spec in specs:
@@ -303,6 +312,6 @@ class Connection:
         for spec in specs:
             who = self._identities.setdefault(spec.name, Identities())
             self.trackers[spec.name] = Tracker(
-                spec, self._player, who, self.package, self._opening, self._context
+                spec, self._player, who, self.package, self._first_round, self._context
             )
         self.served = [tracker for tracker in self.trackers.values() if tracker.served]

@@ -13,6 +13,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from unitybridge._engine.identity import last_game
 from unitybridge._engine.package import Package
+from unitybridge._engine.table import IDLE
 from unitybridge._engine.tracker import Tracker
 from unitybridge._protocol.rows import Rows
 
@@ -29,9 +30,13 @@ def early_agents(
     if not new:
         return new
     deciding = {agent for _, rows in spoken for agent in rows.agent[~rows.done].tolist()}
+    if group_size is None and all(_decisions(batches, t) >= len(t.agents) for t in trackers):
+        return set()
     ending = {agent for _, rows in spoken for agent in rows.agent[rows.done].tolist()}
     spans = [
-        (agent, *span) for tracker in trackers for agent, span in tracker.agents.spans().items()
+        (tracker.id_of(agent), agent.began, agent.ended if agent.state == IDLE else None)
+        for tracker in trackers
+        for agent in tracker.agents
     ]
     late = any(ended is None and a not in deciding and a not in ending for a, _, ended in spans)
     if group_size is not None:
@@ -56,9 +61,13 @@ def early_agents(
     return new if len(new) < sum((ended or 0.0) >= start for _, ended in away) else set()
 
 
+def _decisions(batches: Mapping[str, Rows], tracker: Tracker) -> int:
+    rows = batches.get(tracker.spec.name)
+    return 0 if rows is None else int((~rows.done).sum())
+
+
 def _newcomers(tracker: Tracker, rows: Rows, package: Package) -> list[int]:
     """The ids that decide for the first time, and not as parked agents."""
-    if (ids := rows.agent[~rows.done]).tobytes() in tracker.agents.deciders:
-        return []
-    unknown = set(ids.tolist()) - tracker.who.index.keys() - tracker.starts.early.keys()
+    deciding = set(rows.agent[~rows.done].tolist())
+    unknown = deciding - tracker.who.index.keys() - tracker.starts.early.keys()
     return [each for each in unknown if not (tracker.who.knows(each) or package.ignores(each))]

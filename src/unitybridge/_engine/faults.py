@@ -85,7 +85,7 @@ def _reset_advice(connection: Connection) -> str:
 
 
 def _display_advice(connection: Connection) -> str:
-    needs_one = connection.source._renders and not connection.link.patient
+    needs_one = connection.source._renders and not connection.link.may_pause
     return " On a machine without a display, pass no_graphics=True to Player." if needs_one else ""
 
 

@@ -37,6 +37,7 @@ class History:
     sends: int = 0  # since the last of those
     retry: bool = False  # that one was cut short, so the caller never got its episodes
     outdated: bool = False  # the episodes that have begun have an evaluation's parameters
+    needs_launch: bool = False  # one of those had no value before, and only a launch unsets it
     seed_relaunches: int = 0
     resets_after_one_action: int = 0  # this one included
     resets_for_messages: int = 0  # earlier ones whose only reason for a RESET was `messages`
@@ -61,7 +62,7 @@ class Facts(NamedTuple):
     failed: bool = False  # the scene's error allows nothing but a RESET
     messages: bool = False  # side-channel messages are queued, which the open episodes missed
     settings: bool = False  # so is something of set_parameters, which only a seed must wait for
-    touched: bool = False  # an action or a second RESET has gone to this launch
+    played: bool = False  # an action or a second RESET has gone to this launch
 
     package: bool = False  # all its agents have the Unity package
     launchable: bool = True
@@ -82,13 +83,15 @@ def decide(facts: Facts, past: History) -> Plan:
     again = facts.unplayed is Unplayed.RESAMPLE and past.resets and not past.sends and facts.fresh
     unwanted = facts.acted or ((again or facts.unplayed is Unplayed.RESTART) and not past.retry)
     unwanted = unwanted or past.outdated
-    rebuilds = facts.scene_reset and (past.resets > 0 or facts.touched)
+    rebuilds = facts.scene_reset and (past.resets > 0 or facts.played)
     stale = rebuilds or facts.failed or facts.messages
     seeds = facts.seed is not None or facts.later_seeds
     specific = seeds or facts.parameters or facts.other_options
-    has_seed = facts.seed is not None and facts.seed == facts.launch_seed and not facts.touched
+    has_seed = facts.seed is not None and facts.seed == facts.launch_seed and not facts.played
 
-    if facts.package:
+    if past.needs_launch:
+        command = Command.RELAUNCH
+    elif facts.package:
         command = Command.RESET if stale else Command.ADOPT
         command = Command.BEGIN if not stale and (unwanted or specific) else command
     elif has_seed and not (stale or facts.parameters or facts.settings):
@@ -98,7 +101,8 @@ def decide(facts: Facts, past: History) -> Plan:
     else:
         command = Command.RESET if stale or facts.parameters or unwanted else Command.ADOPT
 
-    seeded = facts.package or command is Command.RELAUNCH or (command is Command.ADOPT and has_seed)
+    launches_for_seed = command is Command.RELAUNCH and facts.seed is not None
+    seeded = facts.package or launches_for_seed or (command is Command.ADOPT and has_seed)
     other_reason = unwanted or rebuilds or facts.failed or specific
     for_messages = command is Command.RESET and not other_reason
     order = facts.package and (command is Command.BEGIN or specific)
@@ -108,7 +112,7 @@ def decide(facts: Facts, past: History) -> Plan:
         warnings += ("unseeded",)
     if facts.other_options and not facts.package:
         warnings += ("options",)
-    if past.seed_relaunches + (command is Command.RELAUNCH) >= _SEED_RELAUNCHES_BEFORE_WARNING:
+    if past.seed_relaunches + launches_for_seed >= _SEED_RELAUNCHES_BEFORE_WARNING:
         warnings += ("seed relaunches",)
     if not facts.single_step and _is_habit(past.resets_after_one_action, past):
         warnings += ("single step",)

@@ -8,20 +8,21 @@ import os
 import time
 import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, Final, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
 from unitybridge._engine import checks, lifetime, resets
 from unitybridge._engine.baseline import Baseline
 from unitybridge._engine.behaviors import Behaviors
-from unitybridge._engine.connection import Pace
+from unitybridge._engine.connection import Pacing
 from unitybridge._engine.context import Context
 from unitybridge._engine.interrupts import Guard
+from unitybridge._engine.listening import listen
 from unitybridge._engine.plan import WARNINGS, Command, Unplayed
 from unitybridge._engine.reset_options import ResetOptions
-from unitybridge._engine.resets import Seeds
-from unitybridge._engine.scene import Scene, describe
+from unitybridge._engine.reset_seeds import share_seeds
+from unitybridge._engine.scene_facts import SceneFacts, describe
 from unitybridge._engine.side_channels import SideChannels, as_outgoing
 from unitybridge._engine.sources import Source, as_players, choose_seeds, release_seeds
 from unitybridge._engine.supervisor import Supervisor
@@ -31,9 +32,6 @@ from unitybridge._values.errors import UsageError
 from unitybridge._values.options import Options
 from unitybridge._values.stats import Stats
 from unitybridge._values.steps import Array, Steps, handed_out
-
-_PAUSE_SECONDS: Final = 0.05
-_SHARED_PAUSE_SECONDS: Final = 0.001  # when a link that cannot ring is one of several
 
 
 class Pool:
@@ -58,7 +56,7 @@ class Pool:
         )
         self._closing = False
         self._waited = self._in_others = 0.0  # seconds
-        self._draws = itertools.count()
+        self._draws = itertools.count()  # so that each `set_parameters` gives samplers new seeds
         try:
             with self.guard:
                 seeds = choose_seeds(players, self)
@@ -88,12 +86,11 @@ class Pool:
         stats.bridge_seconds = max(self.guard.inside - waited - others, 0.0)
         return stats
 
-    def connect(self) -> list[Scene]:
+    def connect(self) -> list[SceneFacts]:
         """Wait until each player has shown a served agent that decides."""
-        self._wait(lambda: [each for each in self._players if not each.connection.first_agents])
-        for tracker in (each for p in self._players for each in p.connection.trackers.values()):
-            if tracker.unanswered and not tracker.served:
-                self.behaviors.policy(tracker.spec.name)  # a missing one is named at once
+        self._wait(self._unconnected)
+        for tracker in self._others_asking():
+            self.behaviors.policy(tracker.spec.name)  # a missing one is named at once
         if not any(each.history.resets for each in self._players):  # a launch is no step's time
             self._waited = 0.0
             self.guard.restart_clock()
@@ -119,17 +116,18 @@ class Pool:
         def pending() -> list[Supervisor]:
             if not backlog:
                 return chosen
-            if aborts_suffice or backlog[0].news or backlog.has_news():
-                if not min_rows or backlog.waiting() >= min_rows or any(p.failed for p in chosen):
-                    return []
-                # A scene that needs its RESET may fall silent if it is stepped on.
-                return [p for p in chosen if not (self.options.scene_reset and p.connection.idle)]
-            return [] if any(p.failed for p in chosen) else chosen
+            if any(player.failed for player in chosen):
+                return []  # the rows that came before a failure are delivered first
+            if not aborts_suffice and not backlog.has_news():
+                return chosen
+            if min_rows and backlog.waiting() < min_rows:
+                return [player for player in chosen if not player.connection.due_for_reset]
+            return []
 
         try:
             in_time = self._wait(pending, deadline)
         except BaseException:
-            for player in self._players:
+            for player in self._players:  # the caller may never have seen its reset's episodes
                 player.history.retry = not player.history.sends
             raise
         if backlog or not chosen or not in_time:
@@ -157,21 +155,33 @@ class Pool:
     def send(self, episodes: Array | Sequence[int], actions: Any) -> None:
         """Answer waiting episodes of one behavior. A player that has all its answers is let go."""
         self._check_open()
-        found = _find(np.asarray(episodes, np.int64), self._asking())
-        if len(found) > 1 and len(names := {tracker.spec.name for tracker, _, _ in found}) > 1:
+        rows = _rows_by_episode(episodes)
+        answered = {
+            tracker: own
+            for tracker in self._asking()
+            if (own := list(tracker.waiting.keys() & rows.keys()))
+        }
+        if sum(map(len, answered.values())) < len(rows):
+            stale = sorted(set(rows).difference(*answered.values()))
             raise UsageError(
-                f"These episodes belong to {sorted(names)}. Call send() once for each "
+                f"The episodes {stale[:20]} do not wait for an action: they have ended, have one "
+                "already, or never existed. Send to steps.episode[steps.waiting], once for each "
+                "recv(). Nothing was sent."
+            )
+        specs = {tracker.spec.name: tracker.spec for tracker in answered}
+        if len(specs) > 1:
+            raise UsageError(
+                f"These episodes belong to {sorted(specs)}. Call send() once for each "
                 "behavior. Nothing was sent."
             )
-        if found and type(actions) is not Actions:
-            actions = check_actions(found[0][0].spec.actions, actions, len(episodes))
-        for tracker, own, rows in found:
-            tracker.act(own, actions if own is None and len(found) == 1 else actions.take(rows))
-        for tracker, _, _ in found:
-            player = self._players[tracker.player]
-            player.connection.touched = True
-            player.history.sends += 1
-            player.let_go()
+        if specs and not isinstance(actions, Actions):
+            [spec] = specs.values()
+            actions = check_actions(spec.actions, actions, len(rows))
+        for tracker, own in answered.items():
+            tracker.act(own, actions.take(np.array([rows[episode] for episode in own])))
+            self._players[tracker.player].note_action()
+        for tracker in answered:
+            self._players[tracker.player].let_go()
 
     def reset(
         self,
@@ -182,52 +192,59 @@ class Pool:
         unplayed: Unplayed = Unplayed.RESAMPLE,
         reissue: bool = False,
         slots: Sequence[Sequence[int]] = (),
-    ) -> Seeds:
+    ) -> None:
         """Give these players, or all, unplayed episodes. A list of seeds has one for each slot.
 
         An adopted episode's FIRST row is not delivered a second time, unless with `reissue`.
         Where slots are groups, `slots` has for each player the id of one member of each.
         """
         self._check_open()
-        known = range(len(self._players))
+        known = list(range(len(self._players)))
         if players is not None and not (isinstance(players, Collection) and {*players} <= {*known}):
-            raise UsageError(
-                f"players={players!r:.80} cannot be used. Pass a list of {list(known)}."
-            )
+            raise UsageError(f"players={players!r:.80} cannot be used. Pass a list of {known}.")
         parsed = {player: ResetOptions(options, player.index) for player in self._players}
         chosen = self._chosen(None if players is None else sorted({*players}))
         slots = slots or [()] * len(known)
         counts = [len(slots[each.index]) or each.population or 1 for each in self._players]
-        seeds = resets.share_seeds(seed, counts)
+        seeds = share_seeds(seed, counts)
         self._wait(lambda: [each for each in chosen if not each.connection.holding])
         for player in chosen:
             player.raise_new_error()  # a reset recovers from one, but must not hide it
             if options and resets.has_package(player.connection):
                 parsed[player].for_package()  # bad ones are refused before any player is touched
         plans = {
-            p: resets.reset(p, seeds[p.index], slots[p.index], parsed[p], unplayed, self._context)
-            for p in chosen
+            player: resets.reset(
+                player,
+                seeds[player.index],
+                slots[player.index],
+                parsed[player],
+                unplayed,
+                self._context,
+                seeded=seed is not None,
+            )
+            for player in chosen
         }
-        result = Seeds(self._context)
         for player, plan in plans.items():
-            if seed is not None:
-                result.add(player, seeds[player.index], plan)
             self.guard.if_cut_off.append(player.history.will_retry)
             if reissue and plan.command is Command.ADOPT:
                 player.connection.reissue()
+        checks.check_seeds(self._context)
         for player, plan in plans.items():
             for cause in plan.warnings:
                 self.warn(WARNINGS[cause].format(options=parsed[player].left_out[:20]), once=cause)
-        return result
+
+    def due_for_reset(self) -> list[int]:
+        """Under `scene_reset`, the players whose episodes have all ended. Reset those next."""
+        return [each.index for each in self._players if each.connection.due_for_reset]
 
     def restart(self, episodes: Array, seed: int | None, options: Mapping[str, Any] | None) -> None:
         """Abort these episodes, and begin their agents anew. It needs the Unity package."""
         self._check_open()
-        resets.restart(self._players, list(_positions(episodes)), seed, options)
+        resets.restart(self._players, list(_rows_by_episode(episodes)), seed, options)
 
     def pace(self, player: int, **pace: Any) -> None:
-        """Set how the player's agents begin their next episodes. See `Pace`."""
-        self._players[player].connection.set_pace(Pace(**pace))
+        """Set how the player's agents begin their next episodes. See `Pacing`."""
+        self._players[player].connection.set_pace(Pacing(**pace))
 
     def release(self) -> None:
         """Let the agents that the pace holds back begin."""
@@ -248,8 +265,8 @@ class Pool:
     def baselines(self) -> list[Baseline]:
         """Each player's parameters as they are now, to be put back later."""
         self._check_open()
-        self._wait(lambda: [each for each in self._players if not each.connection.first_agents])
-        return [Baseline(each, self._context, lambda: not self._closing) for each in self._players]
+        self._wait(self._unconnected)
+        return [Baseline(each, self._context) for each in self._players]
 
     def metrics(self) -> dict[str, float]:
         checks.check_metrics(self._context)
@@ -278,58 +295,53 @@ class Pool:
     def _chosen(self, players: Collection[int] | None) -> list[Supervisor]:
         return self._players if players is None else [self._players[each] for each in players]
 
+    def _unconnected(self) -> list[Supervisor]:
+        return [player for player in self._players if not player.connection.first_agents]
+
     def _asking(self) -> list[Tracker]:
-        return [each for p in self._players for each in p.connection.served if each.unanswered]
+        """The served trackers that have an episode which waits for an action."""
+        return [each for p in self._players for each in p.connection.served if each.waiting]
+
+    def _others_asking(self) -> list[Tracker]:
+        """The same for the behaviors that are not served."""
+        return [
+            tracker
+            for player in self._players
+            for _, tracker in sorted(player.connection.trackers.items())
+            if tracker.waiting and not tracker.served
+        ]
 
     def _wait(self, pending: Callable[[], list[Supervisor]], deadline: float = math.inf) -> bool:
         """Move the pending players on until none is left, or all need the caller.
 
-        Returns False if the deadline came first.
+        Returns False if the deadline came first. Even then they have been moved on once.
         """
         self._check_open()
-        started = None
+        started, has_listened = time.perf_counter(), False
         while players := pending():
             self.guard.checkpoint()
-            if self._closing:
-                self._check_open()
-            if started is not None and time.perf_counter() >= deadline:
+            self._check_open()
+            if has_listened and time.perf_counter() >= deadline:
                 return False
-            started = started or time.perf_counter()
             for player in players:
                 player.wanted_since = max(player.wanted_since, started)
                 if player.failed:
                     player.raise_failure()
-            if len(self.behaviors.served) < len(self.behaviors.specs):
-                self._serve_others()
-            stuck = True
+            self._serve_others()
             for player in players:
                 if player.connection.can_reply():
                     player.reply()
-                stuck &= player.connection.holding
-            if stuck:
+            if all(player.connection.holding for player in players):
                 break
             self._listen(deadline)
+            has_listened = True
         return True
 
     def _listen(self, deadline: float) -> None:
-        bell = self._context.bell
-        bell.clear()
-        expecting, pumped, start = [], [], time.perf_counter()
-        pause = min(_PAUSE_SECONDS, max(deadline - start, _SHARED_PAUSE_SECONDS))
-        for player in self._players:
-            if player.expecting:
-                expecting.append(player)
-                if player.connection.link.message is not None:
-                    pause = 0.0
-                elif not player.connection.link.rings:
-                    pumped.append(player.connection.link)
-        for link in pumped:
-            if len(expecting) == 1:
-                link.pump(pause)
-            else:
-                link.take_turn(min(pause, _SHARED_PAUSE_SECONDS))
-        if pause and not pumped:
-            bell.wait(pause)
+        """Wait a moment for messages from any player, and read those that have come."""
+        expecting = [player for player in self._players if player.expecting]
+        start = time.perf_counter()
+        listen([each.connection.link for each in expecting], self._context.bell, deadline - start)
         now = time.perf_counter()
         self._waited += now - start
         if not self._closing:
@@ -337,50 +349,25 @@ class Pool:
                 player.attend(now)
 
     def _serve_others(self) -> None:
-        for connection in (player.connection for player in self._players):
-            for name, tracker in sorted(connection.trackers.items()):
-                if tracker.unanswered and not tracker.served:
-                    steps, start = handed_out(tracker.waiting_rows()), time.perf_counter()
-                    actions = self.behaviors.policy(name)(steps)
-                    self._in_others += time.perf_counter() - start
-                    try:
-                        checked = check_actions(tracker.spec.actions, actions, tracker.unanswered)
-                    except UsageError as error:
-                        raise UsageError(f"The function in others for {name!r}: {error}") from None
-                    connection.touched = True
-                    tracker.act(None if tracker.asking else list(tracker.waiting), checked)
+        """Answer the behaviors that are not served, with the user's functions for them."""
+        if len(self.behaviors.served) == len(self.behaviors.specs):
+            return
+        for tracker in self._others_asking():
+            name, steps = tracker.spec.name, handed_out(tracker.waiting_rows())
+            start = time.perf_counter()
+            actions = self.behaviors.policy(name)(steps)
+            self._in_others += time.perf_counter() - start
+            try:
+                checked = check_actions(tracker.spec.actions, actions, len(tracker.waiting))
+            except UsageError as error:
+                raise UsageError(f"The function in others for {name!r}: {error}") from None
+            self._players[tracker.player].connection.played = True
+            tracker.act(list(tracker.waiting), checked)
 
 
-def _find(ids: Array, trackers: list[Tracker]) -> list[tuple[Tracker, list[int] | None, Any]]:
-    """For each tracker that the ids answer: its episodes as `act` takes them, and their rows."""
-    found: list[tuple[Tracker, list[int] | None, Any]] = []
-    given, left, rest = ids.tobytes(), len(ids), []
-    for tracker in trackers:  # usually whole messages' decisions are answered in their order
-        start, misaligned = divmod(given.find(tracker.asking), ids.itemsize)
-        if misaligned or not tracker.asking:
-            rest.append(tracker)
-        else:
-            found.append((tracker, None, slice(start, start + tracker.unanswered)))
-            left -= tracker.unanswered
-    if not left:
-        return found
-    positions = _positions(ids)
-    for tracker in rest:
-        if own := list(tracker.waiting.keys() & positions.keys()):
-            found.append((tracker, own, [positions[each] for each in own]))
-            left -= len(own)
-    if left:
-        stale = sorted(positions.keys() - {each for t in trackers for each in t.waiting})
-        raise UsageError(
-            f"The episodes {stale[:20]} do not wait for an action: they have ended, have one "
-            "already, or never existed. Send to steps.episode[steps.waiting], once for each "
-            "recv(). Nothing was sent."
-        )
-    return found
-
-
-def _positions(ids: Array) -> dict[int, int]:
-    positions = dict(zip(ids.tolist(), range(len(ids)), strict=True))
-    if len(positions) < len(ids):
-        raise UsageError(f"An episode is named twice in {ids[:20].tolist()}. Name each once.")
-    return positions
+def _rows_by_episode(episodes: Array | Sequence[int]) -> dict[int, int]:
+    ids = np.asarray(episodes, np.int64).tolist()
+    rows = {episode: row for row, episode in enumerate(ids)}
+    if len(rows) < len(ids):
+        raise UsageError(f"An episode is named twice in {ids[:20]}. Name each once.")
+    return rows

@@ -42,7 +42,7 @@ class _Sent:
     """
 
     settings: dict[SideMessage, Outgoing] = field(default_factory=dict)
-    opening: list[Outgoing] = field(default_factory=list)
+    initial: list[Outgoing] = field(default_factory=list)
     later: bool = False
 
 
@@ -171,15 +171,15 @@ class SideChannels:
         for channel_id, sent in self._sent.items():
             custom = [each for each in self.queued if _is_custom(each, channel_id)]
             if custom and not self._launched:
-                sent.opening = []
-            earlier += [*sent.opening, *sent.settings.values()]
+                sent.initial = []
+            earlier += [*sent.initial, *sent.settings.values()]
             if sent.later and not custom:
                 stale.append(channel_id)
-        opening = {each: [m for m in self.queued if _is_custom(m, each)] for each in self._sent}
+        initial = {each: [m for m in self.queued if _is_custom(m, each)] for each in self._sent}
         messages = list(map(self._on_the_wire, earlier)) + self.take(reset=True)
-        for channel_id, custom in opening.items():
+        for channel_id, custom in initial.items():
             if custom and not self._launched:
-                self._sent[channel_id].opening, self._sent[channel_id].later = custom, False
+                self._sent[channel_id].initial, self._sent[channel_id].later = custom, False
         self._launched = True
         for channel_id in stale:
             self._context.warn(
@@ -277,4 +277,4 @@ def _remember(sent: _Sent, messages: list[Outgoing], *, launched: bool) -> None:
         else:
             custom.append(each)
     if custom:
-        sent.opening, sent.later = sent.opening if launched else custom, launched
+        sent.initial, sent.later = sent.initial if launched else custom, launched

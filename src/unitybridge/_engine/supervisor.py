@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import logging
 import time
 from typing import Final
@@ -67,6 +68,10 @@ class Supervisor:
         if self.connection.error not in (None, self._raised):
             self.raise_failure()
 
+    def note_action(self) -> None:
+        self.connection.played, self.connection.due_for_reset = True, False
+        self.history.sends += 1
+
     def let_go(self) -> None:
         """Reply if all actions are in, unless that would begin a parked agent.
 
@@ -110,6 +115,10 @@ class Supervisor:
             if (order := old.package.order) and order.specific and not order.closed:
                 # The player was lost before the episodes of a reset began, so ask the new one.
                 self.connection.package.order = order.afresh()
+            if old.seeds:  # the same goes for a seed, but one in the handshake is lost
+                self.connection.seeds = dataclasses.replace(
+                    old.seeds, taken=bool(old.seeds.ordered)
+                )
 
     def next_seed(self) -> int:
         """A seed for a new launch, which with the old one would replay the same episodes."""
@@ -133,7 +142,7 @@ class Supervisor:
         self.exceptions = ExceptionWatch(link, self._context)
         self._hung, self._timed_out = False, None
         self._heard_at = self._checked_at = self.wanted_since = time.perf_counter()
-        if link.patient and link.message is None:
+        if link.may_pause and link.message is None:
             logging.getLogger("unitybridge").warning(
                 "%s has not connected yet. Press Play in Unity.", link.name
             )
@@ -162,7 +171,7 @@ class Supervisor:
             self._timed_out = faults.from_other_behaviors(connection, wanted, self.source.timeout)
         if messages:
             self.channels.deliver(messages)
-        if is_starting and connection.trackers and connection.link.patient:
+        if is_starting and connection.trackers and connection.link.may_pause:
             self._compare_with_last_play()
 
     def _compare_with_last_play(self) -> None:
@@ -199,7 +208,7 @@ class Supervisor:
     def _may_take_any_time(self) -> bool:
         """People pause the Editor, and edit the scene between Stop and Play."""
         has_come = self._relaunches > 0 or self.connection.phase is not Phase.GREETING
-        return self.connection.link.patient and has_come
+        return self.connection.link.may_pause and has_come
 
     def _warn_of_wait(self) -> None:
         connection, timeout = self.connection, self.source.timeout
@@ -230,8 +239,7 @@ class Supervisor:
             self._context.warn(f"Relaunch {count}: {self._located(error)}", once=None)
             return
         if not final:
-            is_wrap = self._context.options.stock_images  # which takes no `relaunch`
-            replaceable = self.source._can_reconnect and not is_wrap
+            replaceable = self.source._can_reconnect and self._context.options.takes_relaunch
             faults.add_cure(error, replaceable, self._relaunches, bool(self.population))
         if final or error.fault == "exited":
             self._fatal = error

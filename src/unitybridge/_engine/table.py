@@ -2,7 +2,8 @@
 
 Unity sends decisions and terminals but never says that an episode began. This table works that
 out, so that every episode reads FIRST, MID..., then one LAST or ABORT. Which episodes wait for an
-action is no state: that belongs to the current message.
+action is no state: that belongs to the current message. A terminal of an IDLE agent changes
+nothing: its episode was a phantom.
 """
 
 from __future__ import annotations
@@ -15,11 +16,11 @@ IDLE: Final = 0  # The agent has no episode that we know of.
 FRESH: Final = 1  # Its episode has begun, and has had no action.
 PLAYING: Final = 2  # It has had one.
 REPEATING: Final = 3  # Under single_step it has had its one action, which answers any decision.
-DRAINING: Final = 4  # Under single_step a RESET has spoilt it, so zeros play it out.
+DISCARDED: Final = 4  # Nobody wants the episode, so zeros play it out.
 
 DECISION: Final = "decision"
 PARKED_DECISION: Final = "decision of an agent that the Unity package has not begun yet"
-SPOILT_DECISION: Final = "first decision after a RESET, under single_step"
+UNWANTED_DECISION: Final = "first decision of an episode that is to be played out"
 TERMINAL: Final = "terminal"
 ACTION: Final = "action"
 ONLY_ACTION: Final = "action under single_step"
@@ -30,23 +31,22 @@ NOTHING: Final = 4
 
 # fmt: off
 TRANSITIONS: Final = {
-    # state     event              next       reported
-    (IDLE,      DECISION):        (FRESH,     FIRST),
-    (IDLE,      PARKED_DECISION): (IDLE,      NOTHING),
-    (IDLE,      SPOILT_DECISION): (DRAINING,  NOTHING),
-    (IDLE,      TERMINAL):        (IDLE,      NOTHING),  # a phantom
-    (FRESH,     ACTION):          (PLAYING,   NOTHING),
-    (FRESH,     ONLY_ACTION):     (REPEATING, NOTHING),
-    (FRESH,     TERMINAL):        (IDLE,      NOTHING),  # a phantom, within one message
-    (FRESH,     ABANDON):         (IDLE,      ABORT),
-    (PLAYING,   DECISION):        (PLAYING,   MID),      # nearly every record; it changes nothing
-    (PLAYING,   TERMINAL):        (IDLE,      LAST),
-    (PLAYING,   ABANDON):         (IDLE,      ABORT),
-    (REPEATING, DECISION):        (REPEATING, NOTHING),
-    (REPEATING, TERMINAL):        (IDLE,      LAST),
-    (REPEATING, ABANDON):         (IDLE,      ABORT),
-    (DRAINING,  DECISION):        (DRAINING,  NOTHING),
-    (DRAINING,  TERMINAL):        (IDLE,      NOTHING),  # a phantom
-    (DRAINING,  ABANDON):         (IDLE,      NOTHING),
+    # state     event                next        reported
+    (IDLE,      DECISION):          (FRESH,     FIRST),
+    (IDLE,      PARKED_DECISION):   (IDLE,      NOTHING),
+    (IDLE,      UNWANTED_DECISION): (DISCARDED, NOTHING),
+    (FRESH,     ACTION):            (PLAYING,   NOTHING),
+    (FRESH,     ONLY_ACTION):       (REPEATING, NOTHING),
+    (FRESH,     TERMINAL):          (IDLE,      NOTHING),  # a phantom, within one message
+    (FRESH,     ABANDON):           (IDLE,      ABORT),
+    (PLAYING,   DECISION):          (PLAYING,   MID),
+    (PLAYING,   TERMINAL):          (IDLE,      LAST),
+    (PLAYING,   ABANDON):           (IDLE,      ABORT),
+    (REPEATING, DECISION):          (REPEATING, NOTHING),
+    (REPEATING, TERMINAL):          (IDLE,      LAST),
+    (REPEATING, ABANDON):           (IDLE,      ABORT),
+    (DISCARDED, DECISION):          (DISCARDED, NOTHING),
+    (DISCARDED, TERMINAL):          (IDLE,      NOTHING),
+    (DISCARDED, ABANDON):           (IDLE,      NOTHING),
 }
 # fmt: on

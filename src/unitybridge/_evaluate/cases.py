@@ -116,9 +116,8 @@ def restore(target: Target, coming: Round | None) -> set[int]:
     """
     spoilt = set()
     for share in target.shares:
-        seeded = bool(coming and coming.seeds and coming.seeds[share.slots[0]] is not None)
         with share.pool.guard:
-            if share.baseline.restore(coming.options if coming else None, seeded=seeded):
+            if share.baseline.restore(coming.options if coming else None):
                 spoilt |= {*share.slots}
     return spoilt
 

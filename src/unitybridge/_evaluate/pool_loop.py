@@ -77,8 +77,8 @@ class PoolLoop(Loop):
 
     def _begin(self, behavior: str, steps: Steps) -> None:
         rows = np.flatnonzero(steps.kind == StepKind.FIRST)
-        for row in rows[steps._index[rows].argsort()].tolist():
-            player, index = steps.player.item(row), steps._index.item(row)
+        for row in rows[steps.index[rows].argsort()].tolist():
+            player, index = steps.player.item(row), steps.index.item(row)
             slot, agent = (player, behavior, index), (player, steps.agent.item(row))
             self._open[steps.episode.item(row)] = Episode(slot, steps.info[row], agent=agent)
             self._first_deciders.setdefault(player, (behavior, index))
@@ -98,7 +98,7 @@ class PoolLoop(Loop):
             if not steps.waiting[row]:
                 episode.last |= steps.info[row]
                 self._ends += 1
-                same = (steps.player == steps.player[row]) & (steps._index == steps._index[row])
+                same = (steps.player == steps.player[row]) & (steps.index == steps.index[row])
                 if not (same & begun).any():
                     self._away[episode.slot] = self._ends
                 yield self._open.pop(steps.episode.item(row))

@@ -10,13 +10,13 @@ from typing import Any, Literal
 import numpy as np
 from gymnasium import Space
 
-from unitybridge._engine import Behaviors, Policy, Seeds, Source
+from unitybridge._engine import Behaviors, Policy, Source
 from unitybridge._front import refusals, spaces
 from unitybridge._front.base import FrontEnd
 from unitybridge._values.errors import UsageError
 from unitybridge._values.options import Options
 from unitybridge._values.specs import BehaviorSpec, without_team
-from unitybridge._values.steps import Array, StepKind, Steps, handed_out
+from unitybridge._values.steps import Array, Steps, handed_out
 
 
 class AgentPool(FrontEnd):
@@ -71,8 +71,8 @@ class AgentPool(FrontEnd):
             episode_stats=episode_stats,
             group_reward_weight=0,
         )
-        self._seeds: Seeds | None = None  # None until the first reset
-        with self._opening(sources, options, Behaviors(others)) as pool:
+        self._was_reset = False
+        with self._open_pool(sources, options, Behaviors(others)) as pool:
             pool.connect()
 
     @property
@@ -82,8 +82,17 @@ class AgentPool(FrontEnd):
 
     @property
     def scene_reset(self) -> bool:
-        """The option's value. If it is on, reset each player whose episodes have all ended."""
+        """The option's value."""
         return self._pool.options.scene_reset
+
+    @property
+    def due_for_reset(self) -> list[int]:
+        """Under `scene_reset`, the players whose episodes have all ended, as of the last `recv`.
+
+        Pass them to `reset(players=...)` in place of sending them actions. That replaces any
+        episode which has just begun there.
+        """
+        return self._pool.due_for_reset()
 
     def observation_space(self, behavior: str) -> Space[Any]:
         """Of one agent. `?team=` may be left out where that is unambiguous."""
@@ -105,8 +114,8 @@ class AgentPool(FrontEnd):
         `players` are the indices of the sources to reset, if not all.
         """
         with self._pool.guard:
-            reissue = self._seeds is not None
-            self._seeds = self._pool.reset(seed, options, players=players, reissue=reissue)
+            self._pool.reset(seed, options, players=players, reissue=self._was_reset)
+            self._was_reset = True
 
     def recv(self, min_rows: int = 0, timeout: float | None = None) -> dict[str, Steps]:
         """Wait for rows from any player, by behavior. After an error or Ctrl-C, call it again.
@@ -115,8 +124,8 @@ class AgentPool(FrontEnd):
             min_rows: go on waiting until this many rows need an action, or no more can come.
             timeout: after this many seconds, return what has arrived, which may be nothing.
         """
-        seeds = self._require_reset("recv")
-        if not isinstance(min_rows, (int, numbers.Integral)) or min_rows < 0:  # int is quicker
+        self._require_reset("recv")
+        if not isinstance(min_rows, numbers.Integral) or min_rows < 0:
             raise UsageError(f"min_rows={min_rows!r} cannot be used. Pass a count, 0 or more.")
         if timeout is not None and not (isinstance(timeout, numbers.Real) and timeout >= 0):
             raise UsageError(f"timeout={timeout!r} cannot be used. Pass seconds, or None.")
@@ -124,12 +133,6 @@ class AgentPool(FrontEnd):
         with self._pool.guard:
             batch = self._pool.peek(min_rows=min_rows, timeout=seconds, aborts_suffice=False)
             batch = {name: handed_out(steps) for name, steps in batch.items()}
-            if seeds.players:  # only a player's first episodes are those of the reset
-                for steps in batch.values():
-                    seeds.mark(steps)
-                for steps in batch.values():
-                    for player in steps.player[steps.kind == StepKind.FIRST].tolist():
-                        seeds.players.pop(player, None)
         if batch:
             self._pool.drop()
         return batch
@@ -155,10 +158,9 @@ class AgentPool(FrontEnd):
         with self._pool.guard:
             self._pool.restart(_episode_ids(episodes), seed, options)
 
-    def _require_reset(self, call: str) -> Seeds:
-        if self._seeds is None:
+    def _require_reset(self, call: str) -> None:
+        if not self._was_reset:
             raise refusals.needs_reset(call)
-        return self._seeds
 
     def _spec(self, behavior: str) -> BehaviorSpec:
         specs = self._pool.behaviors.specs

@@ -52,7 +52,7 @@ class FrontEnd:
         self._pool.close()
 
     @contextlib.contextmanager
-    def _opening(
+    def _open_pool(
         self, sources: Source | list[Source], options: Options, behaviors: Behaviors | None = None
     ) -> Iterator[Pool]:
         """Launch the players. If the block fails they are stopped, since nobody else could."""

@@ -55,7 +55,7 @@ class GrpcLink(Link):
             older._give_way(bell)
         self._server = Server(port, max_message_bytes, self._deliver, bell, host=host)
         if line is None:
-            self.patient = True
+            self.may_pause = True
             self.name = f"The Editor (or player) on port {port}"
             _editors[self._owner, port] = self
             return

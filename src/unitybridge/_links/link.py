@@ -24,7 +24,7 @@ class Link(abc.ABC):
         message: what the player said and we have not yet answered. A link that sets this from
             another thread then rings its bell; any other sets it in `answer` or `pump`.
         rings: false if the pool must call `pump` to make a message arrive.
-        patient: true if silence is no fault, as with the Editor, which people pause.
+        may_pause: true if silence is no fault, as with the Editor, which people pause.
         was_running: true if someone else started this player, so that our first RESET is not clean.
         resumes: true if the link swallows that RESET, and shows the scene as it stands instead.
         borrowed: true if the user holds the player too, so that a dropped pool leaves it open.
@@ -33,7 +33,7 @@ class Link(abc.ABC):
 
     message: bytes | None = None
     rings: bool = True
-    patient: bool = False
+    may_pause: bool = False
     was_running: bool = False
     resumes: bool = False
     borrowed: bool = False

@@ -114,8 +114,8 @@ class LiveLink(Link):
         # Stock's `exchange` cannot be tried again after a timeout, so use the pipe beneath it.
         servicer = getattr(env._communicator, "unity_to_external", None)
         self._pipe = replace_pipe(servicer) if hasattr(servicer, "parent_conn") else None
-        self.patient = self._pipe is not None and env._process is None
-        self._watch = ConnectionWatch(env._port) if self.patient else None
+        self.may_pause = self._pipe is not None and env._process is None
+        self._watch = ConnectionWatch(env._port) if self.may_pause else None
         # Stock starts its player in a session of its own, so the pid names the group too.
         self._watchdog = Watchdog(env._process.pid) if self._pipe and env._process else None
         if self._pipe is not None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Final
 
 from unitybridge._links import player_checks as checks
@@ -60,6 +61,16 @@ class Player:
         host: an IP address to listen on besides loopback, for Python inside a container. The
             protocol has no authentication, so whoever reaches that address can pose as the player.
     """
+
+    capture_frame_rate: int | None
+    target_frame_rate: int | None
+    quality_level: int | None
+    width: int | None
+    height: int | None
+    command: Sequence[str]
+    env: Mapping[str, str]
+    log_dir: Path | None
+    host: str | None
 
     # Without a capture frame rate a frame lasts as long as it takes, so a slow Python stretches it.
     _sped_up_frame_rate: int | None = 60

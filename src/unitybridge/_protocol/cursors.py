@@ -144,14 +144,14 @@ class Cursors:
                 break
         return ends
 
-    def flags_before(self, opening: bytes, count: int, ends: Array) -> tuple[Array, Array]:
+    def flags_before(self, prefix: bytes, count: int, ends: Array) -> tuple[Array, Array]:
         """A packed list of `count` booleans that stops at `ends`, if any, and where it starts."""
-        starts = ends - (len(opening) + count)
-        heads = self.items(len(opening), np.maximum(starts, self.at))
-        present = (heads == np.frombuffer(opening, heads.dtype)) & (starts >= self.at)
+        starts = ends - (len(prefix) + count)
+        heads = self.items(len(prefix), np.maximum(starts, self.at))
+        present = (heads == np.frombuffer(prefix, heads.dtype)) & (starts >= self.at)
         values = np.zeros((len(present), count), np.uint8)
         rows = present.nonzero()[0]
-        packed = self.items(count, starts[rows], len(opening))
+        packed = self.items(count, starts[rows], len(prefix))
         values[rows] = packed.view(np.uint8).reshape(-1, count)
         if values.max() > 1:
             raise Surprise

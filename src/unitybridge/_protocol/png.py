@@ -10,7 +10,7 @@ import pyspng
 
 from unitybridge._values.steps import Array
 
-_START: Final = b"\x89PNG\r\n\x1a\n\0\0\0\x0dIHDR"  # the signature, and the first chunk's opening
+_START: Final = b"\x89PNG\r\n\x1a\n\0\0\0\x0dIHDR"  # the signature, and the first chunk's prefix
 _SIGNATURE_BYTES: Final = 8
 _HEADER: Final = struct.Struct(">16xIIB")  # width, height and bit depth
 _CHUNK: Final = struct.Struct(">I4s")  # the body's length, and the chunk's kind

@@ -11,7 +11,7 @@ from typing import Any, Final
 
 import numpy as np
 
-from unitybridge._protocol.wire import nested, number, opening
+from unitybridge._protocol.wire import nested, number, prefix
 from unitybridge._protocol.wire import varint as varint
 from unitybridge._values.actions import Actions
 from unitybridge._values.steps import Array
@@ -49,26 +49,26 @@ def step(actions: Mapping[str, Actions], side_data: bytes) -> bytes:
     pieces: list[bytes | bytearray] = []
     for name, each in actions.items():
         records = _agent_records(each)
-        pieces += _entry_opening(name, len(records)), records
+        pieces += _entry_prefix(name, len(records)), records
     return _rl_input(pieces, side_data)
 
 
 def _rl_input(pieces: list[bytes | bytearray], side_data: bytes) -> bytes:
     if side_data:
         pieces.append(nested(5, side_data))
-    return b"".join([_message_opening(sum(map(len, pieces))), *pieces])
+    return b"".join([_message_prefix(sum(map(len, pieces))), *pieces])
 
 
 @functools.lru_cache(maxsize=64)
-def _message_opening(size: int) -> bytes:
-    inner = opening(1, size)
-    return OK + opening(3, len(inner) + size) + inner
+def _message_prefix(size: int) -> bytes:
+    inner = prefix(1, size)
+    return OK + prefix(3, len(inner) + size) + inner
 
 
 @functools.lru_cache(maxsize=64)
-def _entry_opening(name: str, size: int) -> bytes:
-    inner = nested(1, name.encode()) + opening(2, size)
-    return opening(1, len(inner) + size) + inner
+def _entry_prefix(name: str, size: int) -> bytes:
+    inner = nested(1, name.encode()) + prefix(2, size)
+    return prefix(1, len(inner) + size) + inner
 
 
 def _agent_records(actions: Actions) -> bytearray:
@@ -94,7 +94,7 @@ def _blank_record(*sizes: tuple[int, int]) -> tuple[bytearray, list[int]]:
     for field, size in sizes:
         body += nested(field, bytes(size))
         starts.append(len(body) - size)
-    lead = len(opening(1, len(body)))
+    lead = len(prefix(1, len(body)))
     return bytearray(nested(1, body)), [lead + start for start in starts]
 
 

@@ -40,7 +40,7 @@ class Template:
         self._sensors = spec.observed
         self._sizes = [4 * math.prod(sensor.declared_shape) for sensor in self._sensors]
         self._mask_size = sum(spec.actions.branches)
-        self._mask_opening = wire.opening(11, self._mask_size)
+        self._mask_prefix = wire.prefix(11, self._mask_size)
         # The bytes before, between and after the sensors' floats.
         self._fixed = [b""]
         for sensor in spec.sensors:
@@ -51,12 +51,12 @@ class Template:
         self._length = self._fixed_bytes.size
         self._find_records = re.compile(self._pattern(), re.DOTALL).findall
         self._grouped = False
-        # A record opens with its tag and length. This maps each such opening to the record's size.
+        # A record opens with its tag and length. This maps each such prefix to the record's size.
         lengths = range(self._length, self._length + self._mask_size + _MOST_BYTES_AROUND)
-        self._size_after = {(head := wire.opening(1, each)): len(head) + each for each in lengths}
-        # This finds the opening from the number of bytes that are not observations.
+        self._size_after = {(head := wire.prefix(1, each)): len(head) + each for each in lengths}
+        # This finds the prefix from the number of bytes that are not observations.
         heads = {size - self._length: head for head, size in self._size_after.items()}
-        self._openings = as_words([heads.get(size) for size in range(max(heads) + 1)])
+        self._prefixes = as_words([heads.get(size) for size in range(max(heads) + 1)])
 
     @staticmethod
     def fits(spec: BehaviorSpec) -> bool:
@@ -135,20 +135,20 @@ class Template:
         cursors.at = starts = np.empty(count, np.intp)
         starts[0], starts[1:] = start, ends[:-1]
         around = ends - starts - self._length if self._grouped else bodies - starts
-        cursors.skip(self._openings, around)
+        cursors.skip(self._prefixes, around)
         reward = _require_finite(cursors.float(_REWARD))
         done, interrupted = cursors.flag(_DONE), cursors.flag(_INTERRUPTED)
         allowed = None
         if self._mask_size:
-            forbidden, bodies = cursors.flags_before(self._mask_opening, self._mask_size, bodies)
+            forbidden, bodies = cursors.flags_before(self._mask_prefix, self._mask_size, bodies)
             allowed = ~forbidden
         agent = cursors.varint(_ID, bodies)
         obs = self._observations(parts)
         return Rows(agent, done, interrupted, reward, group_reward, group, obs, allowed)
 
     def _pattern(self) -> bytes:
-        def optional(opening: Sequence[int], value: bytes) -> bytes:
-            return b"(?:%b(%b)|)" % (re.escape(bytes(opening)), value)
+        def optional(prefix: Sequence[int], value: bytes) -> bytes:
+            return b"(?:%b(%b)|)" % (re.escape(bytes(prefix)), value)
 
         varint = rb"[\x80-\xff]{0,3}[\x00-\x7f]"
         floats = [b"(.{%d})" % size for size in self._sizes]
@@ -158,7 +158,7 @@ class Template:
             optional([_DONE], b"\x01"),
             optional([_INTERRUPTED], b"\x01"),
             optional([_ID], varint),
-            optional(self._mask_opening, rb"[\x00\x01]{%d}" % self._mask_size),
+            optional(self._mask_prefix, rb"[\x00\x01]{%d}" % self._mask_size),
             *(a + b for a, b in zip(fixed, [*floats, b""], strict=True)),
             optional([_GROUP], varint),
             optional([_GROUP_REWARD], b"...."),
@@ -188,12 +188,12 @@ def _around_floats(sensor: SensorSpec) -> tuple[bytes, bytes]:
         return wire.nested(field, body) if body else b""
 
     size = 0 if sensor.empty else 4 * math.prod(sensor.declared_shape)
-    data = wire.opening(1, size) if size else b""
-    before = packed(1, sensor.declared_shape) + wire.opening(4, len(data) + size) + data
+    data = wire.prefix(1, size) if size else b""
+    before = packed(1, sensor.declared_shape) + wire.prefix(4, len(data) + size) + data
     after = packed(6, sensor.dimension_properties) + wire.number(7, sensor.observation_type % 2**64)
     if sensor.name:
         after += wire.nested(8, sensor.name.encode())
-    return wire.opening(13, len(before) + size + len(after)) + before, after
+    return wire.prefix(13, len(before) + size + len(after)) + before, after
 
 
 @functools.lru_cache(maxsize=256)

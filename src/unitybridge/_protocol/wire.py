@@ -26,7 +26,7 @@ def number(field: int, value: int) -> bytes:
     return varint(field << 3) + varint(value) if value else b""
 
 
-def opening(field: int, size: int) -> bytes:
+def prefix(field: int, size: int) -> bytes:
     """What precedes `size` bytes of a message, a string or a packed list."""
     if size < 0x80:
         return bytes((field << 3 | 2, size))
@@ -34,11 +34,11 @@ def opening(field: int, size: int) -> bytes:
 
 
 def nested(field: int, body: bytes) -> bytes:
-    return opening(field, len(body)) + body
+    return prefix(field, len(body)) + body
 
 
 def span(data: bytes, at: int, field: int) -> tuple[int, int]:
-    """The start and end of what follows this field's `opening`. IndexError if that is cut short."""
+    """The start and end of what follows this field's `prefix`. IndexError if that is cut short."""
     if data[at] != field << 3 | 2:
         raise Surprise
     size, shift = data[at + 1], 7

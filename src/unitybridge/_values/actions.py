@@ -80,7 +80,7 @@ def check_member_actions(
                     f"each place of each group, alive or not. {_UNHARMED}"
                 )
             parts[part] = array.reshape(-1, width)
-            if 0 in alive.tobytes():
+            if not alive.all():
                 parts[part] = np.where(alive.reshape(-1, 1), parts[part], array.dtype.type(0))
     flat = parts if len(parts) > 1 else next(iter(parts.values()), None)
     return check_actions(spec, flat, alive.size, flattened=flattened)
@@ -174,7 +174,7 @@ def _discrete(value: Any, branches: tuple[int, ...], count: int | None, flattene
     valid = (array >= lowest) & (array < limits)
     if array.dtype.kind == "f":
         valid &= array == np.floor(array)
-    if 0 in valid.tobytes():
+    if not valid.all():
         row, column = np.argwhere(~valid)[0]
         raise UsageError(
             f"The discrete action for branch {column}{_of_row(row, array)} is "

@@ -8,7 +8,7 @@ from unitybridge._values.steps import Info, Steps
 
 
 def row_info(steps: Steps, row: int, actions: ActionSpec, *, flattened: bool = False) -> Info:
-    info = dict(steps._notes.get(row, ()))
+    info = dict(steps.info_by_row.get(row, ()))
     if steps.action_mask is not None:
         mask = steps.action_mask[row].copy()
         info["action_mask"] = flatten_mask(mask, actions.branches) if flattened else mask

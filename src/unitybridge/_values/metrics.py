@@ -21,6 +21,14 @@ class Finished:
     grouped: int = 0
     group_returns: float = 0.0
 
+    def add(self, total: float, length: int, group_return: float | None) -> None:
+        self.count += 1
+        self.returns += total
+        self.lengths += length
+        if group_return is not None:
+            self.grouped += 1
+            self.group_returns += group_return
+
 
 class Metrics:
     """The game's statistics, and the episodes' totals.

@@ -16,7 +16,8 @@ class Options:
     """`AgentPool` documents most, and `UnityEnv` the weight.
 
     `stock_images` is for `wrap`: floats, in the declared layout. With `by_group`, the front end
-    counts its groups' games, so agents' episodes are left out of the metrics.
+    counts its groups' games, so agents' episodes are left out of the metrics. Without
+    `takes_relaunch`, no error advises that option.
     """
 
     single_step: bool = False
@@ -30,6 +31,7 @@ class Options:
     episode_stats: bool = False
     group_reward_weight: float | None = None
     stock_images: bool = dataclasses.field(default=False, metadata={"internal": True})
+    takes_relaunch: bool = dataclasses.field(default=True, metadata={"internal": True})
     by_group: bool = dataclasses.field(default=False, metadata={"internal": True})
 
     @classmethod

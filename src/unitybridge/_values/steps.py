@@ -46,6 +46,8 @@ class Steps:
         truncated: true on a LAST row that MaxStep or `EpisodeInterrupted` caused.
         action_mask: branches end to end, true for allowed. None without discrete actions.
         waiting: true for the rows that need an action.
+        info_by_row: the infos of the rows that have one, which are all but the MID rows.
+        index: the agent's number within its behavior and player. It outlives Unity's ids.
     """
 
     episode: Array
@@ -59,15 +61,13 @@ class Steps:
     truncated: Array
     action_mask: Array | None
     waiting: Array
-    # The info of each row that has one, by row. MID rows, which are most, have none.
-    _notes: dict[int, Info] = field(default_factory=dict, repr=False)
-    # The agent's index within its behavior and player. Unlike `agent`, it outlives Unity's ids.
-    _index: Any = field(default=None, repr=False)
+    info_by_row: dict[int, Info] = field(default_factory=dict, repr=False)
+    index: Any = field(default=None, repr=False)
 
     @cached_property
     def info(self) -> Array:
         """One dict for each row."""
-        rows = (self._notes.get(row, {}) for row in range(len(self)))
+        rows = (self.info_by_row.get(row, {}) for row in range(len(self)))
         return np.fromiter(rows, dtype=object, count=len(self))
 
     def __len__(self) -> int:
@@ -76,32 +76,13 @@ class Steps:
     def __getitem__(self, rows: Array | Sequence[int] | slice) -> Steps:
         """Copy the rows that a mask, a list of indices or a slice selects."""
         index = np.atleast_1d(np.arange(len(self))[rows])
-        notes = self._notes
+        infos = self.info_by_row
         return Steps(
             **{name: take(getattr(self, name), index) for name in _COLUMNS},
-            _notes={
-                new: dict(notes[old]) for new, old in enumerate(index.tolist()) if old in notes
+            info_by_row={
+                new: dict(infos[old]) for new, old in enumerate(index.tolist()) if old in infos
             },
         )
-
-
-def select(steps: Steps, rows: slice | Array, notes: dict[int, Info]) -> Steps:
-    """These rows with these notes. The rows of a slice are not copied."""
-    return Steps(
-        steps.episode[rows],
-        steps.player[rows],
-        steps.agent[rows],
-        steps.kind[rows],
-        view(steps.obs, rows),
-        steps.reward[rows],
-        steps.group_reward[rows],
-        steps.group[rows],
-        steps.truncated[rows],
-        view(steps.action_mask, rows),
-        steps.waiting[rows],
-        notes,
-        steps._index[rows],
-    )
 
 
 def handed_out(steps: Steps) -> Steps:
@@ -118,16 +99,16 @@ def handed_out(steps: Steps) -> Steps:
         steps.truncated.copy(),
         copy(steps.action_mask),
         steps.waiting.copy(),
-        {row: dict(info) for row, info in steps._notes.items()},
-        steps._index,
+        {row: dict(info) for row, info in steps.info_by_row.items()},
+        copy(steps.index),
     )
 
 
-_COLUMNS = tuple(name for name in Steps.__annotations__ if name != "_notes")
+_COLUMNS = tuple(name for name in Steps.__annotations__ if name != "info_by_row")
 
 
 def all_finite(values: Array) -> bool:
-    return 0 not in np.isfinite(values).tobytes()  # a reduction takes longer to set up
+    return bool(np.isfinite(values).all())
 
 
 def blank(spec: BehaviorSpec, count: int) -> tuple[Any, Any]:
@@ -187,10 +168,10 @@ def join(parts: Sequence[Steps]) -> Steps:
     """The rows of all parts, in order."""
     if len(parts) == 1:
         return parts[0]
-    notes: dict[int, Info] = {}
+    infos: dict[int, Info] = {}
     offset = 0
     for part in parts:
-        notes.update({offset + row: note for row, note in part._notes.items()})
+        infos.update({offset + row: info for row, info in part.info_by_row.items()})
         offset += len(part)
     columns = {name: concatenate([getattr(part, name) for part in parts]) for name in _COLUMNS}
-    return Steps(**columns, _notes=notes)
+    return Steps(**columns, info_by_row=infos)

@@ -83,7 +83,7 @@ class UnityMultiAgentEnv(FrontEnd, MultiAgentEnv):
         self._times_episodes = options.episode_stats
         options = dataclasses.replace(options, episode_stats=True)  # `log_returns` reads them
         self._on_trial = True  # RLlib has kept none of the steps so far
-        with self._opening(self._settings.source_with_own_seed(), options) as pool:
+        with self._open_pool(self._settings.source_with_own_seed(), options) as pool:
             self._specs = pool.behaviors.specs
             self._episode = RLlibEpisode(pool, self._settings.horizon, self._settings.lossy_cuts)
             population = len(next(iter(pool.connect()[0].agents.values())))
@@ -105,20 +105,17 @@ class UnityMultiAgentEnv(FrontEnd, MultiAgentEnv):
         # RLlib tries each new env with one seed, which would make all runners play alike.
         trial = not self._was_reset and (seed, options) == _CHECKERS_RESET
         seed = None if seed is None or trial else self._own_seed(seed)
-        episode, seeds = self._episode, None
+        episode = self._episode
         with self._pool.guard:
             plays_on = episode.under_way and (self._on_trial or not episode.names)
             if seed is not None or options or not plays_on:
-                seeds = self._pool.reset(seed, options)
+                self._pool.reset(seed, options)
             episode.end()
             self._retry.forget()
             self._was_reset, self._on_trial = True, trial
             joined = episode.begin()
         self.agents = list(joined)
         infos = {name: self._first_info(row) for name, row in joined.items()}
-        for name, row in joined.items():
-            if seeds is not None and seed is not None:
-                infos[name]["seeded"] = seeds.took(0, row.steps._index.item(row.at), infos[name])
         return {name: self._observe(row) for name, row in joined.items()}, infos
 
     def step(self, action_dict: ByName) -> Outcome:  # type: ignore[override]
@@ -220,7 +217,7 @@ class UnityMultiAgentEnv(FrontEnd, MultiAgentEnv):
 
     def _observe(self, row: Row) -> Any:
         if self.render_mode:
-            self._shown[row.behavior, row.steps._index.item(row.at)] = row
+            self._shown[row.behavior, row.steps.index.item(row.at)] = row
         obs = _as_floats(row.obs)
         if self._shows_mask(self._specs[row.behavior]):
             mask = self._info(row)["action_mask"].astype(np.float32)

@@ -142,7 +142,7 @@ class SlotReader(Reader):
             truncated=np.array(truncated, bool),
             action_mask=np.concatenate(masks) if self._action.choices else None,
             waiting=np.array(kind) < StepKind.LAST,
-            _notes={row: info for row, info in enumerate(infos) if info},
+            info_by_row={row: info for row, info in enumerate(infos) if info},
         )
 
     def _seen(self, obs: Any, info: Info) -> tuple[list[Array], Array | None, Info]:

@@ -101,7 +101,7 @@ class WrapReader(SlotReader):
                 "A stock UnityEnvironment loses and invents episode ends. Pass wrap(env) instead."
             )
         # The group's reward is this reader's to add or to warn of, so `wrap` need not.
-        getattr(env, "_leave_group_reward", lambda: None)()
+        env.warns_of_group_reward = False
         if not env.behavior_specs:
             env.reset()
         self._behavior = _only(env.behavior_specs)

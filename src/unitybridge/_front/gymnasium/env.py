@@ -55,7 +55,7 @@ class UnityEnv(FrontEnd, gymnasium.Env[Any, Any]):
         self.flatten_branches = flatten_branches
         self._episode: int | None = None
         self._shown: tuple[Steps, int] | None = None  # the row that was returned last
-        with self._opening(source, Options.from_keywords(options), behaviors) as pool:
+        with self._open_pool(source, Options.from_keywords(options), behaviors) as pool:
             [(name, agents)] = pool.connect()[0].agents.items()
             self._spec = behaviors.specs[name]
             self.observation_space = spaces.observation_space(self._spec)
@@ -75,13 +75,12 @@ class UnityEnv(FrontEnd, gymnasium.Env[Any, Any]):
         """Return an episode that has not been acted in. Unity begins one only if it has none."""
         super().reset(seed=None if seed is None else check_seed(seed))
         with self._pool.guard:
-            seeds = self._pool.reset(seed, options)
+            self._pool.reset(seed, options)
             self._retry.forget()
             self._episode = None
             [steps] = self._pool.waiting().values()
             self._check_alone(steps, 0)
             self._refuse_several(steps.agent.tolist())
-            seeds.mark(steps)
             self._episode, self._shown = steps.episode.item(0), (steps, 0)
             return take(steps.obs, 0), self._info(steps, 0)
 
@@ -106,7 +105,7 @@ class UnityEnv(FrontEnd, gymnasium.Env[Any, Any]):
         while self._episode not in episodes:
             steps = self._pool.peek()[self._spec.name]
             episodes = steps.episode.tolist()
-            for row in steps._notes:
+            for row in steps.info_by_row:
                 if steps.waiting.item(row):
                     self._check_alone(steps, row)
             self._pool.drop()
@@ -130,7 +129,7 @@ class UnityEnv(FrontEnd, gymnasium.Env[Any, Any]):
         """An agent may come back under a new id. An old id that comes back is a second agent."""
         agent = steps.agent.item(row)
         if agent != self._agent:
-            if steps._index.item(row) or agent in self._pool.connect()[0].returned:
+            if steps.index.item(row) or agent in self._pool.connect()[0].returned:
                 self._refuse_several([agent, self._agent])
             self._agent = agent
 

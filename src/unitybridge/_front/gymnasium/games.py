@@ -26,7 +26,7 @@ class Asking(NamedTuple):
     """The rows of `steps` that want an action, and their places."""
 
     steps: Steps
-    rows: Array | slice
+    rows: Array
     places: Array
 
 
@@ -50,7 +50,6 @@ class Games:
     def _begin_step(self) -> None:
         self._arrived: list[tuple[str, Steps]] = []  # those with rows that want an action
         self._ready: set[int] = set()  # the players that they came from
-        self._restarted: set[int] = set()
         self._newcomers: dict[int, tuple[Member, int, Info]] = {}  # by episode, with its index
         self._asking: list[Asking] = []
         self.joined: dict[int, dict[int, Info]] = {}
@@ -85,8 +84,9 @@ class Games:
         """Wait until every player wants actions, and give its new members their places."""
         while len(self._ready) < self._players:
             self._absorb({*range(self._players)} - self._ready if self._ready else None)
-            if stepping and self._pool.options.scene_reset:
-                self._reset_scenes()
+            if stepping and (due := self._pool.due_for_reset()):
+                self._pool.reset(players=due)
+                self._drain()
         if self._newcomers:
             self._place_newcomers()
         self._asking = [self._find_places(*each) for each in self._arrived]
@@ -119,24 +119,27 @@ class Games:
         self._pool.drop()
         ends: dict[int, dict[int, tuple[Steps, int]]] = {}
         for name, steps in batch.items():
-            kinds = steps.kind.tobytes()
+            kinds = steps.kind.tolist()
             if _ABORT in kinds:
                 self._withdraw(steps[steps.kind == _ABORT])
-            for row, note in steps._notes.items():  # those are exactly the rows that are not MID
+            for (
+                row,
+                info,
+            ) in steps.info_by_row.items():  # those are exactly the rows that are not MID
                 episode = steps.episode.item(row)
                 if kinds[row] == _FIRST:
                     member = member_of(name, steps, row)
-                    self._newcomers[episode] = member, steps._index.item(row), note
+                    self._newcomers[episode] = member, steps.index.item(row), info
                 elif self._newcomers.pop(episode, None) is None:  # or else it just vanishes
                     slot, column = self._leave(self._open.pop(episode), steps, row)
                     ends.setdefault(slot, {})[column] = steps, row
         for slot, members in ends.items():
-            if not self._places.is_playing(slot):
+            if not self._places.living(slot):
                 cut = all(s.truncated[at] or s.kind[at] == _ABORT for s, at in members.values())
                 (self.truncated if cut else self.terminated)[slot] = True
                 self.lasted[slot] = members
         for name, steps in batch.items():
-            if 1 in steps.waiting.tobytes():
+            if steps.waiting.any():
                 self._arrived.append((name, steps))
                 players = steps.player[steps.waiting].tolist() if self._players > 1 else [0]
                 self._ready.update(players)
@@ -149,7 +152,7 @@ class Games:
 
     def _leave(self, place: int, steps: Steps, row: int) -> tuple[int, int]:
         slot, column = divmod(place, self._places.width)
-        self._places.taken[place] = False
+        self._places.alive[place] = False
         self._vacated.add(place)
         self.joined.pop(slot, None)  # only a reset ends a member that has not acted
         if steps.kind.item(row) == _LAST:
@@ -161,7 +164,7 @@ class Games:
     def _place_newcomers(self) -> None:
         members = [member for member, _, _ in self._newcomers.values()]
         found = self._places.assign(members, self.lasted, self._vacated)
-        for episode, (member, index, note) in self._newcomers.items():
+        for episode, (member, index, info) in self._newcomers.items():
             place = self._open[episode] = found[member]
             table = self._tables.get(member.behavior)
             if table is None or index >= table.shape[1]:
@@ -169,33 +172,17 @@ class Games:
                 table = self._tables[member.behavior] = np.pad(table, [(0, 0), (0, index + 1)])
             table[member.player, index] = place
             slot, column = divmod(place, self._places.width)
-            self.joined.setdefault(slot, {})[column] = note
+            self.joined.setdefault(slot, {})[column] = info
         self._newcomers = {}
 
     def _find_places(self, behavior: str, steps: Steps) -> Asking:
-        waiting = steps.waiting.tobytes()
-        first = max(waiting.find(1), 0)  # a message's terminals usually come before its decisions
-        rows = steps.waiting.nonzero()[0] if 0 in waiting[first:] else slice(first, None)
-        return Asking(steps, rows, self._tables[behavior][steps.player[rows], steps._index[rows]])
-
-    def _reset_scenes(self) -> None:
-        """Under `scene_reset`, a player whose games have all ended needs its RESET."""
-        places = self._places
-        over = [
-            slot
-            for slot, members in self.lasted.items()
-            if all(steps.kind[row] == _LAST for steps, row in members.values())
-        ]
-        playing = places.player[places.slot[places.alive]].tolist()
-        if due := {*places.player[over].tolist()} - {*playing} - self._restarted:
-            self._pool.reset(players=due)
-            self._restarted |= due
-            self._drain()
+        rows = steps.waiting.nonzero()[0]
+        return Asking(steps, rows, self._tables[behavior][steps.player[rows], steps.index[rows]])
 
     def _check_members(self) -> None:
         places = self._places
         for steps, rows, own in self._asking:
-            if 1 in (moved := steps.group[rows] != places.group_at.take(own)).tobytes():
+            if (moved := steps.group[rows] != places.group_at[own]).any():
                 raise SceneError(
                     f"The agents {self._agents(own[moved])} have left their group in the middle "
                     "of an episode, and go on deciding. Disable an agent, or end its episode, "
@@ -220,6 +207,6 @@ class Games:
 
 def member_of(behavior: str, steps: Steps, row: int) -> Member:
     """The member whose episode begins in this row."""
-    name = steps._notes[row].get("agent_name")
+    name = steps.info_by_row[row].get("agent_name")
     player, group = steps.player.item(row), steps.group.item(row)
     return Member(player, group, steps.agent.item(row), behavior, name)

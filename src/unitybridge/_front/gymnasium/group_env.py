@@ -103,7 +103,7 @@ class UnityGroupEnv(VectorFrontEnd):
         self.flatten_branches = flatten_branches
         behaviors = Behaviors(others, behavior, single=True, teams=True)
         own = dataclasses.replace(given, group_reward_weight=0, by_group=True)
-        with self._opening(sources, own, behaviors) as pool:
+        with self._open_pool(sources, own, behaviors) as pool:
             self._places = places = _find_places(pool, max_members)
             self._spec = spec = behaviors.specs[behaviors.served[0]]
             self.member_observation_space = spaces.observation_space(spec)
@@ -153,7 +153,7 @@ class UnityGroupEnv(VectorFrontEnd):
         games, places = self._games, self._places
         warn_of_recorder(self._pool, self.autoreset_mode)
         with self._pool.guard:
-            seeds = self._pool.reset(seed, options, slots=self._first_members())
+            self._pool.reset(seed, options, slots=self._first_members())
             if isinstance(seed, int):
                 super().reset(seed=seed)
             self._retry.forget()
@@ -167,10 +167,6 @@ class UnityGroupEnv(VectorFrontEnd):
                 # The package begins each agent cleanly, but only an arena begins the game anew.
                 if played[slot] and "episode_seed" in start and "arena" not in start:
                     start["clean_start"] &= rebuilds
-                if seed is not None:
-                    player = places.player.item(slot)
-                    index = slot - int(places.player.searchsorted(player))
-                    start["seeded"] = seeds.took(player, index, start)
             self._started = True
             clean = rebuilds or all(start["clean_start"] for start in starts.values())
             if self._warns_of_mid_game and not clean:
@@ -239,7 +235,7 @@ class UnityGroupEnv(VectorFrontEnd):
         for slot, members in self._games.joined.items():
             size = places.sizes.item(slot)
             starts[slot] = first_info(members, width, new_game=not size)
-            places.sizes[slot] = max(size, places.taken.count(1, slot * width, (slot + 1) * width))
+            places.sizes[slot] = max(size, places.living(slot))
             if not size:
                 self._return[slot] = self._group_return[slot] = self._length[slot] = 0
                 self._began[slot] = time.perf_counter()
@@ -269,7 +265,7 @@ class UnityGroupEnv(VectorFrontEnd):
             members, mask = games.observe_end(slot)
             alive = np.array([column in rows for column in range(self.max_members)])
             final[slot] = {"members": members, "alive": alive}
-            infos[slot] = last_info([steps._notes[row] for steps, row in rows.values()])
+            infos[slot] = last_info([steps.info_by_row[row] for steps, row in rows.values()])
             if "aborted" not in infos[slot]:
                 self._count(slot, infos[slot])
             if mask is not None:
@@ -283,11 +279,7 @@ class UnityGroupEnv(VectorFrontEnd):
         """Add a finished game to the metrics, and its totals to its last info."""
         total, length = self._return.item(slot), self._length.item(slot)
         team = f"{without_team(self._spec.name)}?team={self._places.team[slot]}"
-        totals = self._metrics.finished[team]
-        totals.count = totals.grouped = totals.count + 1
-        totals.returns += total
-        totals.lengths += length
-        totals.group_returns += self._group_return.item(slot)
+        self._metrics.finished[team].add(total, length, self._group_return.item(slot))
         if self._pool.options.episode_stats:
             seconds = round(time.perf_counter() - self._began.item(slot), 6)
             info["episode"] = {"r": total, "l": length, "t": seconds}

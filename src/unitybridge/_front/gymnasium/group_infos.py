@@ -11,7 +11,13 @@ import numpy as np
 
 from unitybridge._values.steps import Info
 
-_OF_THE_START: Final = ("arena", "episode_seed", "parameters", "group_reward_before_start")
+_OF_THE_START: Final = (
+    "arena",
+    "episode_seed",
+    "seeded",
+    "parameters",
+    "group_reward_before_start",
+)
 _OF_THE_END: Final[tuple[str, ...]] = ("arena", "end_reason", "end_label", "aborted")
 
 
@@ -20,14 +26,13 @@ def first_info(members: dict[int, Info], width: int, *, new_game: bool) -> Info:
     before, early, clean = np.zeros(width), 0, True
     info: Info = {"reward_before_start": before}
     for column in sorted(members, reverse=True):  # so that the first place speaks for the game
-        note = members[column]
-        before[column], clean = note["reward_before_start"], clean and note["clean_start"]
-        if len(note) > 2:
-            early += "early_decisions" in note
-            if "agent_name" in note:
-                info.setdefault("agent_name", np.empty(width, object))[column] = note["agent_name"]
-            if new_game:
-                info |= {key: note[key] for key in _OF_THE_START if key in note}
+        own = members[column]
+        before[column], clean = own["reward_before_start"], clean and own["clean_start"]
+        early += "early_decisions" in own
+        if "agent_name" in own:
+            info.setdefault("agent_name", np.empty(width, object))[column] = own["agent_name"]
+        if new_game:
+            info |= {key: own[key] for key in _OF_THE_START if key in own}
     if early:
         info["early_decisions"] = early
     if new_game:
@@ -39,9 +44,9 @@ def last_info(members: Iterable[Info]) -> Info:
     """A game's last info, from those of the members that lasted. The last one to end wins."""
     info: Info = {}
     reports = defaultdict(list)
-    for note in filter(None, members):
-        info |= {key: note[key] for key in _OF_THE_END if key in note}
-        for key, value in note.get("report", {}).items():
+    for own in filter(None, members):
+        info |= {key: own[key] for key in _OF_THE_END if key in own}
+        for key, value in own.get("report", {}).items():
             reports[key].append(value)
     if reports:
         info["report"] = {key: statistics.fmean(values) for key, values in reports.items()}

@@ -18,7 +18,7 @@ def batched(infos: Mapping[int, Info], count: int, *, inner: bool = False) -> In
         return columns
     for key in dict.fromkeys(itertools.chain.from_iterable(infos.values())):
         own = {slot: info[key] for slot, info in infos.items() if key in info}
-        given, first = bytearray(count), next(iter(own.values()))
+        given, first = np.zeros(count, bool), next(iter(own.values()))
         if type(first) is dict and not inner:
             column: Any = batched(own, count, inner=True)
         elif type(first) is str or (inner and dict in map(type, own.values())):  # a sampler
@@ -31,7 +31,7 @@ def batched(infos: Mapping[int, Info], count: int, *, inner: bool = False) -> In
             given[slot] = True
             if type(column) is not dict:
                 column[slot] = value
-        columns[key], columns["_" + key] = column, np.frombuffer(given, bool)
+        columns[key], columns["_" + key] = column, given
     return columns
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from unitybridge._engine import Traits, match
 from unitybridge._values.errors import SceneError
 from unitybridge._values.specs import team_of
 
@@ -29,7 +30,7 @@ class Places:
         player, team, group: by slot. `group` is the id that the slot held last.
         sizes: by slot, the most members that its game has had at once. 0 while it stands empty.
         slot, group_at: by place.
-        taken, alive: by place, whether a member's episode is open there. They share their memory.
+        alive: by place, whether a member's episode is open there.
         holders: by place, who has it or had it last.
     """
 
@@ -42,15 +43,15 @@ class Places:
         self.sizes = np.zeros(self.count, np.intp)
         self.slot = np.arange(self.count).repeat(self.width)
         self.group_at = self.group[self.slot]
-        self.taken = bytearray(len(self.slot))
-        self.alive = np.frombuffer(self.taken, bool)
+        self.alive = np.zeros(len(self.slot), bool)
         self.holders: list[Member | None] = [None] * len(self.slot)
         self._held: dict[Member | None, int] = {}  # the reverse, for the slots' current groups
         self.assign(members, (), ())
         self.alive[:] = False
 
-    def is_playing(self, slot: int) -> bool:
-        return 1 in self.taken[slot * self.width : (slot + 1) * self.width]
+    def living(self, slot: int) -> int:
+        """How many of the slot's members have an open episode."""
+        return int(np.count_nonzero(self.alive[slot * self.width : (slot + 1) * self.width]))
 
     def size_of(self, player: int, group: int) -> int:
         return int(self.sizes[(self.player == player) & (self.group == group)].sum())
@@ -82,7 +83,7 @@ class Places:
             for member, place in found.items():
                 self.holders[place], self._held[member] = member, place
         for member in members:
-            self.taken[self._held[member]] = True
+            self.alive[self._held[member]] = True
         return self._held
 
     def _forget(self, members: list[Member | None]) -> None:
@@ -113,7 +114,7 @@ class Places:
         self, slot: int, members: list[Member], vacated: Collection[int]
     ) -> dict[Member, int]:
         own = range(slot * self.width, (slot + 1) * self.width)
-        free = {place: self.holders[place] for place in own if not self.taken[place]}
+        free = {place: self.holders[place] for place in own if not self.alive[place]}
         if len(members) > len(free):
             size = self.width - len(free) + len(members)
             raise SceneError(
@@ -121,19 +122,23 @@ class Places:
                 f"{members[0].group} has {size} members, and a slot has {self.width} places. Pass "
                 f"max_members={size}, or the most that any group will have."
             )
-        found: dict[Member, int] = {}
-        for field in ("agent", "name"):
-            last = {getattr(each, field): at for at, each in reversed(free.items()) if each}
-            for member in members:
-                key = getattr(member, field)
-                if key is not None and key in last and member not in found:
-                    found[member] = last.pop(key)
-                    del free[found[member]]
-        # A place that has a name waits for that agent, as long as there is another.
-        named = {at for at, each in free.items() if each and each.name is not None}
-        rest = sorted(free, key=lambda at: (at in named, at in vacated))
-        others = [each for each in members if each not in found]
-        return found | dict(zip(others, rest, strict=False))
+        last_held = {holder.agent: place for place, holder in free.items() if holder}
+        found = {each: last_held[each.agent] for each in members if each.agent in last_held}
+        newcomers = [each for each in members if each not in found]
+        vacant = {
+            place: Traits(holder.name if holder else None)
+            for place, holder in free.items()
+            if place not in found.values()
+        }
+
+        def likeliest_first(places: list[int]) -> list[int]:
+            """A place that has a name waits for that agent, as long as there is another."""
+            return sorted(places, key=lambda at: (vacant[at].name is not None, at in vacated))
+
+        chosen = match([Traits(each.name) for each in newcomers], vacant, likeliest_first)
+        return found | {
+            each: at for each, at in zip(newcomers, chosen, strict=True) if at is not None
+        }
 
 
 def _by_group(members: Sequence[Member]) -> dict[tuple[int, int], list[Member]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Collection, Sequence
-from typing import Any, Final
+from typing import Any
 
 import numpy as np
 
@@ -15,10 +15,7 @@ from unitybridge._values.actions import Actions, flatten_mask
 from unitybridge._values.errors import SceneError
 from unitybridge._values.infos import row_info
 from unitybridge._values.specs import BehaviorSpec
-from unitybridge._values.steps import Array, Info, StepKind, Steps, blank, copy, put, take, view
-
-_FIRST: Final = int(StepKind.FIRST)
-_ABORT: Final = int(StepKind.ABORT)
+from unitybridge._values.steps import Array, Info, StepKind, Steps, blank, copy, put, take
 
 
 class Slots:
@@ -44,14 +41,11 @@ class Slots:
         self._pool, self._spec, self._flattened = pool, spec, flattened
         self._first, self._sizes = np.array(bounds[:-1]), list(map(len, agents))
         self._agent = [agent for own in agents for agent in own]
-        self._in_order = np.arange(count, dtype=np.int64).tobytes()
         self._everyone = np.ones(count, bool)
         self._episode = np.zeros(count, np.int64)
         self._waiting = np.zeros(count, bool)
         self._grouped: Array | None = None  # None until some agent has a group
-        # These are each slot's newest. Nothing may change them while they are the pool's arrays.
-        self._obs, self._mask = blank(spec, count)
-        self._borrowed = False
+        self._obs, self._mask = blank(spec, count)  # each slot's newest
         self.clear_outcomes()
 
     @property
@@ -87,9 +81,9 @@ class Slots:
             ready = self._waiting | self.ended if ends_suffice else self._waiting
             if slots is not None:
                 ready = ready | ~slots
-            if 0 not in (flags := ready.tobytes()):
+            if ready.all():
                 return
-            players = set(self.player[~ready].tolist()) if 1 in flags else None
+            players = set(self.player[~ready].tolist()) if ready.any() else None
             for player in players or ():
                 self._refuse_if_blocked(self.of_player[player], ready)
             self._absorb(players)
@@ -103,13 +97,13 @@ class Slots:
         if show_ends:
             for slot, (steps, row) in self._ends.items():
                 put((obs, mask), slot, take((steps.obs, steps.action_mask), row))
-                infos[slot] = steps._notes[row]
+                infos[slot] = steps.info_by_row[row]
         info = batched(infos, self.count)
         if mask is not None:
             branches = self._spec.actions.branches
             info["action_mask"] = flatten_mask(mask, branches) if self._flattened else mask
             info["_action_mask"] = self._everyone.copy()
-        if self._grouped is not None and 1 in self._grouped.tobytes():
+        if self._grouped is not None and self._grouped.any():
             info["group_reward"], info["_group_reward"] = self._group_reward, self._grouped.copy()
         return obs, info
 
@@ -120,7 +114,7 @@ class Slots:
         final, infos, actions = np.empty(self.count, object), {}, self._spec.actions
         for slot, (steps, row) in self._ends.items():
             final[slot] = take(steps.obs, row)
-            infos[slot] = steps._notes[row]
+            infos[slot] = steps.info_by_row[row]
             if actions.branches or self._grouped is not None or self._group_reward.item(slot):
                 infos[slot] = row_info(steps, row, actions, flattened=self._flattened)
         add_final(info, final, infos, self.ended)
@@ -128,28 +122,15 @@ class Slots:
     def _absorb(self, players: Collection[int] | None) -> bool:
         if (steps := self._pool.peek(players).get(self._spec.name)) is None:
             return False
-        slots = steps._index
-        if len(self.of_player) > 1:
-            slots = slots + self._first.take(steps.player)
-        # Usually the ends come first, and then all slots in order. Nothing is copied then.
-        flags = steps.waiting.tobytes()
-        rows = steps.waiting if 0 in flags.lstrip(b"\0") else slice(flags.count(0), None)
-        in_order = slots[rows].tobytes() == self._in_order
-        if not in_order or len(self.of_player) > 1:
-            self._refuse_extra_agents(steps)
+        self._refuse_extra_agents(steps)
         self._pool.drop()
-        if steps._notes:
-            self._note(steps, slots)
-        slots, obs, mask = slots[rows], view(steps.obs, rows), view(steps.action_mask, rows)
-        if in_order:
-            slots, self._obs, self._mask, self._borrowed = slice(None), obs, mask, True
-        else:
-            if self._borrowed:
-                self._obs, self._mask, self._borrowed = copy(self._obs), copy(self._mask), False
-            put((self._obs, self._mask), slots, (obs, mask))
+        slots, rows = self._first[steps.player] + steps.index, steps.waiting.nonzero()[0]
+        self._note(steps, slots)
+        slots = slots[rows]
+        put((self._obs, self._mask), slots, take((steps.obs, steps.action_mask), rows))
         self._episode[slots], self._waiting[slots] = steps.episode[rows], True
         self.reward[slots] += steps.reward[rows]  # added, since a FIRST's 0 follows a LAST's reward
-        if self._grouped is None and steps.group.tobytes() != bytes(steps.group.nbytes):
+        if self._grouped is None and steps.group.any():
             self._grouped = np.zeros(self.count, bool)
         if self._grouped is not None:
             ended_in_one = self.ended[slots] & self._grouped[slots]
@@ -158,27 +139,27 @@ class Slots:
         return True
 
     def _note(self, steps: Steps, slots: Array) -> None:
-        """Take in the starts and ends of episodes, which are the rows that have a note."""
-        kinds, truncated = steps.kind.tobytes(), steps.truncated.tobytes()
-        for row, note in steps._notes.items():
+        """Take in the starts and ends of episodes, which are the rows that have an info."""
+        kinds = steps.kind.tolist()
+        for row, info in steps.info_by_row.items():
             slot = slots.item(row)
-            if kinds[row] == _FIRST:
-                self.starts[slot], self._agent[slot] = note, steps.agent.item(row)
+            if kinds[row] == StepKind.FIRST:
+                self.starts[slot], self._agent[slot] = info, steps.agent.item(row)
             elif slot in self.starts:  # one that was never played just vanishes
                 del self.starts[slot]
                 self._waiting[slot] = False
             else:
                 self._ends[slot] = steps, row
                 self.ended[slot], self.reward[slot] = True, steps.reward.item(row)
-                if kinds[row] == _ABORT or truncated[row]:
+                if kinds[row] == StepKind.ABORT or steps.truncated[row]:
                     self.truncated[slot] = True
                 if self._grouped is not None or steps.group_reward.item(row):
                     self._group_reward[slot] = steps.group_reward.item(row)
                 self._waiting[slot] = False
 
     def _refuse_extra_agents(self, steps: Steps) -> None:
-        for row in steps._notes:
-            if steps._index.item(row) >= self._sizes[steps.player.item(row)]:
+        for row in steps.info_by_row:
+            if steps.index.item(row) >= self._sizes[steps.player.item(row)]:
                 agents = self._agent[self.of_player[steps.player[row]]]
                 raise SceneError(
                     f"Agent {steps.agent[row]} of {self._spec.name!r} wants an action, but its "

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from gymnasium.vector.utils import batch_space
 
-from unitybridge._engine import Behaviors, Level, Policy, Seeds, Source, Unplayed
+from unitybridge._engine import Behaviors, Level, Policy, Source, Unplayed
 from unitybridge._front import camera, refusals, spaces
 from unitybridge._front.gymnasium.base import Outcome, VectorFrontEnd
 from unitybridge._front.gymnasium.recorder import warn_of_recorder
@@ -60,7 +60,7 @@ class UnityVectorEnv(VectorFrontEnd):
         self.render_mode = camera.check_mode(render_mode)
         self.flatten_branches = flatten_branches
         self._started = False
-        with self._opening(sources, Options.from_keywords(options), behaviors) as pool:
+        with self._open_pool(sources, Options.from_keywords(options), behaviors) as pool:
             scenes = pool.connect()
             self._spec = behaviors.specs[behaviors.served[0]]
             agents = [scene.agents[self._spec.name] for scene in scenes]
@@ -82,7 +82,6 @@ class UnityVectorEnv(VectorFrontEnd):
         self._resting = np.zeros(self.num_envs, bool)
         # Until a reset has been completed, the next one must cover these slots.
         self._unready = np.ones(self.num_envs, bool)
-        self._restarted: set[int] = set()
 
     @property
     def behavior(self) -> str:
@@ -110,7 +109,7 @@ class UnityVectorEnv(VectorFrontEnd):
         players = self._players_to_reset(mask, specific=seed is not None or bool(rest))
         warn_of_recorder(self._pool, self.autoreset_mode, partial=not mask.all())
         with self._pool.guard:
-            seeds = self._reset_players(players, seed, rest)
+            self._reset_players(players, seed, rest)
             if isinstance(seed, int):
                 super().reset(seed=seed)
             self._retry.forget()
@@ -123,12 +122,6 @@ class UnityVectorEnv(VectorFrontEnd):
             self._resting &= ~mask
             self._started = True
             obs, info = slots.observe(mask)
-            if seed is not None:
-                info["seeded"], info["_seeded"] = np.zeros(self.num_envs, bool), mask.copy()
-                for slot in np.flatnonzero(mask).tolist():
-                    player = slots.player.item(slot)
-                    index, first = slot - slots.of_player[player].start, slots.starts[slot]
-                    info["seeded"][slot] = seeds[player].took(player, index, first)
         # Gymnasium's own vector envs take it out too. This comes last, so that a retry has it.
         given.pop("reset_mask", None)
         return obs, info
@@ -176,7 +169,6 @@ class UnityVectorEnv(VectorFrontEnd):
         else:
             self._slots.send(actions, None)
         self._slots.clear_outcomes()  # the players are already at work
-        self._restarted = set()
 
     def _outcome(self) -> Outcome:
         slots = self._slots
@@ -194,24 +186,19 @@ class UnityVectorEnv(VectorFrontEnd):
             self._resting = slots.ended.copy()
         return obs, slots.reward, slots.ended & ~slots.truncated, slots.truncated, info
 
-    def _reset_players(self, players: list[int], seed: Any, options: Any) -> dict[int, Seeds]:
+    def _reset_players(self, players: list[int], seed: Any, options: Any) -> None:
         """An unplayed episode cannot wait for its player's parked agents, so it begins anew too."""
         begun, slots = self._slots.begun, self._slots.of_player
         uneven = [each for each in players if begun[slots[each]].any() != begun[slots[each]].all()]
-        even = sorted({*players} - {*uneven})
-        seeds = dict.fromkeys(even, self._pool.reset(seed, options, players=even))
+        self._pool.reset(seed, options, players=sorted({*players} - {*uneven}))
         if uneven:
-            restarted = self._pool.reset(seed, options, players=uneven, unplayed=Unplayed.RESTART)
-            seeds |= dict.fromkeys(uneven, restarted)
-        return seeds
+            self._pool.reset(seed, options, players=uneven, unplayed=Unplayed.RESTART)
 
     def _reset_scenes(self, ended: Array) -> None:
-        """Under `scene_reset`, a player whose agents have all ended needs its RESET."""
-        if self._pool.options.scene_reset:
-            slots = enumerate(self._slots.of_player)
-            due = {player for player, own in slots if ended[own].all()} - self._restarted
+        """Reset the players that are due for it, once their slots' ends have been taken in."""
+        slots = self._slots.of_player
+        if due := [each for each in self._pool.due_for_reset() if ended[slots[each]].all()]:
             self._pool.reset(players=due)
-            self._restarted |= due
             self._slots.drain()
 
     def _set_pace(self, player: int, agents: list[int], levels: Mapping[int, int]) -> None:

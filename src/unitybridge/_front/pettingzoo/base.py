@@ -69,7 +69,7 @@ class PettingZooEnv(FrontEnd):
         self.agents: list[str] = []
         self._spaces: dict[str, tuple[BehaviorSpec, Space[Any], Space[Any]]] = {}
         self._seed: int | None = None
-        with self._opening(source, Options.from_keywords(options), Behaviors(others)) as pool:
+        with self._open_pool(source, Options.from_keywords(options), Behaviors(others)) as pool:
             [scene] = pool.connect()
             lockstep = self._together and scene.levels is not None
             pool.pace(0, lockstep=lockstep, hold=True, together=self._together)
@@ -118,12 +118,12 @@ class PettingZooEnv(FrontEnd):
         seed = None if seed is None else check_seed(seed)
         # Those wrappers reset once just to read the spaces, which is no reason to restart a game.
         unplayed = Unplayed.KEEP if self._for_trainer else Unplayed.RESAMPLE
-        seeds = self._pool.reset(seed, options, unplayed=unplayed)
+        self._pool.reset(seed, options, unplayed=unplayed)
         self._game.clear()
         self._retry.forget()
         self.agents = []
         self._seed = self._seed if seed is None else seed
-        self._game.begin(seeds)
+        self._game.begin()
         rows = self._game.waiting
         return {name: rows[name] for name in self._in_order(rows)}
 

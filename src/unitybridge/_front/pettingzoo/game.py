@@ -10,7 +10,7 @@ import itertools
 from collections.abc import Iterable, Mapping
 from typing import Final
 
-from unitybridge._engine import Pool, Seeds
+from unitybridge._engine import Pool
 from unitybridge._front.rows import Row, agent_name, answer, rows_of
 from unitybridge._values.actions import Actions
 from unitybridge._values.errors import SceneError
@@ -44,12 +44,9 @@ class Game:
         self.live: dict[int, str] = {}
         self.waiting: dict[str, Row] = {}
 
-    def begin(self, seeds: Seeds) -> None:
+    def begin(self) -> None:
         """Wait for the next game's first agents, which are then `waiting`."""
-        batch = self._pool.waiting()
-        for steps in batch.values():
-            seeds.mark(steps)
-        self._enter(self._admit(rows_of(batch)))
+        self._enter(self._admit(rows_of(self._pool.waiting())))
 
     def send(self, actions: Mapping[str, Actions]) -> None:
         answer(self._pool, list(map(self.waiting.pop, actions)), actions.values())
@@ -91,7 +88,7 @@ class Game:
         busy = {*self.latest, *names}
         for at, row in enumerate(rows):
             if not names[at]:
-                numbers = itertools.chain([row.steps._index.item(row.at)], itertools.count())
+                numbers = itertools.chain([row.steps.index.item(row.at)], itertools.count())
                 choices = (agent_name(row.behavior, number) for number in numbers)
                 names[at] = next(each for each in choices if each not in busy)
                 self.ids[names[at]] = row.behavior, row.agent

@@ -82,7 +82,7 @@ def _sensor_spec(sensor: SensorSpec, layout: Layout | None) -> Any:
 
 def decision_steps(spec: BehaviorSpec, steps: Steps, rows: Array) -> Any:
     reward, group_reward = steps.reward[rows], steps.group_reward[rows]
-    for row, info in steps._notes.items():
+    for row, info in steps.info_by_row.items():
         early = info.get("reward_before_start", 0.0), info.get("group_reward_before_start", 0.0)
         if any(early):  # the stock interface shows rewards as they were sent
             reward[rows == row], group_reward[rows == row] = early

@@ -20,19 +20,24 @@ from unitybridge._values.steps import Array, StepKind, Steps, join
 
 
 class WrappedEnv(FrontEnd, base_env.BaseEnv):  # type: ignore[misc]
-    """What `wrap` returns. Attributes that it lacks are those of the wrapped env."""
+    """What `wrap` returns. Attributes that it lacks are those of the wrapped env.
+
+    Attributes:
+        warns_of_group_reward: a loop that adds the steps' `group_reward` may set this to False.
+    """
 
     def __init__(
         self, source: Source, options: Options, *, layout: Layout | None, warns_of_group: bool
     ) -> None:
+        self.warns_of_group_reward = warns_of_group
         self._layout, self._connected = layout, False
         self._arrived: dict[str, list[Steps]] = {}
         self._waiting: dict[str, Array] = {}  # the episodes of the decisions that are shown
         self._actions: dict[str, Actions] = {}
         self._unset: dict[str, set[int]] = {}
         self._late_error: BridgeError | None = None
-        with self._opening(source, options) as pool:
-            self._group_only = GroupRewardOnly(pool) if warns_of_group else None
+        with self._open_pool(source, options) as pool:
+            self._group_only = GroupRewardOnly(pool)
             self._source = stock_env = cast(Any, source)
             # An env that was already reset is shown as it stands.
             self._specs = dict(getattr(source, "behavior_specs", {}))
@@ -56,8 +61,13 @@ class WrappedEnv(FrontEnd, base_env.BaseEnv):  # type: ignore[misc]
 
     @property
     def scene_reset(self) -> bool:
-        """The option's value. If it is on, call `reset` when all episodes have ended."""
+        """The option's value."""
         return self._pool.options.scene_reset
+
+    @property
+    def due_for_reset(self) -> bool:
+        """Under `scene_reset`, whether all episodes have ended, so that `reset` must come next."""
+        return bool(self._pool.due_for_reset())
 
     def reset(self, *, force: bool = False) -> None:
         """Show episodes that have not been acted in. `force` restarts them even so."""
@@ -79,7 +89,7 @@ class WrappedEnv(FrontEnd, base_env.BaseEnv):  # type: ignore[misc]
         if not self._connected and not any(len(each[0]) for each in self._shown.values()):
             self.reset()  # as the stock class does
             return
-        if self._group_only:
+        if self.warns_of_group_reward:
             self._group_only.warn()
         self._take_over()
         unset = [name for name, rows in self._unset.items() if rows]
@@ -130,11 +140,8 @@ class WrappedEnv(FrontEnd, base_env.BaseEnv):  # type: ignore[misc]
     def close(self) -> None:
         """Stop the player. Safe to call twice."""
         super().close()
-        if self._group_only:
+        if self.warns_of_group_reward:
             self._group_only.warn(closing=True)
-
-    def _leave_group_reward(self) -> None:
-        self._group_only = None
 
     def _actions_given(self) -> list[Actions] | None:
         """Returns None for a retry in which the caller has set no action again."""
@@ -186,16 +193,14 @@ class WrappedEnv(FrontEnd, base_env.BaseEnv):  # type: ignore[misc]
             self._pool.send(episodes, self._actions[name])
 
     def _read_on(self) -> bool:
-        pool, stats = self._pool, self._pool.stats
+        pool = self._pool
         try:
             while True:
                 batch = pool.peek()
                 pool.drop()
                 for name, steps in batch.items():
                     self._arrived.setdefault(name, []).append(steps)
-                # A scene that needs its RESET may fall silent if it is stepped on.
-                over = pool.options.scene_reset and stats.begun == stats.finished + stats.aborted
-                if over or any(1 in steps.waiting.tobytes() for steps in batch.values()):
+                if self.due_for_reset or any(steps.waiting.any() for steps in batch.values()):
                     break
         except BridgeError as error:
             if not self._arrived:
@@ -207,7 +212,7 @@ class WrappedEnv(FrontEnd, base_env.BaseEnv):  # type: ignore[misc]
 
     def _show(self, batch: dict[str, Steps]) -> None:
         self._actions, self._unset = {}, {}
-        if self._group_only:
+        if self.warns_of_group_reward:
             self._group_only.look(batch)
         for name, spec in self._pool.behaviors.specs.items():
             if name not in self._specs:

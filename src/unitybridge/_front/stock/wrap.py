@@ -76,7 +76,9 @@ def wrap(
         )
     return WrappedEnv(
         env,
-        dataclasses.replace(checked, stock_images=True, group_reward_weight=0),
+        dataclasses.replace(
+            checked, stock_images=True, takes_relaunch=False, group_reward_weight=0
+        ),
         layout=options.get("image_layout"),
         warns_of_group=checked.group_reward_weight is None,
     )

@@ -120,7 +120,7 @@ class _RecordingLink(Link):
     """Writes only when it is asked for a message, since a failure there can be tried again."""
 
     def __init__(self, link: Link, file: _File, facts: bytes) -> None:
-        self.rings, self.patient, self.name = link.rings, link.patient, link.name
+        self.rings, self.may_pause, self.name = link.rings, link.may_pause, link.name
         self._link = link
         self._file = file
         self._lock = lock_for(file.path)

@@ -114,17 +114,17 @@ def _unpacked(texts: list[str]) -> list[bytes]:
 
 
 def _read(data: bytes, path: Path) -> list[Launch]:
-    opening = re.match(rb"(\d{1,9})[^\n]{0,200}\n", data[len(MAGIC) : len(MAGIC) + 256])
-    if opening is None:
+    header = re.match(rb"(\d{1,9})[^\n]{0,200}\n", data[len(MAGIC) : len(MAGIC) + 256])
+    if header is None:
         return []
-    if opening[0].endswith(b"\r\n"):
+    if header[0].endswith(b"\r\n"):
         raise UsageError(
             f"{path} was damaged by converting its line endings, as for a text file. Copy it "
             f"again as a binary one. For Git, add `{path.name} binary` to .gitattributes."
         )
-    _check_version(path, int(opening[1]), VERSION)
+    _check_version(path, int(header[1]), VERSION)
     launches: dict[bytes, Launch] = {}
-    for kind, key, body in _frames(data, len(MAGIC) + opening.end()):
+    for kind, key, body in _frames(data, len(MAGIC) + header.end()):
         if kind == LAUNCH:
             launches[key] = _begin(json.loads(body))
         elif kind == MESSAGE:

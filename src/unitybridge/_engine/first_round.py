@@ -7,12 +7,15 @@ turns. Ids count up, so the highest one of the first round of decisions tells th
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import Any, Final
+
+from unitybridge._protocol.rows import Rows
 
 _MORE_IDS_REMEMBERED: Final = 64
 
 
-class Opening:
+class FirstRound:
     """What a launch has shown since its last RESET.
 
     Attributes:
@@ -32,6 +35,18 @@ class Opening:
         self.over, self.highest = False, -1
         self._parameters = parameters
         self._between: dict[int, Any] = {}
+
+    def note(self, message: Collection[Rows]) -> None:
+        if self.over:
+            return
+        deciding = {agent for rows in message for agent in rows.agent[~rows.done].tolist()}
+        ending = {agent for rows in message for agent in rows.agent[rows.done].tolist()}
+        self.over = bool(deciding & self.decided or ending & (self.late or set()))
+        if not self.over:
+            if self.late is not None or ending & self.decided:
+                self.late = deciding.union(self.late or ())
+            self.decided |= deciding
+            self.highest = max([self.highest, *deciding])
 
     def keep(self, agent: int, parameters: Any) -> None:
         """Remember the parameters of an id that has begun again, and has no index."""

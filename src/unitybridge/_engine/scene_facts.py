@@ -7,7 +7,7 @@ from typing import NamedTuple
 from unitybridge._engine.connection import Connection
 
 
-class Scene(NamedTuple):
+class SceneFacts(NamedTuple):
     """What one player's current launch has shown.
 
     Attributes:
@@ -25,10 +25,10 @@ class Scene(NamedTuple):
     groups: dict[int, int]
 
 
-def describe(connection: Connection) -> Scene:
+def describe(connection: Connection) -> SceneFacts:
     package, served = connection.package, connection.served
-    levels = {agent: each.level for agent, each in package.members.items()}
-    return Scene(
+    levels = {agent: each.level for agent, each in package.hooked.items()}
+    return SceneFacts(
         agents=connection.first_agents,
         levels=levels if package.present else None,
         seed=connection.seed,
