@@ -13,8 +13,8 @@ from unitybridge import _fake_ids
 from unitybridge._evaluate.result import Evaluation
 from unitybridge._evaluate.run import evaluate
 from unitybridge._front.agent_pool import AgentPool
-from unitybridge._front.gymnasium.env import UnityEnv
 from unitybridge._front.gymnasium.group_env import UnityGroupEnv
+from unitybridge._front.gymnasium.unity_env import UnityEnv
 from unitybridge._front.gymnasium.vector_env import UnityVectorEnv
 from unitybridge._front.stock.wrap import wrap
 from unitybridge._links.player import Player

@@ -15,7 +15,7 @@ from gymnasium import Space, Wrapper, spaces
 
 from unitybridge._engine import Policy, Source
 from unitybridge._front.gymnasium.adapter import VectorAdapter
-from unitybridge._front.gymnasium.infos import by_slot
+from unitybridge._front.gymnasium.batched_infos import by_slot
 from unitybridge._front.gymnasium.vector_env import UnityVectorEnv
 from unitybridge._values.errors import SceneError, UsageError, needs_extra
 from unitybridge._values.steps import Array, Info

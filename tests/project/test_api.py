@@ -153,7 +153,7 @@ def test_the_site_builds_with_every_name_and_no_broken_link(tmp_path):
     anchors = set(re.findall(r'id="(unitybridge[\w.]*)"', pages))
     listed = (
         PINNED.read_text()
-        .replace("wrap().", "_front.stock.env.WrappedEnv.")
+        .replace("wrap().", "_front.stock.wrapped_env.WrappedEnv.")
         .replace("AgentPool.stats.", "_values.stats.Stats.")
         .replace("[pettingzoo]", "")
     )

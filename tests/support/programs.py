@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from unitybridge.testing._players.build import windows_program
+from unitybridge.testing._players.fake_build import windows_program
 
 WINDOWS = sys.platform == "win32"
 SUFFIX = ".exe" if WINDOWS else ".x86_64"

@@ -14,7 +14,7 @@ from unitybridge._engine.first_round import FirstRound
 from unitybridge._engine.identity import Identities, Identity
 from unitybridge._engine.package import Package
 from unitybridge._engine.reset_seeds import ResetSeeds
-from unitybridge._engine.side_channels import SideChannels
+from unitybridge._engine.source_channels import SourceChannels
 from unitybridge._engine.tracker import Tracker
 from unitybridge._links.link import MAX_REPLY_BYTES, Link
 from unitybridge._links.player import Player
@@ -57,7 +57,7 @@ class SourceState(NamedTuple):
 
     player: int
     source: Player
-    channels: SideChannels
+    channels: SourceChannels
     identities: dict[str, Identities]
 
 

@@ -23,7 +23,7 @@ from unitybridge._engine.plan import WARNINGS, Command, Unplayed
 from unitybridge._engine.reset_options import ResetOptions
 from unitybridge._engine.reset_seeds import share_seeds
 from unitybridge._engine.scene_facts import SceneFacts, describe
-from unitybridge._engine.side_channels import SideChannels, as_outgoing
+from unitybridge._engine.source_channels import SourceChannels, as_outgoing
 from unitybridge._engine.sources import Source, as_players, choose_seeds, release_seeds
 from unitybridge._engine.supervisor import Supervisor
 from unitybridge._engine.tracker import Tracker
@@ -61,7 +61,7 @@ class Pool:
             with self.guard:
                 seeds = choose_seeds(players, self)
                 for index, (source, seed) in enumerate(zip(players, seeds, strict=True)):
-                    channels = SideChannels(source.side_channels, context)
+                    channels = SourceChannels(source.side_channels, context)
                     self._players.append(Supervisor(index, source, seed, channels, context))
         except BaseException:
             self.close()
@@ -69,7 +69,7 @@ class Pool:
         if channels_of := [each.channels for each in self._players if each.channels.channels]:
             # A message that is too large is refused before anything else is sent. The function
             # holds no reference to the pool, which must be collected as soon as it is dropped.
-            self.guard.on_entry = lambda: list(map(SideChannels.collect, channels_of))
+            self.guard.on_entry = lambda: list(map(SourceChannels.collect, channels_of))
         lifetime.guard_against_forks(self.guard, self._players)
 
     def __reduce__(self) -> NoReturn:

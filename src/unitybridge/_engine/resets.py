@@ -13,7 +13,7 @@ from unitybridge._engine.package import Order
 from unitybridge._engine.plan import Command, Facts, Plan, Unplayed, decide
 from unitybridge._engine.reset_options import ResetOptions
 from unitybridge._engine.reset_seeds import ResetSeeds
-from unitybridge._engine.side_channels import Outgoing
+from unitybridge._engine.source_channels import Outgoing
 from unitybridge._engine.supervisor import Supervisor
 from unitybridge._values.errors import UsageError
 from unitybridge._values.seeds import check_seed, nth_seed

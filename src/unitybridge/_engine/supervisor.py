@@ -12,7 +12,7 @@ from unitybridge._engine.connection import Connection, Phase, SourceState
 from unitybridge._engine.context import Context
 from unitybridge._engine.exception_watch import ExceptionWatch
 from unitybridge._engine.plan import History
-from unitybridge._engine.side_channels import SideChannels
+from unitybridge._engine.source_channels import SourceChannels
 from unitybridge._links.link import Explained, Gone, Oversized
 from unitybridge._links.player import Player
 from unitybridge._values.errors import BridgeError, PlayerError
@@ -34,7 +34,7 @@ class Supervisor:
     """
 
     def __init__(
-        self, index: int, source: Player, seed: int, channels: SideChannels, context: Context
+        self, index: int, source: Player, seed: int, channels: SourceChannels, context: Context
     ) -> None:
         self.index, self.source, self.channels = index, source, channels
         self.history = History()

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
+from unitybridge._front.gymnasium.batched_infos import batched, by_slot
 from unitybridge._front.gymnasium.group_env import UnityGroupEnv
-from unitybridge._front.gymnasium.infos import batched, by_slot
 from unitybridge._values.steps import Info
 
 Seeds = Sequence[int | None] | None

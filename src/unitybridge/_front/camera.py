@@ -9,7 +9,7 @@ from typing import Any, Final
 import numpy as np
 
 from unitybridge._front import refusals
-from unitybridge._front.rows import Row
+from unitybridge._front.named_rows import Row
 from unitybridge._values.errors import SceneError, UsageError
 from unitybridge._values.specs import BehaviorSpec, SensorSpec
 from unitybridge._values.steps import Array

@@ -10,7 +10,7 @@ from typing import Final
 
 from unitybridge._links import editor
 from unitybridge._links.bell import Bell
-from unitybridge._links.connection import ConnectionWatch
+from unitybridge._links.connection_watch import ConnectionWatch
 from unitybridge._links.link import Explained, Gone, Link, Oversized, Trouble
 from unitybridge._links.process import CommandLine, PlayerProcess
 from unitybridge._links.server import Server

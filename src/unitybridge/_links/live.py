@@ -21,7 +21,7 @@ from mlagents_envs.exception import UnityEnvironmentException, UnityTimeOutExcep
 
 from unitybridge._links import logs
 from unitybridge._links.bell import Bell
-from unitybridge._links.connection import ConnectionWatch
+from unitybridge._links.connection_watch import ConnectionWatch
 from unitybridge._links.link import Explained, Gone, Link, Stalled, Trouble
 from unitybridge._links.player import Player, renders_with
 from unitybridge._links.stock_pipe import replace_pipe

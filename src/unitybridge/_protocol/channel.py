@@ -187,7 +187,7 @@ def encode(message: Message) -> bytes:
 
 def decode(data: bytes) -> Message | None:
     """The message, or None for a type from a later minor version."""
-    reader = _Reader(data)
+    reader = _FieldReader(data)
     try:
         (byte,) = reader.read("B")
         if byte == _BEGIN:
@@ -238,7 +238,7 @@ def _encode_option(value: Option) -> tuple[int, bytes]:
     return tag, _pack(_NUMBERS[tag][1], value)
 
 
-def _decode_begin(reader: _Reader) -> Begin:
+def _decode_begin(reader: _FieldReader) -> Begin:
     seeds = dict(reader.read("ii") for _ in range(reader.size()))
     options: dict[str, Option] = {}
     for _ in range(reader.size()):
@@ -253,7 +253,7 @@ def _decode_begin(reader: _Reader) -> Begin:
     return Begin(seeds, options)
 
 
-class _Reader:
+class _FieldReader:
     def __init__(self, data: bytes) -> None:
         self._data = data
         self._at = 0

@@ -12,7 +12,7 @@ from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
 from unitybridge._front import camera
 from unitybridge._front.base import FrontEnd
-from unitybridge._front.rows import Row, agent_name
+from unitybridge._front.named_rows import Row, agent_name
 from unitybridge._front.spaces import action_space, observation_space
 from unitybridge._values.actions import Actions, check_actions, mask_size
 from unitybridge._values.errors import SceneError, UsageError

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from typing import Final
 
 from unitybridge._engine import Pool
-from unitybridge._front.rows import Row, agent_name, answer, rows_of
+from unitybridge._front.named_rows import Row, agent_name, answer, rows_of
 from unitybridge._values.actions import Actions
 from unitybridge._values.errors import SceneError
 from unitybridge._values.steps import StepKind

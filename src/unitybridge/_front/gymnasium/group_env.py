@@ -18,12 +18,12 @@ from gymnasium.vector.utils import batch_space
 
 from unitybridge._engine import Behaviors, Level, Policy, Pool, Source
 from unitybridge._front import camera, refusals, spaces
-from unitybridge._front.gymnasium.base import Outcome, VectorFrontEnd
+from unitybridge._front.gymnasium.batched_infos import add_final, batched
+from unitybridge._front.gymnasium.episode_statistics import warn_of_recorder
 from unitybridge._front.gymnasium.games import Games, member_of
 from unitybridge._front.gymnasium.group_infos import first_info, last_info
-from unitybridge._front.gymnasium.infos import add_final, batched
 from unitybridge._front.gymnasium.places import Member, Places
-from unitybridge._front.gymnasium.recorder import warn_of_recorder
+from unitybridge._front.gymnasium.vector_front_end import Outcome, VectorFrontEnd
 from unitybridge._values.actions import Actions, check_member_actions, flatten_mask
 from unitybridge._values.errors import UsageError
 from unitybridge._values.metrics import Metrics

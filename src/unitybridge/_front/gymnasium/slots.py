@@ -10,7 +10,7 @@ import numpy as np
 
 from unitybridge._engine import Pool
 from unitybridge._front import refusals
-from unitybridge._front.gymnasium.infos import add_final, batched
+from unitybridge._front.gymnasium.batched_infos import add_final, batched
 from unitybridge._values.actions import Actions, flatten_mask
 from unitybridge._values.errors import SceneError
 from unitybridge._values.infos import row_info

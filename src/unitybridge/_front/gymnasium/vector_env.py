@@ -11,9 +11,9 @@ from gymnasium.vector.utils import batch_space
 
 from unitybridge._engine import Behaviors, Level, Policy, Source, Unplayed
 from unitybridge._front import camera, refusals, spaces
-from unitybridge._front.gymnasium.base import Outcome, VectorFrontEnd
-from unitybridge._front.gymnasium.recorder import warn_of_recorder
+from unitybridge._front.gymnasium.episode_statistics import warn_of_recorder
 from unitybridge._front.gymnasium.slots import Slots
+from unitybridge._front.gymnasium.vector_front_end import Outcome, VectorFrontEnd
 from unitybridge._values.actions import Actions, check_actions
 from unitybridge._values.errors import SceneError, UsageError
 from unitybridge._values.options import Options

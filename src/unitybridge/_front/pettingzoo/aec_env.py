@@ -8,8 +8,8 @@ from typing import Any, Final
 import numpy as np
 from gymnasium.vector.utils import create_empty_array
 
-from unitybridge._front.pettingzoo.base import AECEnv, PettingZooEnv
-from unitybridge._front.rows import Row
+from unitybridge._front.named_rows import Row
+from unitybridge._front.pettingzoo.pettingzoo_env import AECEnv, PettingZooEnv
 from unitybridge._values.actions import Actions
 from unitybridge._values.errors import UsageError
 from unitybridge._values.steps import take

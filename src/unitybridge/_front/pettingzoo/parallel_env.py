@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 from unitybridge._front import refusals
-from unitybridge._front.pettingzoo.base import ParallelEnv, PettingZooEnv
-from unitybridge._front.rows import Row
+from unitybridge._front.named_rows import Row
+from unitybridge._front.pettingzoo.pettingzoo_env import ParallelEnv, PettingZooEnv
 from unitybridge._values.actions import Actions
 from unitybridge._values.errors import UsageError
 from unitybridge._values.steps import Info

@@ -10,7 +10,7 @@ from unitybridge._values.errors import UsageError
 from unitybridge._values.options import Options
 
 if TYPE_CHECKING:
-    from unitybridge._front.stock.env import WrappedEnv
+    from unitybridge._front.stock.wrapped_env import WrappedEnv
 
 _OPTIONS: Final = (
     "single_step",
@@ -52,7 +52,7 @@ def wrap(
             and `group_reward_weight=0` ends the warning about a scene that pays no other.
     """
     # This import is here so that `import unitybridge` stays free of `mlagents_envs`.
-    from unitybridge._front.stock.env import WrappedEnv
+    from unitybridge._front.stock.wrapped_env import WrappedEnv
 
     if isinstance(env, list | tuple) or "relaunch" in options:
         raise UsageError(

@@ -16,7 +16,7 @@ from typing import Any, Final, NoReturn
 import grpc
 
 from unitybridge._links.link import MAX_REPLY_BYTES
-from unitybridge.testing._players.build import VERSION, read_payload
+from unitybridge.testing._players.fake_build import VERSION, read_payload
 from unitybridge.testing._players.journal import JournalWriter, journal_path, reserve_launch
 from unitybridge.testing._unity.engine import Engine, Hung
 from unitybridge.testing._unity.log import GameLog

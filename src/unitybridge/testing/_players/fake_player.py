@@ -16,7 +16,7 @@ from unitybridge._links.link import Link
 from unitybridge._links.player import EDITOR_PORT, Player
 from unitybridge._links.process import CommandLine, PlayerProcess
 from unitybridge._values.errors import UsageError
-from unitybridge.testing._players.build import dump_scene, write_build
+from unitybridge.testing._players.fake_build import dump_scene, write_build
 from unitybridge.testing._players.journal import Folder, JournalLog, journal_path, reserve_launch
 from unitybridge.testing._players.local_link import LocalLink
 from unitybridge.testing._unity.agent import Agent

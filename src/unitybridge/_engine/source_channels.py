@@ -18,7 +18,7 @@ from unitybridge._values.errors import UsageError
 
 _FRAME_BYTES: Final = 20  # a channel's id and a length go before each message
 _LONGEST: Final = MAX_SIDE_BYTES - _FRAME_BYTES
-_open: weakref.WeakSet[SideChannels] = weakref.WeakSet()
+_open: weakref.WeakSet[SourceChannels] = weakref.WeakSet()
 
 
 class Outgoing(NamedTuple):
@@ -46,7 +46,7 @@ class _Sent:
     later: bool = False
 
 
-class SideChannels:
+class SourceChannels:
     """The sources of one pool that share a user's channel all get its messages.
 
     Attributes:
@@ -206,7 +206,7 @@ class SideChannels:
                     once="unknown side channel",
                 )
 
-    def _sharing(self, channel: Any) -> list[SideChannels]:
+    def _sharing(self, channel: Any) -> list[SourceChannels]:
         return [each for each in list(_open) if any(c is channel for c in each.channels.values())]
 
     def _is_in_effect(self, each: Outgoing) -> bool:

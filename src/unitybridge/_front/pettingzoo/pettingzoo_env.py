@@ -15,8 +15,8 @@ from unitybridge._engine import Behaviors, Policy, Source, Unplayed
 from unitybridge._front import camera, refusals, spaces
 from unitybridge._front.base import FrontEnd
 from unitybridge._front.callers import called_from
+from unitybridge._front.named_rows import Row, agent_name
 from unitybridge._front.pettingzoo.game import Game
-from unitybridge._front.rows import Row, agent_name
 from unitybridge._values.actions import Actions, by_branch, check_actions, mask_size
 from unitybridge._values.errors import SceneError, UsageError, needs_extra
 from unitybridge._values.infos import row_info
