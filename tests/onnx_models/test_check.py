@@ -6,7 +6,7 @@ import random
 import numpy as np
 import pytest
 
-from support.model_files import counter, declare, doubler, node, onnx, saved
+from support.model_files import buffer_reader, counter, declare, doubler, node, onnx, saved
 from support.outside import data_file
 from support.sensing import sensing_env
 from unitybridge import UsageError
@@ -68,6 +68,27 @@ def test_a_long_name_makes_no_long_problem(tmp_path):
     model.graph.input.append(declare("x" * 10**6, "batch", 1))
     (problem,) = check(saved(model, tmp_path)).problems
     assert len(problem) < 1000 and problem.endswith("Sensors go to obs_0, obs_1, ...")
+
+
+def test_an_output_that_nothing_makes_matters_only_if_unity_reads_it(tmp_path):
+    model = doubler()
+    gone = ("is_continuous_control", "action_output_shape", "discrete_action_output_shape", "value")
+    model.graph.output.extend(declare(name, 1) for name in gone)
+    assert check(saved(model, tmp_path)).ok
+
+    model.graph.output.append(declare("deterministic_continuous_actions", "batch", 1))
+    (problem,) = check(saved(model, tmp_path)).problems
+    assert "deterministic_continuous_actions is declared, but nothing" in problem
+
+
+def test_a_buffer_sensor_as_the_trainer_takes_it_suits_one_engine_only(tmp_path):
+    later, earlier = buffer_reader(reorders=False), buffer_reader(reorders=True)
+    assert "mixes up the rows and columns of obs_0" in check(saved(later, tmp_path)).problems[0]
+    assert check(saved(later, tmp_path), oldest_package=3).ok
+
+    report = check(saved(earlier, tmp_path))
+    assert report.ok and "acts wrongly in later versions" in report.notes[0]
+    assert check(saved(earlier, tmp_path), oldest_package=3).problems == report.notes[:1]
 
 
 def test_a_memory_of_size_zero_is_reported():

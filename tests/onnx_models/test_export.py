@@ -1,13 +1,24 @@
 """An exported model, given Unity's own tensors, acts as its policy did in the env."""
 
+import tempfile
+from pathlib import Path
+
 import gymnasium
 import numpy as np
 import pytest
 from gymnasium import wrappers
 
 from support.sensing import STEPS, Sensing, play, sensing_env, stack
-from unitybridge import AgentPool, BridgeWarning, UnityVectorEnv, UsageError, demo, wrap
-from unitybridge.testing import BufferSensor, FakePlayer, ImageSensor, Scene, VectorSensor, scenes
+from unitybridge import AgentPool, BridgeWarning, UnityEnv, UnityVectorEnv, UsageError, demo, wrap
+from unitybridge.testing import (
+    Agent,
+    BufferSensor,
+    FakePlayer,
+    ImageSensor,
+    Scene,
+    VectorSensor,
+    scenes,
+)
 
 torch = pytest.importorskip("torch")
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -196,7 +207,7 @@ def test_an_sb3_policy_takes_its_normalization_and_clipping_along(path):
     for _ in range(7 * STEPS):
         obs, *_ = env.step(model.predict(obs, deterministic=True)[0])
     env.close()
-    onnx.export(lambda obs: model.policy(obs, deterministic=True)[0], env, path, clip=True)
+    onnx.export(lambda obs: model.policy(obs, deterministic=True)[0], env, path)
     assert_acts_as_the_game_saw(path, agent, 7)
 
 
@@ -212,8 +223,71 @@ def test_the_sb3_adapter_takes_its_images_and_names_along(path, png, layout):
         obs = (env := model.get_env()).reset()
         for _ in range(7 * STEPS):
             obs, *_ = env.step(model.predict(obs, deterministic=True)[0])
-    onnx.export(lambda obs: model.policy(obs, deterministic=True)[0], env, path, clip=True)
+    onnx.export(lambda obs: model.policy(obs, deterministic=True)[0], env, path)
     assert_acts_as_the_game_saw(path, agent, 7)
+
+
+def test_a_model_clips_where_its_trainer_did(path):
+    sb3 = pytest.importorskip("stable_baselines3")
+    env = closed_env(continuous=1)
+    ppo = sb3.PPO("MlpPolicy", env, device="cpu")
+    nn.init.constant_(ppo.policy.action_net.bias, 3)
+
+    def sent(policy, env, **options):
+        onnx.export(policy, env, path, **options)
+        session = onnxruntime.InferenceSession(str(path))
+        inputs = {"obs_0": np.zeros((1, 5), "f")}
+        return session.run(["deterministic_continuous_actions"], inputs)[0].item()
+
+    def of_sb3(obs):
+        return ppo.policy.get_distribution(obs).distribution
+
+    def of_ones_own(obs):
+        return obs[:, :1] + 3
+
+    assert sent(of_sb3, ppo.get_env()) == sent(of_sb3, env) == sent(of_ones_own, ppo.get_env()) == 1
+    assert sent(of_sb3, ppo.get_env(), clip=False) == sent(of_ones_own, env) == 3
+    assert sent(of_ones_own, env, clip=True) == 1
+
+
+class OnGpu(torch.Tensor):
+    """Says that it is on CUDA, and allows nothing but a copy to the CPU."""
+
+    @staticmethod
+    def __new__(cls, values):
+        tensor = torch.Tensor._make_wrapper_subclass(cls, values.shape, device="cuda")
+        tensor.held = values
+        return tensor
+
+    @classmethod
+    def __torch_dispatch__(cls, function, types, args=(), kwargs=None):
+        if function is torch.ops.aten.detach.default:
+            return cls(args[0].held)
+        assert function is torch.ops.aten._to_copy.default and kwargs["device"].type == "cpu"
+        return args[0].held.clone()
+
+
+def test_a_function_of_modules_on_a_gpu_gives_the_model_that_it_gives_on_the_cpu(path):
+    env, net, scale = closed_env(continuous=2), nn.Linear(5, 2), torch.tensor([1.0, 2.0])
+    onnx.export(lambda obs: net(obs) * scale + torch.ones(2), env, path)
+    on_cpu = path.read_bytes()
+
+    scale = OnGpu(scale)
+    for name, weight in list(net.named_parameters()):
+        setattr(net, name, nn.Parameter(OnGpu(weight.detach()), requires_grad=False))
+
+    def policy(obs):
+        return net(obs.to("cuda:0").cuda()) * scale + torch.ones(2, device=scale.device)
+
+    onnx.export(policy, env, path)
+    assert path.read_bytes() == on_cpu
+    assert net.weight.is_cuda
+
+
+def test_a_refusal_prints_nothing(path, capfd):
+    with pytest.raises(UsageError, match="cumsum"):
+        onnx.export(lambda obs: obs.cumsum(1), closed_env(continuous=5), path)
+    assert capfd.readouterr() == ("", "")
 
 
 def test_rllibs_env_takes_its_floats_and_flattened_branches_along(path):
@@ -356,6 +430,10 @@ GRU = nn.GRU(5, 5)
         (lambda obs: obs.cumsum(1), "opset 9.*cumsum"),
         (lambda obs: obs if obs.mean() > 0 else -obs, "does not act as the policy does"),
         (lambda obs: obs + torch.tensor(np.tanh(obs.numpy())), "batch of 1"),
+        (
+            lambda obs: distributions.Normal(obs, obs.abs().max().item()),
+            "a batch of .*continuous_actions is off",
+        ),
         (lambda obs: obs + torch.randn_like(obs), "draws random numbers"),
         (lambda obs: obs.view(len(obs), -1), r"batch of 1.* len\(obs\)"),
         (lambda obs: obs * torch.nan, "NaN or infinity for every observation"),
@@ -450,15 +528,56 @@ def test_in_unity_an_episode_starts_from_the_first_state_after_a_terminal(path, 
     assert counts.tolist() == [1, 2, 1, 2, 3, 1]
 
 
-def test_zeros_that_the_agent_really_sees_are_remembered(path):
-    env, state = closed_env([1], continuous=1), torch.zeros(1)
-    onnx.export(lambda obs, n: (n + 1, n + 1), env, path, state=state)
+def remembering(obs, count):
+    return count + 1, count + 1
+
+
+def test_zeros_in_mid_episode_are_remembered(path):
+    env = closed_env([1], continuous=1)
+    onnx.export(remembering, env, path, state=torch.zeros(1))
     assert actions_in_unity(path, [3, 0, 0, None, 0, 0, 0]) == [1, 2, 3, 1, 2, 3]
 
-    real = [[3.0]] * 5000 + [[0.0]]
-    with pytest.warns(BridgeWarning, match="an observation that is never zero"):
-        onnx.export(lambda obs, n: (n + 1, n + 1), env, path, state=state, observations=real)
-    assert actions_in_unity(path, [0, 0, 0]) == [1, 2, 3]
+    onnx.export(lambda obs, n: (n, (n + 1) * (obs.abs() < 0.5)), env, path, state=torch.zeros(1))
+    assert actions_in_unity(path, [3, 0, 0, 0]) == pytest.approx([0, 0, 1, 2])
+
+
+class Clock(Agent):
+    """Sees the number of its step, counted from `first`."""
+
+    observation_size = continuous_actions = 1
+    first = 0
+
+    def on_episode_begin(self):
+        self.now = self.first
+
+    def collect_observations(self, sensor):
+        sensor.add_observation(float(self.now))
+
+    def on_action_received(self, actions):
+        self.now += 1
+        if self.now == 3:
+            self.end_episode()
+
+
+@pytest.mark.parametrize("evidence", ["demo", "observations"])
+def test_a_model_that_would_forget_a_first_observation_of_zeros_is_refused(path, evidence):
+    def export(policy, first):
+        with UnityEnv(FakePlayer(Clock(first=first))) as env:
+            played = play(env, 2)
+        options = {}
+        if evidence == "demo":
+            file = Path(tempfile.mkdtemp(dir=path.parent)) / "clock.demo"
+            demo.write(file, played, env)
+            env = demo.read(file)
+        elif evidence == "observations":
+            env, options = closed_env([1], continuous=1), {"observations": played["obs"]}
+        return onnx.export(policy, env, path, state=torch.zeros(1), **options)
+
+    with pytest.raises(UsageError, match="an observation that is never zero"):
+        export(remembering, first=0)
+    assert not path.exists()
+    assert export(remembering, first=1 if evidence == "observations" else -1).ok
+    assert export(lambda obs, total: (total, total + obs), first=0).ok
 
 
 def test_a_wrong_call_is_refused(path):

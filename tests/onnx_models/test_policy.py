@@ -9,12 +9,12 @@ import pytest
 from gymnasium.vector import AutoresetMode
 
 from support.extras import need_pettingzoo
-from support.model_files import assemble, counter, declare, node, saved
+from support.model_files import assemble, buffer_reader, counter, declare, node, saved
 from support.outside import data_file
 from support.sensing import STEPS, Sensing, play, sensing_env, stack
-from unitybridge import AgentPool, UnityEnv, UnityVectorEnv, UsageError, demo
+from unitybridge import AgentPool, UnityEnv, UnityVectorEnv, UsageError, demo, wrap
 from unitybridge.onnx import Policy
-from unitybridge.testing import Agent, FakePlayer, ImageSensor, Scene, VectorSensor
+from unitybridge.testing import Agent, BufferSensor, FakePlayer, ImageSensor, Scene, VectorSensor
 
 REAL = {
     "3dball_continuous": lambda: {"sensors": [8], "continuous": 2},
@@ -197,6 +197,105 @@ def test_a_model_can_play_the_other_team(counting):
     with UnityEnv(player, behavior="Ending?team=0", others=others) as env:
         play(env, 8, Policy(counting, env))
     assert_each_episode_counts_from_one(player, [2, 5])
+
+
+def passing_on():
+    """Its three actions are its two sensors, end to end."""
+    return assemble(
+        [node("Concat", ["obs_0", "obs_1"], ["continuous_actions"], axis=1)],
+        [declare("obs_0", "batch", 1), declare("obs_1", "batch", 2)],
+        [declare("continuous_actions", "batch", 3)],
+        {"version_number": [3], "memory_size": [0], "continuous_action_output_shape": [3]},
+    )
+
+
+def assert_passed_on(agent):
+    assert len(agent.received) >= 5
+    for seen, acted in zip(agent.inputs[:5], agent.received, strict=False):
+        np.testing.assert_allclose(acted.continuous, [*seen["obs_0"], *seen["obs_1"]])
+
+
+@pytest.mark.parametrize("knows_the_env", [False, True])
+def test_one_policy_plays_teams_whose_sensors_differ_in_name(tmp_path, knows_the_env):
+    teams = [
+        Sensing([VectorSensor(1, name=f"{colour}A"), VectorSensor(2, name=f"{colour}B")], 3, ())
+        for colour in ("Blue", "Purple")
+    ]
+    teams[1].team_id = 1
+    with AgentPool(FakePlayer(Scene(*teams))) as pool:
+        policy = Policy(saved(passing_on(), tmp_path), pool if knows_the_env else None)
+        pool.reset()
+        for _ in range(8):
+            for steps in pool.recv().values():
+                pool.send(steps.episode[steps.waiting], policy(steps))
+    for agent in teams:
+        assert_passed_on(agent)
+    if knows_the_env:
+        assert policy({"PurpleB": [2, 3], "PurpleA": [1]}).tolist() == [1, 2, 3]
+
+
+def drive(env, policy, steps):
+    for _ in range(steps):
+        for name in env.behavior_specs:
+            env.set_actions(name, policy(env.get_steps(name)[0]))
+        env.step()
+
+
+def test_memory_follows_the_episodes_of_wrap_through_ends_and_resets(counting):
+    with wrap(player := FakePlayer(Scene(Ending(length=2), Ending(length=5, team_id=1)))) as env:
+        env.reset()
+        policy = Policy(counting, env)
+        drive(env, policy, 7)
+        env.reset()
+        drive(env, policy, 7)
+        with pytest.raises(UsageError, match=r"Policy\(path, env\)"):
+            Policy(counting)(env.get_steps("Ending?team=0")[0])
+    for episode in player.log.episodes():
+        counts = [action[0] for action in episode.actions if action[0]]  # RESET runs one of zeros
+        assert counts == list(range(1, len(counts) + 1))
+    assert {len(each.actions) for each in player.log.episodes() if each.ended} >= {2, 5}
+
+
+@pytest.mark.parametrize("options", [{}, {"image_layout": "hwc"}])
+def test_the_decision_steps_of_wrap_bring_their_images_and_masks(tmp_path, options):
+    model = assemble(
+        [
+            node("Flatten", ["obs_1"], ["continuous_actions"]),
+            node("ArgMax", ["action_masks"], ["discrete_actions"], axis=1),
+        ],
+        [
+            declare("obs_0", "batch", 0),
+            declare("obs_1", "batch", 3, 2, 4),
+            declare("action_masks", "batch", 9),
+        ],
+        [
+            declare("continuous_actions", "batch", 24),
+            declare("discrete_actions", "batch", 1, dtype=7),
+        ],
+        {
+            "version_number": [3],
+            "memory_size": [0],
+            "continuous_action_output_shape": [24],
+            "discrete_action_output_shape": [[9]],
+        },
+    )
+    agent = Sensing([VectorSensor(0, name="a"), ImageSensor((3, 2, 4), name="z")], 24, (9,))
+    with wrap(FakePlayer(Scene(agent)), **options) as env:
+        env.reset()
+        drive(env, Policy(saved(model, tmp_path), env), STEPS)
+    assert len({each.discrete for each in agent.received}) > 1
+    for seen, acted in zip(agent.inputs[:STEPS], agent.received[:STEPS], strict=True):
+        np.testing.assert_allclose(acted.continuous, seen["obs_1"].ravel(), atol=1e-6)
+        assert acted.discrete == (seen["action_masks"].argmax(),)
+
+
+@pytest.mark.parametrize("reorders", [False, True])
+def test_a_buffer_sensor_reaches_a_model_as_in_the_package_that_it_is_for(tmp_path, reorders):
+    env, agent = sensing_env([BufferSensor(2, 3)], continuous=6)
+    with env:
+        play(env, 1, Policy(saved(buffer_reader(reorders=reorders), tmp_path), env))
+    for seen, acted in zip(agent.inputs[:STEPS], agent.received, strict=False):
+        np.testing.assert_allclose(acted.continuous, seen["obs_0"].ravel())
 
 
 def test_a_pettingzoo_agent_gets_its_masks_honoured():

@@ -53,6 +53,25 @@ def doubler():
     return model
 
 
+def buffer_reader(*, reorders):
+    """Its six actions are its 2x3 BufferSensor, which the trainers for 2.x reorder first."""
+    shape = onnx.numpy_helper.from_array(np.int64([-1, 2, 3]))
+    nodes = [
+        node("Constant", [], ["shape"], value=shape),
+        node("Transpose", ["obs_0"], ["turned"], perm=[0, 2, 1]),
+        node("Reshape", ["turned", "shape"], ["rows"]),
+    ]
+    return assemble(
+        [
+            *nodes * reorders,
+            node("Flatten", ["rows" if reorders else "obs_0"], ["continuous_actions"]),
+        ],
+        [declare("obs_0", "batch", 2, 3)],
+        [declare("continuous_actions", "batch", 6)],
+        {"version_number": [3], "memory_size": [0], "continuous_action_output_shape": [6]},
+    )
+
+
 def saved(model, folder):
     (folder / "model.onnx").write_bytes(model.SerializeToString())
     return folder / "model.onnx"

@@ -14,7 +14,7 @@ from unitybridge._engine import Pool
 from unitybridge._protocol.describe import may_be_scrambled
 from unitybridge._values.actions import Actions
 from unitybridge._values.errors import UsageError
-from unitybridge._values.specs import ActionSpec, BehaviorSpec, SensorSpec, without_team
+from unitybridge._values.specs import ActionSpec, BehaviorSpec, Layout, SensorSpec, without_team
 from unitybridge._values.steps import FLOAT32_MAX, Array
 from unitybridge._values.tensors import without_tensors
 
@@ -29,18 +29,30 @@ _LIBRARIES: Final = ("gymnasium.", "stable_baselines3.", "unitybridge.sb3", "uni
 
 
 @dataclass(frozen=True)
-class Subject:
+class EnvBehavior:
     """A behavior as some env shows it.
 
     Attributes:
         wrappers: those that may change observations or actions, innermost first.
         source: the env or demo under all wrappers.
+        teams: the spec of each team that shares a model with it. Sensors may differ in name.
+        trainer_clips: whether the env is for a trainer that clips actions before it sends them.
+        began_with_zeros: whether the env has seen an episode begin with zeros for every sensor.
     """
 
     spec: BehaviorSpec
     flattened: bool
     wrappers: tuple[Any, ...]
     source: Any
+    teams: tuple[BehaviorSpec, ...] = ()
+    trainer_clips: bool = False
+    began_with_zeros: bool = False
+
+    def team_with(self, obs: Any) -> BehaviorSpec:
+        """The spec of the team whose sensors have these names, or else the first."""
+        names = set(obs) if isinstance(obs, Mapping) else None
+        fitting = (team for team in self.teams if {each.key for each in team.observed} == names)
+        return replace(self.spec, sensors=_renamed(self.spec, next(fitting, self.spec)))
 
     def refuse_wrappers(self, why: str) -> None:
         if self.wrappers:
@@ -50,8 +62,9 @@ class Subject:
             )
 
 
-def find_behavior(env: Any, behavior: str | None) -> Subject:
+def find_behavior(env: Any, behavior: str | None) -> EnvBehavior:
     wrappers: list[Any] = []
+    trainer_clips = bool(library_classes(env) & {"VecEnv", "UnityMultiAgentEnv"})
     while (inner := _inner(env)) is not None:
         if not _is_transparent(env):
             wrappers.insert(0, env)
@@ -65,6 +78,7 @@ def find_behavior(env: Any, behavior: str | None) -> Subject:
         )
     specs = {own.name: own} if isinstance(own, BehaviorSpec) else pool.behaviors.specs
     spec = _choose(specs, behavior)
+    teams = tuple(each for each in specs.values() if _share_a_model(each, spec))
     as_stock = pool is not None and pool.options.stock_images and pool.options.raw_order == "auto"
     if as_stock and any(may_be_scrambled(sensor, None) for sensor in spec.sensors):
         raise UsageError(
@@ -72,11 +86,31 @@ def find_behavior(env: Any, behavior: str | None) -> Subject:
             "does. ML-Agents 3.0.0 to 4.0.0 scrambles them for Python, but not for a model. Train "
             "with wrap(..., raw_order='hwc') on those versions, or raw_order='chw' on later ones."
         )
+    if layout := getattr(env, "_layout", None):  # `wrap` moves the channels by itself
+        spec = replace(spec, sensors=tuple(_in_layout(each, layout) for each in spec.sensors))
     settings = env
     if "UnityMultiAgentEnv" in library_classes(env):  # RLlib gets PNGs as floats
         floats = tuple(replace(sensor, dtype="float32") for sensor in spec.sensors)
         spec, settings = replace(spec, sensors=floats), env._settings
-    return Subject(spec, bool(getattr(settings, "flatten_branches", False)), tuple(wrappers), env)
+    return EnvBehavior(
+        spec,
+        bool(getattr(settings, "flatten_branches", False)),
+        tuple(wrappers),
+        env,
+        teams,
+        trainer_clips,
+    )
+
+
+def deciding_episodes(env: Any) -> dict[int, int] | None:
+    """The episode of each agent that `wrap` shows as deciding, or None for another env."""
+    if not hasattr(env, "get_steps"):
+        return None
+    return {
+        agent: episode
+        for name, episodes in env._waiting.items()
+        for agent, episode in zip(env.get_steps(name)[0].agent_id, episodes.tolist(), strict=True)
+    }
 
 
 def library_name(kind: type) -> str | None:
@@ -181,11 +215,35 @@ def _is_transparent(wrapper: Any) -> bool:
     return all(owner is None or library_name(owner) in _TRANSPARENT for owner in owners)
 
 
+def _renamed(spec: BehaviorSpec, like: BehaviorSpec) -> tuple[SensorSpec, ...]:
+    pairs = zip(spec.sensors, like.sensors, strict=True)
+    return tuple(replace(sensor, key=other.key) for sensor, other in pairs)
+
+
+def _in_layout(sensor: SensorSpec, layout: Layout) -> SensorSpec:
+    if sensor.layout is None:
+        return sensor
+    shape = tuple(sensor.shape[sensor.layout.index(axis)] for axis in layout)
+    return replace(sensor, shape=shape, layout=layout)
+
+
+def _share_a_model(one: BehaviorSpec, other: BehaviorSpec) -> bool:
+    """Unity feeds a model by the sensors' order, whatever their names."""
+
+    def outline(spec: BehaviorSpec) -> object:
+        return (
+            without_team(spec.name),
+            [replace(each, key="") for each in spec.sensors],
+            spec.actions,
+        )
+
+    return outline(one) == outline(other)
+
+
 def _choose(specs: Mapping[str, BehaviorSpec], behavior: str | None) -> BehaviorSpec:
     if not specs:
         raise UsageError("The env knows no behavior yet. Call its reset() first.")
     names = [name for name in specs if behavior in (None, name, without_team(name))]
-    # The teams of one behavior share a model.
-    if len({(without_team(name), specs[name].sensors) for name in names}) != 1:
+    if not names or not all(_share_a_model(specs[name], specs[names[0]]) for name in names):
         raise UsageError(f"behavior={behavior!r} does not name one. Pass one of {list(specs)}.")
     return specs[names[0]]

@@ -52,10 +52,10 @@ def write(
             "A demo names its sensors and actions, and these transitions do not. "
             "Pass their env too: write(path, transitions, env)."
         )
-    subject = find_behavior(transitions if env is None else env, behavior)
-    subject.refuse_wrappers("A demo holds what Unity itself sees and does")
-    spec = subject.spec
-    columns = check_columns(transitions, spec, subject.flattened)
+    env_behavior = find_behavior(transitions if env is None else env, behavior)
+    env_behavior.refuse_wrappers("A demo holds what Unity itself sees and does")
+    spec = env_behavior.spec
+    columns = check_columns(transitions, spec, env_behavior.flattened)
     order: Layout = "chw" if any(each.raw_order == "chw" for each in spec.sensors) else "hwc"
     records = [
         record

@@ -9,8 +9,8 @@ with _needs_extra("onnx", "unitybridge.onnx"):
     import onnx as _onnx  # noqa: F401
     import onnxruntime as _onnxruntime  # noqa: F401
 
-from unitybridge.onnx._check import Report, check
 from unitybridge.onnx._export import export
 from unitybridge.onnx._policy import Policy
+from unitybridge.onnx._problems import Report, check
 
 __all__ = ["Policy", "Report", "check", "export"]

@@ -8,9 +8,8 @@ from typing import Any
 from unitybridge._assets import files
 from unitybridge._assets.behavior import find_behavior
 from unitybridge._values.errors import UsageError, needs_extra
-from unitybridge._values.warn import warn
-from unitybridge.onnx import _contract
-from unitybridge.onnx._check import Report, examine, remembers_a_terminal
+from unitybridge.onnx import _engines
+from unitybridge.onnx._problems import Report, examine
 
 
 def export(
@@ -20,7 +19,7 @@ def export(
     *,
     behavior: str | None = None,
     state: Any = None,
-    clip: bool = False,
+    clip: bool | None = None,
     observations: Any = None,
     oldest_package: int = 2,
 ) -> Report:
@@ -41,49 +40,45 @@ def export(
     demo's own, or random ones. That finds most of what tracing loses, such as an `if` on a value,
     but not a branch that none of them takes.
 
-    Models are written at opset 9, and an operator that ML-Agents 2.0 lacks is refused by name.
-    `oldest_package=3` allows those of ML-Agents 3 too, such as the `Erf` in `nn.GELU()`. PyTorch
-    cannot write `nn.MultiheadAttention` at that opset.
+    Models are written at opset 9, and only in forms that ML-Agents 2.0 is known to run rightly. Any
+    other is refused by name. `oldest_package=3` allows those of ML-Agents 3 too, such as the `Erf`
+    in `nn.GELU()`. PyTorch cannot write `nn.MultiheadAttention` at that opset.
 
     Args:
-        policy: a module, a method or a function. It runs in eval mode, and is left as it was.
+        policy: a module, a method or a function, on any device. It runs on the CPU in eval mode,
+            and is left as it was.
         env: the env, `AgentPool` or `Demo` that it was trained on, with its wrappers. It may be
             closed.
         behavior: which of the env's behaviors, if it has several.
         state: for a recurrent policy, one agent's state at an episode's start: a tensor, or a tuple
             or dict of them. The call is then `output, state = policy(obs, state)`, all batched.
-        clip: clamp continuous actions to the action space, as SB3 does outside its policies.
+        clip: whether to clamp continuous actions to the action space. By default the model does so
+            for an env or a policy of SB3 and for RLlib's env, since those trainers do.
         observations: a batch from under any wrappers to try the model on, in place of random ones.
         oldest_package: the oldest major version of ML-Agents that must be able to import it.
 
     Raises:
-        UsageError: the policy does not fit the env, needs an operator that Unity lacks, or acts
-            differently as a model.
+        UsageError: the policy does not fit the env, needs a form that Unity gets wrong, or
+            acts differently as a model.
     """
     with needs_extra("torch", "unitybridge.onnx.export"):
         from unitybridge.onnx import _graph, _torch_policy, _trace, _verify
 
-    _contract.check_package(oldest_package)
+    _engines.check_package(oldest_package)
     path = files.as_path(path)
     if path.suffix.lower() != ".onnx":
         raise UsageError(f"Unity imports a model by its suffix. Make {path} end in .onnx.")
-    subject = find_behavior(env, behavior)
-    real = _verify.real_observations(subject, observations)
-    samples = _verify.sample_observations(subject, real)
-    with _torch_policy.prepare(policy, subject, state, clip, real is not None) as prepared:
-        graph = _graph.Graph(prepared, forget_terminals=not _verify.has_all_zero_row(real))
-        model = _trace.trace(graph, samples)
-        report = examine(model, subject.spec, oldest_package)
-        if report.problems:
-            said = " ".join(report.problems)
+    env_behavior = find_behavior(env, behavior)
+    real = _verify.real_observations(env_behavior, observations)
+    samples = _verify.sample_observations(env_behavior, real)
+    with _torch_policy.prepare(policy, env_behavior, state, clip, real is not None) as prepared:
+        model = _trace.trace(_graph.PolicyGraph(prepared), samples)
+        report = examine(model, env_behavior.spec, oldest_package)
+        if problems := report.problems or _engines.unverified(model, oldest_package):
+            said = " ".join(problems)
             hint = f" {_verify.TRACING}" if "batch of" in said else ""
             raise UsageError(f"The policy cannot run in Unity. {said}{hint}")
         _verify.compare(model, prepared, samples)
-    if remembers_a_terminal(model):
-        warn(
-            "Some of these observations are all zeros, which is also what Unity gives a model at "
-            "an episode's end. So the model cannot tell the two apart, and in Unity an episode may "
-            "start with a memory of that step. Give the agent an observation that is never zero."
-        )
+        _verify.refuse_zero_start(env_behavior, prepared, observations)
     files.save(path, model.proto.SerializeToString())
     return report

@@ -19,16 +19,11 @@ _HUGE: Final = 1e30  # above any score, and far enough below infinity to add and
 _NEARLY_ZERO: Final = 1e-20  # changes no result, yet float32 tells it from zero
 
 
-class Graph(nn.Module):
-    """Computes the tensors that `output_names` lists from those that `input_names` lists.
+class PolicyGraph(nn.Module):
+    """Computes the tensors that `output_names` lists from those that `input_names` lists."""
 
-    Args:
-        forget_terminals: keep no memory of inputs that are all zeros, as a terminal's are.
-    """
-
-    def __init__(self, policy: TorchPolicy, *, forget_terminals: bool) -> None:
+    def __init__(self, policy: TorchPolicy) -> None:
         super().__init__()
-        self._forget_terminals = forget_terminals
         self.policy = policy
         spec = policy.spec
         self._branches = spec.actions.branches
@@ -58,10 +53,8 @@ class Graph(nn.Module):
         if output.discrete is not None and mask is not None:
             outputs += self._discrete(output.discrete, mask)
         if self.memory_size:
-            memory = self._pack(output.state)
-            if self._forget_terminals:
-                seen = [tensor for name, tensor in inputs.items() if name != MASKS]
-                memory = self._forget_if_all_zero(memory, seen)
+            seen = [tensor for name, tensor in inputs.items() if name != MASKS]
+            memory = self._forget_if_all_zero(self._pack(output.state), seen)
             outputs.append(memory.reshape(-1, 1, self.memory_size))
         return tuple(outputs)
 
@@ -131,11 +124,11 @@ class Graph(nn.Module):
         """Unity runs the model on a terminal too, with zeros for its observations and its memory.
 
         MemoryOutputApplier keeps the result for the next episode, which must start from zeros.
-        Nearly zero serves as well, and keeps the next decision from looking like a terminal.
+        Nearly zero serves as well, and keeps any later decision from looking like a terminal.
         """
         sizes = [each.abs().flatten(1).sum(1, keepdim=True) for each in inputs]
         is_decision = torch.cat(sizes, 1).sum(1, keepdim=True) > 0
-        return torch.where(is_decision, memory, torch.full((1, self.memory_size), _NEARLY_ZERO))
+        return torch.where(is_decision, memory, torch.tensor(0.0)) + _NEARLY_ZERO
 
 
 class _Draw(torch.autograd.Function):

@@ -22,7 +22,7 @@ from unitybridge.onnx import _weights
 from unitybridge.onnx._contract import CONTINUOUS, DISCRETE, MASKS, MEMORY_IN, OLD_ACTION
 
 _OBSERVATION: Final = re.compile(r"obs_\d{1,4}|visual_observation_\d{1,4}|vector_observation")
-_RANDOM: Final = ("Multinomial", "RandomNormal", "RandomUniform", "Bernoulli")
+RANDOM: Final = ("Multinomial", "RandomNormal", "RandomUniform", "Bernoulli")
 _MOST_VALUES: Final = 2**24  # in one agent's inputs; a 2048x2048 RGB image has fewer
 _SILENT: Final = 4  # onnxruntime's errors come as exceptions too
 
@@ -31,7 +31,7 @@ class RunError(Exception):
     """Why onnxruntime cannot load or run a model."""
 
 
-class Tensor(NamedTuple):
+class TensorType(NamedTuple):
     """An input or output as it is declared. A dimension that is not fixed is None."""
 
     dtype: str
@@ -51,10 +51,10 @@ class Model:
         self.weight_files: list[Path] = []
         self.unreadable: str | None = None
         self._stored = {each.name: each for each in proto.graph.initializer}
-        self._makers = {name: node for node in proto.graph.node for name in node.output}
+        self.makers = {name: node for node in proto.graph.node for name in node.output}
         inputs = _tensors(proto.graph.input).items()
         self.inputs = {name: tensor for name, tensor in inputs if name not in self._stored}
-        self._known = {"", *self.inputs, *self._stored, *self._makers}
+        self._known = {"", *self.inputs, *self._stored, *self.makers}
         outputs = _tensors(proto.graph.output)
         # Models that were edited by hand declare outputs that nothing makes.
         self.dangling = [name for name in outputs if name not in self._known]
@@ -96,7 +96,7 @@ class Model:
         return sorted({name for node in self.proto.graph.node for name in node.input} - self._known)
 
     @property
-    def observations(self) -> dict[str, Tensor]:
+    def observations(self) -> dict[str, TensorType]:
         return {name: each for name, each in self.inputs.items() if _OBSERVATION.fullmatch(name)}
 
     @cached_property
@@ -119,6 +119,36 @@ class Model:
     def memory(self) -> int:
         """The width of `recurrent_in`, whatever `memory_size` says."""
         return math.prod(self.row_shape(MEMORY_IN)) if MEMORY_IN in self.inputs else 0
+
+    @cached_property
+    def buffer_sensors(self) -> dict[str, list[bool]]:
+        """For each input with rows and columns, whether each node that reads it reorders it.
+
+        ML-Agents 2.x fills such an input row by row, and Barracuda reads it column by column. The
+        trainers of that time undo this with a Transpose, and a Reshape to the shape before.
+        """
+        nodes = self.proto.graph.node
+        found = {}
+        for name in self.observations:
+            shape = self.row_shape(name)
+            if len(shape) == 2 and min(shape) > 1:
+                restored = {
+                    node.input[0]
+                    for node in nodes
+                    if node.op_type == "Reshape"
+                    and np.asarray(self._stored_value(node.input[-1])).tolist() == [-1, *shape]
+                }
+                found[name] = [
+                    node.op_type == "Transpose" and bool(restored.intersection(node.output))
+                    for node in nodes
+                    if name in node.input
+                ]
+        return found
+
+    @property
+    def barracuda_buffers(self) -> list[str]:
+        """The inputs that the model takes only as ML-Agents 2.x fills them."""
+        return [name for name, reordered in self.buffer_sensors.items() if set(reordered) == {True}]
 
     def row_shape(self, name: str) -> tuple[int, ...]:
         """One agent's share of an input. Unity takes an open dimension as 1."""
@@ -153,31 +183,46 @@ class Model:
             raise RunError("its inputs are not all tensors of numbers") from error
 
     def trial(self, count: int) -> dict[str, Array]:
-        return self._runner(self.placeholders(count))
+        return self._session(self.placeholders(count))
 
     @cached_property
-    def _runner(self) -> Runner:
-        return Runner(self)
+    def _session(self) -> Session:
+        return Session(self)
 
     def _stored_value(self, name: str) -> Array | None:
         for _ in range(8):  # a chain of Identity nodes, which may be a cycle
-            node = self._makers.get(name)
+            node = self.makers.get(name)
             if node is not None and node.op_type == "Identity" and node.input:
                 name = node.input[0]
         stored = self._stored.get(name)
+        if node is not None and node.op_type == "Constant":
+            stored = next((each.t for each in node.attribute if each.name == "value"), None)
         if stored is None or stored.data_location == onnx.TensorProto.EXTERNAL:
             return None
-        return onnx.numpy_helper.to_array(stored)
+        try:
+            return onnx.numpy_helper.to_array(stored)
+        except (TypeError, ValueError, KeyError):  # it is damaged, which onnxruntime will say
+            return None
 
 
-class Runner:
+class Session:
     """A model in onnxruntime, on one CPU thread, since an env's players want the others.
 
     Args:
         greedy: take the likeliest value wherever the model would draw one.
+        deviations: with `greedy`, how far above its mean a normal draw falls.
+        outputs: the tensors to return, if not the model's own outputs.
     """
 
-    def __init__(self, model: Model, *, seed: int | None = None, greedy: bool = False) -> None:
+    def __init__(
+        self,
+        model: Model,
+        *,
+        seed: int | None = None,
+        greedy: bool = False,
+        deviations: float = 0.0,
+        outputs: Iterable[str] | None = None,
+    ) -> None:
         if model.unreadable:  # onnxruntime would look for the files itself, wherever they are
             raise RunError(f"its {model.unreadable}")
         proto = onnx.ModelProto()
@@ -185,19 +230,17 @@ class Runner:
         graph = proto.graph
         # The trainer declares output shapes that hold for one agent only.
         del graph.value_info[:], graph.output[:]
-        graph.output.extend(each for each in model.proto.graph.output if each.name in model.outputs)
-        for output in graph.output:
-            output.type.tensor_type.ClearField("shape")
+        self._outputs = list(model.outputs if outputs is None else outputs)
+        graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, self._outputs))
         seeds = np.random.default_rng(seed)
         for node in graph.node:
             if greedy:
-                _remove_chance(node)
-            if node.op_type.startswith(_RANDOM):
+                _remove_chance(node, deviations)
+            if node.op_type.startswith(RANDOM):
                 _set(node, seed=float(seeds.integers(1, 2**24)))
         options = onnxruntime.SessionOptions()
         options.log_severity_level = _SILENT
         options.intra_op_num_threads = 1
-        self._outputs = list(model.outputs)
         try:
             self._session = onnxruntime.InferenceSession(
                 proto.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False
@@ -207,10 +250,10 @@ class Runner:
 
     def __call__(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         try:
-            values = self._session.run(self._outputs, inputs)
+            values = list(map(np.asarray, self._session.run(self._outputs, inputs)))
         except Exception as error:
             raise RunError(_gist(error)) from error
-        return dict(zip(self._outputs, map(np.asarray, values), strict=True))
+        return dict(zip(self._outputs, values, strict=True))
 
 
 def _has_sound_names(proto: onnx.ModelProto) -> bool:
@@ -223,15 +266,16 @@ def _has_sound_names(proto: onnx.ModelProto) -> bool:
     return all(isinstance(name, str) for name in names)
 
 
-def _remove_chance(node: onnx.NodeProto) -> None:
+def _remove_chance(node: onnx.NodeProto, deviations: float) -> None:
     if node.op_type == "Multinomial":
         node.op_type = "ArgMax"
         del node.attribute[:]
         _set(node, axis=1, keepdims=1)
     elif node.op_type in ("RandomNormal", "RandomNormalLike"):
         node.op_type = node.op_type.replace("Normal", "Uniform")  # whose spread may be zero
-        mean = next((each.f for each in node.attribute if each.name == "mean"), 0.0)
-        _set(node, mean=None, scale=None, low=mean, high=mean)
+        given = {each.name: each.f for each in node.attribute}
+        value = given.get("mean", 0.0) + deviations * given.get("scale", 1.0)
+        _set(node, mean=None, scale=None, low=value, high=value)
 
 
 def _set(node: onnx.NodeProto, **values: Any) -> None:
@@ -242,7 +286,7 @@ def _set(node: onnx.NodeProto, **values: Any) -> None:
     node.attribute.extend(onnx.helper.make_attribute(name, value) for name, value in given)
 
 
-def _tensors(values: Iterable[onnx.ValueInfoProto]) -> dict[str, Tensor]:
+def _tensors(values: Iterable[onnx.ValueInfoProto]) -> dict[str, TensorType]:
     tensors = {}
     for value in values:
         kind = value.type.tensor_type
@@ -253,7 +297,7 @@ def _tensors(values: Iterable[onnx.ValueInfoProto]) -> dict[str, Tensor]:
             dtype = str(onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type))
         except (KeyError, ValueError):
             dtype = "untyped"
-        tensors[value.name] = Tensor(dtype, shape)
+        tensors[value.name] = TensorType(dtype, shape)
     return tensors
 
 

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Final
 
 import numpy as np
 
 from unitybridge._assets import files
 from unitybridge._assets.behavior import (
-    Subject,
+    EnvBehavior,
     branch_mask,
+    deciding_episodes,
     env_actions,
     find_behavior,
     numbers,
@@ -22,9 +23,9 @@ from unitybridge._values.seeds import check_seed
 from unitybridge._values.specs import BehaviorSpec, SensorSpec
 from unitybridge._values.steps import Array, StepKind, Steps, take, view
 from unitybridge.onnx import _contract
-from unitybridge.onnx._check import misfits
 from unitybridge.onnx._contract import CONTINUOUS, DISCRETE, MASKS, MEMORY_IN, MEMORY_OUT, Head
-from unitybridge.onnx._model import Model, RunError, Runner
+from unitybridge.onnx._model import Model, RunError, Session
+from unitybridge.onnx._problems import misfits
 
 # A policy in `others` sees no episode's end, so the oldest memories are dropped at this count.
 _MOST_MEMORIES: Final = 2**16
@@ -34,7 +35,9 @@ class Policy:
     """A model's actions for an env, with masks honoured and a fresh memory for each episode.
 
     Call it as `policy(obs, info)` with what one of the Gymnasium envs last returned, or as
-    `policy(steps)` with a behavior's `Steps`, for the actions of the waiting rows.
+    `policy(steps)` with a behavior's `Steps`, for the actions of the waiting rows. With `wrap`,
+    `policy(decision_steps)` gives the `ActionTuple` for `set_actions`. One `Policy` plays every
+    team of a behavior, whatever the teams call their sensors.
 
     Each episode's memory starts from zeros, as in training. In Unity, a model from
     `mlagents-learn` may keep the memory that it made at the end of the episode before.
@@ -67,14 +70,14 @@ class Policy:
         self._deterministic = deterministic
         self._random = np.random.default_rng(None if seed is None else check_seed(seed))
         self._memories: dict[tuple[int, int], Array] = {}
-        self._subject: Subject | None = None
+        self._behavior: EnvBehavior | None = None
         self._takes_batches = True
         if model.unreadable:
             raise UsageError(f"{path} cannot be run: its {model.unreadable}.")
         if model.version not in (2, 3) or not (model.actions.continuous or model.actions.branches):
             raise self._unusable("it lacks the version_number or the actions of an ML-Agents model")
         try:
-            self._runner = Runner(model, seed=seed, greedy=deterministic)
+            self._session = Session(model, seed=seed, greedy=deterministic)
             model.placeholders(1)
         except RunError as error:
             raise self._unusable(str(error)) from error
@@ -84,31 +87,33 @@ class Policy:
     def __call__(self, obs: Any, info: Mapping[str, Any] | None = None) -> Any:
         if isinstance(obs, Steps):
             return self._for_steps(obs)
-        if self._subject is None:
+        if hasattr(obs, "agent_id_to_index"):
+            return self._for_decisions(obs)
+        if self._behavior is None:
             raise UsageError("To call it as policy(obs, info), make it as Policy(path, env).")
-        spec = self._subject.spec
+        spec = self._behavior.team_with(obs)
         if not isinstance(info, Mapping) and (self._model.memory or spec.actions.branches):
             raise UsageError(
                 "This model needs info, a dict with the masks and the starts of episodes. "
                 "Call policy(obs, info) with both as a UnityEnv or a UnityVectorEnv returned them."
             )
         info = info if isinstance(info, Mapping) else {}
-        if hasattr(self._subject.source, "max_members"):
-            return self._for_groups(self._subject, obs, info)
+        if hasattr(self._behavior.source, "max_members"):
+            return self._for_groups(self._behavior, obs, info)
         single = _is_single(spec, obs)
         batches = sensor_batches(spec, _with_batch_axis(obs) if single else obs, "obs")
         count = len(next(iter(batches.values()), [0]))
         starts = np.broadcast_to(info.get("_clean_start", "clean_start" in info), count)
         agents = [(-1, slot) for slot in range(count)]
         actions = self._act(spec, batches, self._mask(info, count), agents, starts)
-        result = env_actions(spec.actions, actions, self._subject.flattened)
+        result = env_actions(spec.actions, actions, self._behavior.flattened)
         return take(result, 0) if single else result
 
-    def _for_groups(self, subject: Subject, obs: Any, info: Mapping[str, Any]) -> Any:
+    def _for_groups(self, env_behavior: EnvBehavior, obs: Any, info: Mapping[str, Any]) -> Any:
         """Only living members are run, and the other places get zeros."""
         if not (isinstance(obs, Mapping) and obs.keys() == {"members", "alive"}):
             raise UsageError("obs is not a UnityGroupEnv's. Pass its whole dict, with info.")
-        spec, alive = subject.spec, numbers(obs["alive"], "obs['alive']") != 0
+        spec, alive = env_behavior.spec, numbers(obs["alive"], "obs['alive']") != 0
         places, members = np.flatnonzero(alive), obs["members"]
         members = view(members, alive)
         masks = {key: info[key][alive] for key in info.keys() & {"action_mask"}}
@@ -122,32 +127,52 @@ class Policy:
         actions = Actions.zeros(spec.actions, alive.size)
         actions.put(places, acted)
         by_place = np.arange(alive.size).reshape(alive.shape)
-        return take(env_actions(spec.actions, actions, subject.flattened), by_place)
+        return take(env_actions(spec.actions, actions, env_behavior.flattened), by_place)
 
     def _for_steps(self, steps: Steps) -> Any:
-        subject = self._subject or self._adopt(_guess(self._model, steps))
+        spec = (self._behavior or self._adopt(_guess(self._model, steps))).spec
         agents = list(zip(steps.player.tolist(), steps.agent.tolist(), strict=True))
         for row in np.flatnonzero(steps.kind >= StepKind.LAST):
             self._memories.pop(agents[row], None)
         rows = np.flatnonzero(steps.waiting)
-        spec = subject.spec
         actions = Actions.zeros(spec.actions, 0)
         if len(rows):
-            batches = sensor_batches(spec, take(steps.obs, rows), "steps.obs")
+            obs = take(steps.obs, rows)
+            batches = _by_order(spec, obs.values() if isinstance(obs, dict) else [obs])
             mask, starts = take(steps.action_mask, rows), steps.kind[rows] == StepKind.FIRST
             actions = self._act(spec, batches, mask, [agents[row] for row in rows], starts)
         return env_actions(spec.actions, actions, flattened=False)
 
-    def _adopt(self, subject: Subject) -> Subject:
-        subject.refuse_wrappers("A model takes what Unity's sensors give")
-        if found := list(misfits(self._model, subject.spec)):
+    def _for_decisions(self, decisions: Any) -> Any:
+        from mlagents_envs.base_env import ActionTuple  # the caller has loaded it already
+
+        if self._behavior is None or (episodes := deciding_episodes(self._behavior.source)) is None:
+            raise UsageError(
+                "DecisionSteps do not say where an episode begins. Pass them from env = wrap(...), "
+                "to Policy(path, env)."
+            )
+        spec, ids = self._behavior.spec, decisions.agent_id.tolist()
+        if not episodes.keys() >= set(ids):
+            raise UsageError("These agents are not deciding. Pass the env's latest DecisionSteps.")
+        actions = Actions.zeros(spec.actions, 0)
+        if ids:
+            batches = _by_order(spec, (batch for batch in decisions.obs if batch.size))
+            mask = None if decisions.action_mask is None else ~np.hstack(decisions.action_mask)
+            # Memories go by episode here, so a new one has none.
+            owners = [(-1, episodes[agent]) for agent in ids]
+            actions = self._act(spec, batches, mask, owners, np.zeros(len(ids), bool))
+        return ActionTuple(actions.continuous, actions.discrete)
+
+    def _adopt(self, env_behavior: EnvBehavior) -> EnvBehavior:
+        env_behavior.refuse_wrappers("A model takes what Unity's sensors give")
+        if found := list(misfits(self._model, env_behavior.spec)):
             raise UsageError(f"{self._path} was made for another behavior. {' '.join(found[:5])}")
-        self._subject = subject
-        return subject
+        self._behavior = env_behavior
+        return env_behavior
 
     def _mask(self, info: Mapping[str, Any], count: int) -> Array | None:
-        assert self._subject is not None
-        branches, flattened = self._subject.spec.actions.branches, self._subject.flattened
+        assert self._behavior is not None
+        branches, flattened = self._behavior.spec.actions.branches, self._behavior.flattened
         if not branches or info.get("action_mask") is None:
             return None
         given = info["action_mask"]
@@ -190,10 +215,10 @@ class Policy:
         """Some of the trainer's recurrent graphs run in onnxruntime for one agent only."""
         if self._takes_batches:
             try:
-                return self._runner(inputs)
+                return self._session(inputs)
             except RunError:
                 self._takes_batches = False
-        rows = [self._runner(take(inputs, np.array([row]))) for row in range(count)]
+        rows = [self._session(take(inputs, np.array([row]))) for row in range(count)]
         return {name: np.stack([row[name] for row in rows]) for name in rows[0]}
 
     def _actions(
@@ -246,6 +271,9 @@ def observation_inputs(
         if sensors:
             parts = [as_in_unity(sensor, batches[sensor.key]) for sensor in sensors]
             inputs[name] = np.ascontiguousarray(np.concatenate(parts, axis=1))
+    for name in model.barracuda_buffers:
+        rows, columns = model.row_shape(name)
+        inputs[name] = inputs[name].reshape(count, columns, rows).transpose(0, 2, 1).copy()
     return inputs
 
 
@@ -253,6 +281,15 @@ def as_in_unity(sensor: SensorSpec, batch: Array) -> Array:
     if sensor.dtype == "uint8":
         batch = batch.astype(np.float32) / np.float32(255)
     return batch.transpose(0, 3, 1, 2) if sensor.layout == "hwc" else batch
+
+
+def _by_order(spec: BehaviorSpec, batches: Iterable[Array]) -> dict[str, Array]:
+    """Unity feeds a model by the sensors' order, so another team may have other names for them."""
+    given, keys = list(batches), [sensor.key for sensor in spec.observed]
+    if len(given) != len(keys):
+        raise UsageError(f"These steps have {len(given)} sensors, and the model takes {len(keys)}.")
+    obs = dict(zip(keys, given, strict=True)) if len(keys) != 1 else given[0]
+    return sensor_batches(spec, obs, "steps.obs")
 
 
 def _is_single(spec: BehaviorSpec, obs: Any) -> bool:
@@ -267,7 +304,7 @@ def _with_batch_axis(obs: Any) -> Any:
     return {key: [value] for key, value in obs.items()} if isinstance(obs, Mapping) else [obs]
 
 
-def _guess(model: Model, steps: Steps) -> Subject:
+def _guess(model: Model, steps: Steps) -> EnvBehavior:
     """The behavior of these rows. They omit empty sensors, so the model supplies those."""
     batches = steps.obs if isinstance(steps.obs, dict) else {"obs": steps.obs}
     seen = [(key, batch.shape[1:], batch.dtype.name) for key, batch in batches.items()]
@@ -278,4 +315,4 @@ def _guess(model: Model, steps: Steps) -> Subject:
         SensorSpec(key, shape, dtype, None, key, shape, None, None, (), 0)
         for key, shape, dtype in seen
     )
-    return Subject(BehaviorSpec("these steps", sensors, model.actions), False, (), None)
+    return EnvBehavior(BehaviorSpec("these steps", sensors, model.actions), False, (), None)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import inspect
 import math
 import threading
@@ -12,19 +11,49 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as trees
 
-from unitybridge._assets.behavior import Subject, library_name, summary
+from unitybridge._assets.behavior import EnvBehavior, library_name, summary
 from unitybridge._values.errors import UsageError
 from unitybridge.onnx import _outputs
 from unitybridge.onnx._outputs import Continuous, Discrete
 from unitybridge.onnx._wrappers import Wrappers, clamp
 
 
-class Output(NamedTuple):
+class PolicyOutput(NamedTuple):
     continuous: Continuous | None
     discrete: Discrete | None
     state: list[Tensor]
+
+
+class _OnCpu(TorchFunctionMode):
+    """Runs code on the CPU, with constant copies of its weights, wherever those live.
+
+    A function's tensors cannot be listed, so each is caught as it is used.
+    """
+
+    def __init__(self) -> None:
+        self._copies: dict[Tensor, Tensor] = {}
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        args, kwargs = trees.tree_map(self.moved, (args, kwargs or {}))
+        if "device" in kwargs:
+            kwargs["device"] = "cpu"
+        if func is Tensor.cuda:
+            return args[0]
+        if func is Tensor.to:
+            args = ["cpu" if isinstance(each, str | torch.device) else each for each in args]
+        return func(*args, **kwargs)
+
+    def moved(self, value: Any) -> Any:
+        if not isinstance(value, Tensor) or (value.is_cpu and not value.requires_grad):
+            return value
+        if value not in self._copies:
+            self._copies[value] = value.detach().cpu()
+        return self._copies[value]
 
 
 class TorchPolicy:
@@ -39,21 +68,23 @@ class TorchPolicy:
     def __init__(
         self,
         policy: Callable[..., Any],
-        subject: Subject,
+        env_behavior: EnvBehavior,
         state: Any,
-        clip: bool,
+        clip: bool | None,
         real_observations: bool,
     ) -> None:
         self.real_observations = real_observations
-        self.spec = spec = subject.spec
+        self.spec = spec = env_behavior.spec
         if not spec.observed or not (spec.actions.continuous or spec.actions.branches):
             raise UsageError(f"A model needs observations and actions; this has {summary(spec)}.")
-        self.flattened = subject.flattened and len(spec.actions.branches) > 1
+        self.flattened = env_behavior.flattened and len(spec.actions.branches) > 1
         branches = spec.actions.branches
         self.choices = (math.prod(branches),) if self.flattened else branches
         self.takes_mask = bool(branches) and "action_mask" in _parameters(policy)
         self._policy, self._clip = policy, clip
-        self._wrappers = Wrappers(subject.wrappers)
+        self._trainer_clips = env_behavior.trainer_clips
+        self._on_cpu = _OnCpu()
+        self._wrappers = Wrappers(env_behavior.wrappers)
         parts, self._structure = trees.tree_flatten(() if state is None else state)
         if not all(isinstance(part, Tensor) and part.dtype == torch.float32 for part in parts):
             raise UsageError(
@@ -62,13 +93,17 @@ class TorchPolicy:
             )
         self.initial: list[Tensor] = [part.detach().cpu() for part in parts]
 
-    def __call__(self, obs: dict[str, Tensor], mask: Tensor | None, state: list[Tensor]) -> Output:
+    def __call__(
+        self, obs: dict[str, Tensor], mask: Tensor | None, state: list[Tensor]
+    ) -> PolicyOutput:
         """`obs` is by sensor, and `mask` covers `choices`, true for allowed."""
         rows = len(next(iter(obs.values())))
         given = self._wrappers.observation(obs if len(obs) > 1 else next(iter(obs.values())))
         arguments = [given, trees.tree_unflatten(state, self._structure)] if state else [given]
+        options = {"action_mask": mask} if self.takes_mask else {}
         try:
-            output = self._policy(*arguments, **({"action_mask": mask} if self.takes_mask else {}))
+            with self._on_cpu:
+                output = self._policy(*arguments, **options)
         except Exception as error:
             raise UsageError(
                 f"The policy raised {type(error).__name__}: {str(error)[:600].rstrip('.')}. It was "
@@ -81,7 +116,7 @@ class TorchPolicy:
             output, state = self._split_state(output, state)
         width = self.spec.actions.continuous
         continuous, discrete = _outputs.split(output, bool(width), bool(self.choices))
-        return Output(
+        return PolicyOutput(
             _outputs.continuous(continuous, rows, width) if width else None,
             _outputs.discrete(discrete, rows, self.choices) if self.choices else None,
             state,
@@ -89,8 +124,14 @@ class TorchPolicy:
 
     def send(self, action: Tensor) -> Tensor:
         """A continuous action as it reaches Unity."""
-        return self._wrappers.action(
-            clamp(action, *self._wrappers.bounds) if self._clip else action
+        clip = self._trainer_clips if self._clip is None else self._clip
+        return self._wrappers.action(clamp(action, *self._wrappers.bounds) if clip else action)
+
+    def uses(self, module: nn.Module) -> None:
+        """SB3 may have wrapped a Gymnasium env by itself, and then only its modules show it."""
+        kinds = type(module).__mro__
+        self._trainer_clips |= any(
+            each.__module__.startswith("stable_baselines3.") for each in kinds
         )
 
     def _split_state(self, output: Any, before: list[Tensor]) -> tuple[Any, list[Tensor]]:
@@ -110,13 +151,16 @@ class TorchPolicy:
 
 @contextlib.contextmanager
 def prepare(
-    policy: Callable[..., Any], subject: Subject, state: Any, clip: bool, real_observations: bool
+    policy: Callable[..., Any],
+    env_behavior: EnvBehavior,
+    state: Any,
+    clip: bool | None,
+    real_observations: bool,
 ) -> Iterator[TorchPolicy]:
     """The policy on the CPU and in eval mode. Modes and torch's random state are put back after."""
     if "BaseAlgorithm" in map(library_name, type(policy).__mro__):
         raise UsageError(
-            f"policy is a whole {type(policy).__name__} trainer. Pass the part that acts"
-            f"{'' if clip else ', and clip=True'}: "
+            f"policy is a whole {type(policy).__name__} trainer. Pass the part that acts: "
             "`lambda obs: model.policy.get_distribution(obs).distribution` for PPO and "
             "A2C, `model.q_net` for DQN, or `lambda obs: model.actor(obs, deterministic=True)` "
             "for SAC."
@@ -130,16 +174,15 @@ def prepare(
         raise UsageError("TorchScript cannot be traced again. Pass the module that it came from.")
     policy = getattr(policy, "_orig_mod", policy)  # what torch.compile wraps, which can be traced
     owner = getattr(policy, "__self__", policy)
-    if isinstance(owner, nn.Module) and any(not each.is_cpu for each in owner.parameters()):
-        policy = copy.deepcopy(policy)  # a bound method's copy is bound to a copy
-        owner = getattr(policy, "__self__", policy)
-        assert isinstance(owner, nn.Module)
-        owner.cpu()
+    prepared = TorchPolicy(policy, env_behavior, state, clip, real_observations)
     training: list[nn.Module] = []
     thread = threading.get_ident()
 
     def evaluate(module: nn.Module, *_: object) -> None:
-        if module.training and threading.get_ident() == thread:
+        if threading.get_ident() != thread:
+            return
+        prepared.uses(module)
+        if module.training:
             training.append(module)
             module.training = False
 
@@ -149,7 +192,7 @@ def prepare(
         for module in owner.modules() if isinstance(owner, nn.Module) else ():
             evaluate(module)
         with torch.no_grad(), torch.random.fork_rng(devices=[]):
-            yield TorchPolicy(policy, subject, state, clip, real_observations)
+            yield prepared
     finally:
         hook.remove()
         for module in training:

@@ -5,30 +5,30 @@ from __future__ import annotations
 import inspect
 import io
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, Final
 
 import numpy as np
 import onnx
 import torch
 from onnx import helper
-from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
-from torch.utils import _pytree as trees
+from torch import Tensor
 
 from unitybridge._values.errors import UsageError
 from unitybridge._values.steps import Array
 from unitybridge.onnx import _contract
 from unitybridge.onnx._contract import CONTINUOUS, DISCRETE, MASKS, MEMORY_IN, MEMORY_OUT
-from unitybridge.onnx._graph import Graph
-from unitybridge.onnx._model import Model
+from unitybridge.onnx._graph import PolicyGraph
+from unitybridge.onnx._model import Model, RunError
 from unitybridge.onnx._policy import as_in_unity
+from unitybridge.onnx._rewrite import rewrite
+from unitybridge.onnx._shapes import measure
 
 _ROWS: Final = 3  # the model is later tried on other batch sizes, which shows if this one is fixed
 _BATCH: Final = "batch"
 
 
-def trace(graph: Graph, samples: Mapping[str, Array]) -> Model:
+def trace(graph: PolicyGraph, samples: Mapping[str, Array]) -> Model:
     spec = graph.policy.spec
     shapes = {f"obs_{i}": _contract.input_shape(sensor) for i, sensor in enumerate(spec.sensors)}
     arrays = [as_in_unity(sensor, samples[sensor.key][:_ROWS]) for sensor in spec.observed]
@@ -43,29 +43,18 @@ def trace(graph: Graph, samples: Mapping[str, Array]) -> Model:
     del proto.graph.input[:]
     proto.graph.input.extend(_declare(name, (_BATCH, *shape)) for name, shape in shapes.items())
     _declare_outputs(proto.graph, graph)
-    _expand_log_sum_exp(proto.graph)
-    return Model(proto)
+    model = Model(proto)
+    inputs = model.placeholders(_ROWS) | dict(zip(graph.input_names, arrays, strict=True))
+    try:
+        return rewrite(model, measure(model, inputs))
+    except RunError:  # which the checks then report
+        return model
 
 
-class _Weights(TorchFunctionMode):
-    """Finds the parameters that a call uses, wherever they live."""
-
-    def __init__(self) -> None:
-        self.found: dict[int, nn.Parameter] = {}
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        for leaf in trees.tree_flatten((args, kwargs))[0]:
-            if isinstance(leaf, nn.Parameter):
-                self.found[id(leaf)] = leaf
-        return func(*args, **(kwargs or {}))
-
-
-def _export(graph: Graph, inputs: tuple[Tensor, ...]) -> onnx.ModelProto:
-    with _Weights() as weights:
-        graph(*inputs)
-    graph.weights = nn.ParameterList(weights.found.values())
+def _export(graph: PolicyGraph, inputs: tuple[Tensor, ...]) -> onnx.ModelProto:
+    graph(*inputs)  # outside the trace, so that the copies of its weights become constants
+    # The exporter turns its log on, and would print the whole graph beside any error.
+    graph.register_forward_pre_hook(lambda *_: torch._C._jit_set_onnx_log_enabled(False))
     # From torch 2.9 the default is another exporter, which cannot write opset 9.
     known = inspect.signature(torch.onnx.export).parameters
     exporter: dict[str, Any] = {"dynamo": False} if "dynamo" in known else {}
@@ -102,7 +91,7 @@ def _declare(name: str, shape: Any, dtype: int = onnx.TensorProto.FLOAT) -> onnx
     return helper.make_tensor_value_info(name, dtype, shape)
 
 
-def _declare_outputs(proto: onnx.GraphProto, graph: Graph) -> None:
+def _declare_outputs(proto: onnx.GraphProto, graph: PolicyGraph) -> None:
     actions = graph.policy.spec.actions
     constants: dict[str, Any] = {
         "version_number": [_contract.VERSION],
@@ -125,26 +114,3 @@ def _declare_outputs(proto: onnx.GraphProto, graph: Graph) -> None:
         proto.node.append(helper.make_node("Identity", [f"{name}.value"], [name], name))
         proto.output.append(_declare(name, array.shape))
     proto.output.extend(outputs)
-
-
-def _expand_log_sum_exp(proto: onnx.GraphProto) -> None:
-    """Every `Categorical` brings this operator, which Barracuda lacks."""
-    nodes = []
-    for node in proto.node:
-        options = {each.name: helper.get_attribute_value(each) for each in node.attribute}
-        if node.op_type != "ReduceLogSumExp" or not options.get("keepdims", 1):
-            nodes.append(node)
-            continue
-        (values,), (result,) = node.input, node.output
-        top, shifted, powers, total, log = (f"{result}.{step}" for step in range(5))
-        nodes += [
-            helper.make_node("ReduceMax", [values], [top], top, **options),
-            helper.make_node("Sub", [values, top], [shifted], shifted),
-            helper.make_node("Exp", [shifted], [powers], powers),
-            helper.make_node("ReduceSum", [powers], [total], total, **options),
-            helper.make_node("Log", [total], [log], log),
-            helper.make_node("Add", [log, top], [result], node.name),
-        ]
-    proto.CopyFrom(
-        helper.make_graph(nodes, proto.name, proto.input, proto.output, proto.initializer)
-    )

@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Final, NoReturn
 
 import numpy as np
 import torch
 
-from unitybridge._assets.behavior import Subject, sensor_batches
+from unitybridge._assets.behavior import EnvBehavior, sensor_batches
 from unitybridge._values.actions import flatten_mask
 from unitybridge._values.errors import UsageError
 from unitybridge._values.specs import SensorSpec
 from unitybridge._values.steps import Array, take
 from unitybridge._values.warn import warn
 from unitybridge.onnx._contract import CONTINUOUS, DISCRETE, MASKS, MEMORY_IN, MEMORY_OUT
-from unitybridge.onnx._model import Model, RunError, Runner
+from unitybridge.onnx._model import Model, RunError, Session
 from unitybridge.onnx._outputs import Discrete
 from unitybridge.onnx._policy import observation_inputs
-from unitybridge.onnx._torch_policy import Output, TorchPolicy
+from unitybridge.onnx._torch_policy import PolicyOutput, TorchPolicy
 
 _SIZES: Final = (1, 7)
 _EPISODES: Final = 4  # for each size
@@ -31,30 +31,61 @@ TRACING: Final = (
 )
 
 
-def real_observations(subject: Subject, given: Any) -> dict[str, Array] | None:
+def real_observations(env_behavior: EnvBehavior, given: Any) -> dict[str, Array] | None:
     """The caller's observations or else a demo's own, by sensor."""
-    if given is None and hasattr(subject.source, "next_obs") and len(subject.source):
-        given = subject.source.obs
+    if given is None and hasattr(env_behavior.source, "next_obs") and len(env_behavior.source):
+        given = env_behavior.source.obs
     if given is None:
         return None
-    batches = sensor_batches(subject.spec, given, "observations")
+    batches = sensor_batches(env_behavior.spec, given, "observations")
     counts = {len(batch) for batch in batches.values()}
     if 0 in counts or len(counts) > 1:
         raise UsageError("observations needs the same number of rows for each sensor, 1 or more.")
     return batches
 
 
-def has_all_zero_row(real: dict[str, Array] | None) -> bool:
-    """Whether the agent is known to see what Unity gives a model for a terminal."""
-    seen = [batch.reshape(len(batch), -1).any(axis=1) for batch in (real or {}).values()]
-    return bool(seen) and not np.any(seen, axis=0).all()
+def refuse_zero_start(env_behavior: EnvBehavior, policy: TorchPolicy, given: Any) -> None:
+    """A model forgets what looks like a terminal, so no episode may begin with such a step."""
+    if not policy.initial or not _may_begin_with_zeros(env_behavior, given):
+        return
+    sensors = env_behavior.spec.observed
+    obs = {each.key: torch.tensor(np.zeros((1, *each.shape), each.dtype)) for each in sensors}
+    before = [first[None].clone() for first in policy.initial]
+    after = policy(obs, torch.ones(1, sum(policy.choices), dtype=torch.bool), before).state
+    if not all(map(torch.equal, (part[0] for part in after), policy.initial)):
+        raise UsageError(
+            f"An episode of {env_behavior.spec.name!r} can begin with an observation of all zeros. "
+            "Unity gives a model the same at an episode's end, so a recurrent model must forget "
+            "it, where this policy remembers it. Give the agent an observation that is never "
+            "zero, such as a constant 1, and train again."
+            + " If no episode begins so, leave those rows out of observations."
+            * (given is not None)
+        )
 
 
-def sample_observations(subject: Subject, real: dict[str, Array] | None) -> dict[str, Array]:
+def _may_begin_with_zeros(env_behavior: EnvBehavior, given: Any) -> bool:
+    source = env_behavior.source
+    if given is None and hasattr(source, "next_obs"):
+        given = take(source.obs, np.unique(source.episode, return_index=True)[1])
+    if given is None:
+        return env_behavior.began_with_zeros
+    batches = sensor_batches(env_behavior.spec, given, "observations").values()
+    return env_behavior.began_with_zeros or bool(_all_zeros(batches).any())
+
+
+def _all_zeros(batches: Iterable[Array]) -> Array:
+    """For each row, whether it is zero in every batch."""
+    seen = [batch.any(axis=tuple(range(1, batch.ndim))) for batch in batches]
+    return np.asarray(~np.any(seen, axis=0))
+
+
+def sample_observations(
+    env_behavior: EnvBehavior, real: dict[str, Array] | None
+) -> dict[str, Array]:
     """The observations to try a model on: real ones, or random ones of many magnitudes."""
     random = np.random.default_rng(0)
     if not real:
-        return {sensor.key: _random(sensor, random) for sensor in subject.spec.observed}
+        return {sensor.key: _random(sensor, random) for sensor in env_behavior.spec.observed}
     rows: dict[str, Array] = take(real, random.integers(min(map(len, real.values())), size=_ROWS))
     return rows
 
@@ -84,7 +115,7 @@ def compare(model: Model, policy: TorchPolicy, samples: Mapping[str, Array]) -> 
 class _Comparison:
     def __init__(self, model: Model, policy: TorchPolicy) -> None:
         self._model, self._policy = model, policy
-        self._runner = Runner(model, seed=0)
+        self._session = Session(model, greedy=True, deviations=1.0)
         self._random = np.random.default_rng(0)
         self.compared = 0
         self.ignores_masks = False
@@ -105,14 +136,19 @@ class _Comparison:
         if self._model.memory:
             inputs[MEMORY_IN] = self._memory
         output = self._call_policy(obs, mask)
+        # Real rows come in any order here. The model takes zeros at a start for a terminal.
+        forgets = torch.tensor(_all_zeros([*obs.values(), self._memory]))
+        output = output._replace(state=[part.clone() for part in output.state])
+        for part, first in zip(output.state, policy.initial, strict=True):
+            part[forgets] = first
         try:
-            outputs = self._runner(inputs)
+            outputs = self._session(inputs)
         except RunError as error:
             self._refuse(f"it fails: {error}")
         self._compare(output, outputs, mask)
         self._state, self._memory = output.state, outputs.get(MEMORY_OUT, self._memory)
 
-    def _call_policy(self, obs: dict[str, Array], mask: Array | None) -> Output:
+    def _call_policy(self, obs: dict[str, Array], mask: Array | None) -> PolicyOutput:
         tensors = {key: torch.tensor(batch) for key, batch in obs.items()}
         before = torch.get_rng_state()
         output = self._policy(tensors, None if mask is None else torch.tensor(mask), self._state)
@@ -127,12 +163,18 @@ class _Comparison:
         draws = (self._random.random((self._size, size)) for size in branches)
         return np.hstack([(each > 0.4) | (each == each.max(1, keepdims=True)) for each in draws])
 
-    def _compare(self, output: Output, outputs: Mapping[str, Array], mask: Array | None) -> None:
+    def _compare(
+        self, output: PolicyOutput, outputs: Mapping[str, Array], mask: Array | None
+    ) -> None:
         usable = np.ones(self._size, bool)  # a policy may be undefined on random observations
         if output.continuous is not None:
-            best = self._policy.send(output.continuous.squash(output.continuous.mean)).numpy()
+            mean, deviation, squash = output.continuous
+            best = self._policy.send(squash(mean)).numpy()
             usable &= np.isfinite(best).all(axis=1)
             self._require_close(CONTINUOUS.deterministic, outputs, best, usable)
+            if deviation is not None:
+                above = self._policy.send(squash(mean + deviation)).numpy()
+                self._require_close(CONTINUOUS.plain, outputs, above, usable)
         if output.discrete is not None and mask is not None:
             usable &= self._compare_discrete(output.discrete, outputs, mask)
         if output.state:

@@ -63,7 +63,6 @@ def clamp(values: torch.Tensor, low: Any, high: Any) -> torch.Tensor:
 
 
 def to_bytes(image: torch.Tensor) -> torch.Tensor:
-    """It rounds before the cast, because Barracuda skips the cast and Sentis truncates."""
     return torch.floor(image * 255 + 0.5).clamp(0, 255).to(torch.uint8)
 
 

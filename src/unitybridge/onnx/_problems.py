@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Final
@@ -11,7 +12,7 @@ import numpy as np
 from unitybridge._assets import files
 from unitybridge._assets.behavior import find_behavior
 from unitybridge._values.specs import BehaviorSpec
-from unitybridge.onnx import _contract
+from unitybridge.onnx import _contract, _engines
 from unitybridge.onnx._contract import (
     CONTINUOUS,
     DISCRETE,
@@ -23,7 +24,7 @@ from unitybridge.onnx._contract import (
     OLD_VECTOR,
     Head,
 )
-from unitybridge.onnx._model import Model, RunError, Tensor
+from unitybridge.onnx._model import Model, RunError, TensorType
 
 _OLD_INPUTS: Final = ("prev_action", "sequence_length", "batch_size", "epsilon")
 _FIRST_OPSET, _LAST_OPSET = 7, 15  # by the manuals of Sentis 2.1 and Inference Engine 2.2
@@ -45,8 +46,8 @@ class Report:
 
     problems: tuple[str, ...]
     notes: tuple[str, ...]
-    inputs: dict[str, Tensor]
-    outputs: dict[str, Tensor]
+    inputs: dict[str, TensorType]
+    outputs: dict[str, TensorType]
     version: int | None
     opset: int | None
     continuous_actions: int
@@ -64,6 +65,8 @@ def check(
 ) -> Report:
     """Check a model's tensors and operators, and run it on placeholders as Unity does.
 
+    Forms that an engine is known to get wrong are problems too, so this also tests older exports.
+
     An old model, with `version_number` 2, gets a note, unless it has memory, which Unity refuses.
     Opset 18, which `mlagents-learn` writes with torch 2.9 or later, needs `oldest_package=3`.
 
@@ -75,7 +78,7 @@ def check(
     Raises:
         UsageError: the file is no ONNX model. The message says what it is.
     """
-    _contract.check_package(oldest_package)
+    _engines.check_package(oldest_package)
     spec = None if env is None else find_behavior(env, behavior).spec
     return examine(Model.load(path), spec, oldest_package)
 
@@ -88,7 +91,8 @@ def examine(model: Model, spec: BehaviorSpec | None, oldest_package: int) -> Rep
         *_inputs(model),
         *_actions(model),
         *_memory(model),
-        *_contract.missing_operators(model.operators, oldest_package),
+        *_engines.missing_operators(model, oldest_package),
+        *_forms(model, oldest_package),
         *(() if spec is None else misfits(model, spec)),
         *_trials(model),
     ]
@@ -160,7 +164,8 @@ def _constants(model: Model) -> Iterator[str]:
         if name not in (*model.outputs, *model.dangling):
             yield f"The output {name} is missing. It must be a constant among the graph's outputs."
     for name in model.dangling:
-        yield f"The output {name} is declared, but nothing in the graph makes it."
+        if name in _read_by_unity(model):
+            yield f"The output {name} is declared, but nothing in the graph makes it."
     for name in ("version_number", "memory_size", CONTINUOUS.shape, DISCRETE.shape):
         if name not in model.outputs:
             continue
@@ -168,6 +173,27 @@ def _constants(model: Model) -> Iterator[str]:
             yield f"The output {name} is {model.outputs[name].dtype}. It must be float32."
         if not model.numbers(name):
             yield f"The output {name} holds no number that can be read."
+
+
+def _read_by_unity(model: Model) -> set[str]:
+    """The outputs that ML-Agents' loader looks up. Its own models declare others that are gone."""
+    heads = [head for head in HEADS if head.plain in (*model.outputs, *model.dangling)]
+    oldest = () if heads else (OLD_ACTION, "action_output_shape", "is_continuous_control")
+    return {"version_number", "memory_size", MEMORY_OUT, *oldest}.union(*heads)
+
+
+def _forms(model: Model, oldest_package: int) -> Iterator[str]:
+    if oldest_package >= 3:
+        yield from map(_for_barracuda_only, model.barracuda_buffers)
+    with contextlib.suppress(RunError):  # which `_trials` reports
+        yield from _engines.wrong_forms(model, oldest_package)
+
+
+def _for_barracuda_only(name: str) -> str:
+    return (
+        f"It takes {name}, a BufferSensor, in the order of ML-Agents 2.x, and acts wrongly in "
+        "later versions. For those, train it with mlagents-learn 1.0 or later."
+    )
 
 
 def _inputs(model: Model) -> Iterator[str]:
@@ -277,10 +303,12 @@ def _notes(model: Model, oldest_package: int) -> Iterator[str]:
             "It follows the old contract (version_number 2), which joins vector sensors and gives "
             "log-probabilities for discrete actions. ML-Agents 2.x to 4.x still run it."
         )
+    if oldest_package < 3:
+        yield from map(_for_barracuda_only, model.barracuda_buffers)
     if model.weight_files:
         names = ", ".join(map(str, model.weight_files))
         yield f"Its weights are in {names}. In Unity, put that beside the model, under that name."
-    if remembers_a_terminal(model):
+    if _remembers_a_terminal(model):
         yield (
             "Unity runs a model on zeros at an episode's end, and this one then keeps a memory. "
             "Unless the next decision comes in the same step, the next episode starts from that "
@@ -299,7 +327,7 @@ def _notes(model: Model, oldest_package: int) -> Iterator[str]:
         yield f"It has opset {opset}. Unity's own models have opset 9, which is the best tried."
 
 
-def remembers_a_terminal(model: Model) -> bool:
+def _remembers_a_terminal(model: Model) -> bool:
     if not model.number("memory_size"):
         return False
     try:
