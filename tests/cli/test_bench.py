@@ -5,6 +5,7 @@ import re
 import pytest
 
 from support.agents import Countdown, VanishingOnAnyAction
+from support.checks import Capped
 from support.command import main
 from unitybridge import AgentPool, UnityVectorEnv
 from unitybridge._cli import bench, target
@@ -28,13 +29,14 @@ def test_it_plays_each_number_of_players_and_its_line_opens(tmp_path, capsys, st
     agents = Countdown(decision_period=2), Countdown(decision_period=2, decision_step=step)
     player = FakePlayer(Scene(*agents, frame_seconds=0.005))
     build = player.build(tmp_path / "it's")
+    briefly = ["--seconds", "0.2", "--time-scale", "1"]
 
-    assert main(["bench", str(build), "--players", "2,1", "--seconds", "0.2"]) == 0
+    assert main(["bench", str(build), "--players", "2,1", *briefly]) == 0
 
     rates = table(out := capsys.readouterr().out)
     # Each player takes at most one agent step for each frame.
     assert list(rates) == [1, 2] and all(0 < rates[count] <= 220 * count for count in rates)
-    assert len(player.logs) == 1 + 1 + 2 and all(log.count("action") for log in player.logs)
+    assert all(log.count("action") for log in player.logs[-(1 + 2) :])
     with open_as_printed(out) as env:
         assert isinstance(env, kind) and f"Use {env.stats.resets} player" in out
 
@@ -44,7 +46,11 @@ def test_it_plays_each_number_of_players_and_its_line_opens(tmp_path, capsys, st
     [({1: 100, 2: 190, 4: 200}, [1, 2, 4], 2), ({1: 100, 2: 90}, [1, 2], 1)],
 )
 def test_it_doubles_until_that_gains_little(monkeypatch, capsys, rates, tried, best):
-    monkeypatch.setattr(bench, "_measure", lambda _, n, *rest: bench.Speed(n, rates[n], 0.5))
+    monkeypatch.setattr(
+        bench,
+        "_measure",
+        lambda _, sources, *rest: bench.Speed(len(sources), rates[len(sources)], 0.5),
+    )
 
     assert main(["bench", "--fake", "arm", "--seconds", "0.1"]) == 0
 
@@ -55,7 +61,7 @@ def test_it_doubles_until_that_gains_little(monkeypatch, capsys, rates, tried, b
 def test_a_number_that_fails_is_named_and_the_rest_is_kept(fake_build, tmp_path, capsys):
     def crowd(scene):
         with (tmp_path / "launches").open("a") as file:
-            if file.tell() >= 2:
+            if file.tell() >= 3:  # after the first play, the trial of a frame cap, and one player
                 scene.crash(9)
             file.write("x")
 
@@ -88,6 +94,17 @@ def test_a_scene_that_needs_its_resets_gets_them(monkeypatch, capsys):
 
     assert main(["bench", "Build", "--players", "1", "--seconds", "0.1"]) == 0
     assert "scene_reset=True" in capsys.readouterr().out and player.log.resets > 2
+
+
+def test_it_lifts_a_frame_cap_for_the_players_that_it_measures(monkeypatch, capsys):
+    player = FakePlayer(Capped(Countdown()))
+    monkeypatch.setattr(target, "player", lambda _: player)
+
+    assert main(["bench", "Build", "--players", "1", "--seconds", "0.5"]) == 0
+
+    out = capsys.readouterr().out
+    assert "times as fast" in out and "[unitybridge.Player('Build', quality_level=0)] * 1" in out
+    assert {"key": "quality_level", "value": 0} in [each.data for each in player.log.events]
 
 
 def test_bad_input_is_named(capsys):

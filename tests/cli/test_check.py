@@ -7,11 +7,10 @@ import sys
 
 import numpy as np
 import pytest
-from gymnasium.vector.utils import batch_space
 
-import unitybridge
 from groups import drawn
 from support.agents import Countdown, VanishingOnAnyAction
+from support.checks import codes, follow, report_on
 from support.command import main
 from support.extras import need_pettingzoo
 from support.package_probe import FakeGame, scene_of, traced_scene
@@ -19,68 +18,11 @@ from support.probe import probe_scene
 from support.programs import WINDOWS
 from support.stock import free_port
 from support.unity_examples import EXAMPLES
-from unitybridge._cli import _parser, check_report, check_text
-from unitybridge._cli.play import play
-from unitybridge._values.options import Options
 from unitybridge.testing import FakePlayer, Scene, scenes
 
 
-def survey(source):
-    """The command's report, but of a scene in this process, which saves a launch."""
-    args = _parser().parse_args(["check", "SOURCE"])
-    report = check_report.build(play(source, Options(), steps=120, survey=True), args)
-    assert list(check_text.lines(report, None))[-1].strip() == report["advice"]["python"]
-    return report
-
-
-def follow(report, source):
-    """Run the advised line, and take steps with what it makes."""
-    line = report["advice"]["python"].replace("'SOURCE'", "source")
-    with eval(line.partition(" = ")[2], {"unitybridge": unitybridge, "source": source}) as env:
-        env.reset()
-        for _ in range(40):
-            STEP[type(env).__name__](env)
-        return env.stats
-
-
-def step_gym(env):
-    if any(env.step(env.action_space.sample())[2:4]):
-        env.reset()
-
-
-def step_pool(pool):
-    for name, steps in pool.recv().items():
-        if count := int(steps.waiting.sum()):
-            actions = batch_space(pool.action_space(name), count).sample()
-            pool.send(steps.episode[steps.waiting], actions)
-
-
-def step_parallel(env):
-    env.step({name: env.action_space(name).sample() for name in env.agents})
-    if not env.agents:
-        env.reset()
-
-
-def step_aec(env):
-    _, _, terminated, truncated, info = env.last()
-    space = env.action_space(env.agent_selection)
-    env.step(None if terminated or truncated else space.sample(info["action_mask"]))
-    if not env.agents:
-        env.reset()
-
-
-STEP = {
-    "UnityEnv": step_gym,
-    "UnityVectorEnv": lambda env: env.step(env.action_space.sample()),
-    "UnityGroupEnv": lambda env: env.step(env.action_space.sample()),
-    "AgentPool": step_pool,
-    "UnityParallelEnv": step_parallel,
-    "UnityAECEnv": step_aec,
-}
-
-
-def codes(report):
-    return {each["code"]: each["level"] for each in report["findings"]}
+def quick_report(source):
+    return report_on(source, "--quick")
 
 
 @pytest.mark.parametrize(
@@ -92,7 +34,7 @@ def codes(report):
         ("c5", "UnityEnv", True, {}),
         ("h1", "AgentPool", False, {"reward_before_start": "note"}),
         ("h2", "UnityVectorEnv", False, {}),
-        ("i1", "AgentPool", False, {"phantoms": "note"}),
+        ("i1", "AgentPool", False, {"phantoms": "note", "odd_agent": "note"}),
         ("a3", "UnityEnv", False, {"fixed_length": "note"}),
         ("d1", "UnityEnv", False, {}),
         ("e", "UnityEnv", False, {"reward_before_start": "note"}),
@@ -101,7 +43,7 @@ def codes(report):
     ],
 )
 def test_the_advice_fits_the_scene(scene, front_end, single_step, findings):
-    report = survey(FakePlayer(probe_scene(scene)))
+    report = quick_report(FakePlayer(probe_scene(scene)))
     player = FakePlayer(probe_scene(scene))
 
     assert report["advice"]["front_end"] == front_end
@@ -132,7 +74,7 @@ FITS = {
 @pytest.mark.filterwarnings("error::unitybridge.BridgeWarning")
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_each_of_unitys_examples_gets_a_line_that_runs(name):
-    report, player = survey(FakePlayer(EXAMPLES[name]())), FakePlayer(EXAMPLES[name]())
+    report, player = quick_report(FakePlayer(EXAMPLES[name]())), FakePlayer(EXAMPLES[name]())
 
     assert name in FITS[report["advice"]["front_end"]] and report["ok"]
     assert ("group_reward" in codes(report)) == (name in FITS["UnityGroupEnv"])
@@ -141,7 +83,7 @@ def test_each_of_unitys_examples_gets_a_line_that_runs(name):
 
 def test_groups_are_counted_and_one_that_grows_gets_its_max_members():
     player = FakePlayer(drawn.scene(drawn.Rules(period=2, spawns=0.2, drop_outs=0.05), [[2], [1]]))
-    report = survey(player)
+    report = quick_report(player)
 
     [facts] = report["behaviors"].values()
     assert facts["groups"] == {"at_once": 2, "most_members": 5, "pay_reward": True}
@@ -151,7 +93,7 @@ def test_groups_are_counted_and_one_that_grows_gets_its_max_members():
 
 @pytest.mark.filterwarnings("error::unitybridge.BridgeWarning")
 def test_agents_that_are_each_a_group_get_a_line_that_adds_its_reward():
-    report = survey(player := FakePlayer(drawn.scene(drawn.Rules(), [[1], [1]])))
+    report = quick_report(player := FakePlayer(drawn.scene(drawn.Rules(), [[1], [1]])))
 
     assert report["advice"]["python"].endswith("UnityVectorEnv('SOURCE', group_reward_weight=1)")
     assert codes(report)["group_reward"] == "note" and follow(report, player).finished
@@ -160,7 +102,7 @@ def test_agents_that_are_each_a_group_get_a_line_that_adds_its_reward():
 def test_a_group_whose_members_decide_apart_gets_the_pool():
     scene = drawn.scene(drawn.Rules(), [[2]])
     scene.scripts[-1].decision_period = 2
-    report = survey(FakePlayer(scene))
+    report = quick_report(FakePlayer(scene))
 
     assert report["advice"]["python"] == "pool = unitybridge.AgentPool('SOURCE')"
     assert "group_reward" in codes(report)
@@ -175,19 +117,19 @@ def test_a_group_whose_members_decide_apart_gets_the_pool():
     ids=["no_actions_between", "episode_agent"],
 )
 def test_both_cures_that_are_named_for_b1_work(cured):
-    assert survey(cured())["findings"] == []
+    assert quick_report(cured())["findings"] == []
 
 
 def test_where_python_cannot_tell_both_lines_are_given():
     for scene in ("c1", "c3"):
-        advice = survey(FakePlayer(probe_scene(scene)))["advice"]
+        advice = quick_report(FakePlayer(probe_scene(scene)))["advice"]
         both = advice["options"], advice["alternative"]["options"]
         assert {} in both and {"single_step": True} in both
 
 
 def test_the_counts_are_those_of_the_games_log():
     player = FakePlayer(probe_scene("h1"))
-    [facts] = survey(player)["behaviors"].values()
+    [facts] = quick_report(player)["behaviors"].values()
     ended = [each for each in player.log.episodes() if each.reported]
 
     assert facts["agents"] == {"ids": 4, "at_once": 4} and facts["decide"] == "apart"
@@ -200,7 +142,7 @@ def test_the_counts_are_those_of_the_games_log():
 def test_the_package_is_seen_and_its_agents_are_paced_as_a_vector_env_would():
     agents = {"end_after_actions": 7}, {"end_after_actions": 13}
     scene = scene_of(*agents, level=2, period=5, label="goal")
-    report = survey(FakeGame(scene).source)
+    report = quick_report(FakeGame(scene).source)
 
     assert report["package"] == {"episode_hooks": 0, "episode_agents": 2}
     assert list(report["behaviors"]["Probe?team=0"]["episodes"]["labels"]) == ["goal"]
@@ -217,7 +159,7 @@ def test_the_package_is_seen_and_its_agents_are_paced_as_a_vector_env_would():
     ids=["turns", "teams"],
 )
 def test_games_get_a_pettingzoo_env(make, front_end):
-    report = survey(FakePlayer(make()))
+    report = quick_report(FakePlayer(make()))
 
     assert report["advice"]["front_end"] == front_end
     need_pettingzoo()
@@ -225,12 +167,12 @@ def test_games_get_a_pettingzoo_env(make, front_end):
 
 
 def test_an_agent_with_a_new_id_for_each_episode_is_one_agent():
-    report = survey(FakePlayer(Scene(Countdown(), new_id_each_episode=True)))
+    report = quick_report(FakePlayer(Scene(Countdown(), new_id_each_episode=True)))
     assert report["advice"]["front_end"] == "UnityEnv"
 
 
 def test_a_scene_that_goes_quiet_after_an_end_is_told_of_scene_reset():
-    report = survey(FakePlayer(VanishingOnAnyAction()))
+    report = quick_report(FakePlayer(VanishingOnAnyAction()))
 
     assert follow(report, FakePlayer(VanishingOnAnyAction())).finished == 40
     assert report["advice"]["options"] == {"scene_reset": True} and not report["ok"]
@@ -241,7 +183,7 @@ def test_a_bad_value_is_a_problem_and_what_came_before_is_still_reported():
         def collect_observations(self, sensor):
             sensor.add_observation(math.nan if len(self.calls) > 9 else 0)
 
-    report = survey(FakePlayer(Diverging()))
+    report = quick_report(FakePlayer(Diverging()))
 
     assert not report["ok"] and "NaN" in report["error"]["text"]
     assert report["behaviors"]["Diverging?team=0"]["episodes"]["finished"] == 2
@@ -250,7 +192,9 @@ def test_a_bad_value_is_a_problem_and_what_came_before_is_still_reported():
 def test_a_build_is_checked_with_an_exit_code_and_json(fake_build, capsys):
     build = fake_build(probe_scene("b1"))
 
-    code = main(["check", str(build), "--json", "--steps", "20", "--no-graphics", "--arg=-x"])
+    code = main(
+        ["check", str(build), "--json", "--quick", "--steps", "20", "--no-graphics", "--arg=-x"]
+    )
 
     report = json.loads(capsys.readouterr().out)
     assert (code, report["version"], report["ok"], report["messages"]) == (1, 1, False, 20)
@@ -261,7 +205,7 @@ def test_a_build_is_checked_with_an_exit_code_and_json(fake_build, capsys):
 
 
 def test_the_end_of_the_output_runs_as_it_stands(capsys):
-    assert main(["check", "--fake", "arm", "--steps", "20"]) == 0
+    assert main(["check", "--fake", "arm", "--quick", "--steps", "20"]) == 0
 
     lines, names = capsys.readouterr().out.partition("In Python\n")[2].splitlines(), {}
     exec("\n".join(line.strip() for line in lines), names)
@@ -273,7 +217,7 @@ def test_the_end_of_the_output_runs_as_it_stands(capsys):
 def test_the_editor_is_checked(capsys):
     port = free_port()
     with FakePlayer(probe_scene("h2")).dial(port):
-        assert main(["check", "--editor", "--port", str(port), "--steps", "20"]) == 0
+        assert main(["check", "--editor", "--port", str(port), "--quick", "--steps", "20"]) == 0
 
     assert capsys.readouterr().out.endswith(f"UnityVectorEnv(unitybridge.Player(port={port}))\n")
 
@@ -284,7 +228,7 @@ def test_names_stay_text_in_the_output_the_python_and_the_plot(tmp_path, capsys)
     folder = tmp_path / ("it's $x^$" if WINDOWS else "it's\n$x^$")  # no line break is allowed there
     build, plot = FakePlayer(Countdown(behavior_name=name)).build(folder / "a"), tmp_path / "t.svg"
 
-    assert main(["check", str(build), "--steps", "20", "--plot", str(plot)]) == 0
+    assert main(["check", str(build), "--quick", "--steps", "20", "--plot", str(plot)]) == 0
 
     printed = capsys.readouterr().out
     assert "\x1b" not in printed and "Behavior $\\frac{$ <b>&\\x1b[2J?team=0" in printed

@@ -1,24 +1,28 @@
-"""`unitybridge bench BUILD`: how many players to run at once."""
+"""`unitybridge bench BUILD`: which engine settings to use, and how many players."""
 
 from __future__ import annotations
 
 import argparse
 import os
+import textwrap
 import time
 from collections.abc import Iterator
 from typing import Any, Final, NamedTuple
 
 import numpy as np
 
-from unitybridge._cli import target
+from unitybridge._cli import check_report, target
+from unitybridge._cli import check_timing as timing
+from unitybridge._cli.check_experiments import frame_cap
 from unitybridge._cli.output import show
-from unitybridge._cli.play import play
+from unitybridge._cli.play import Run
+from unitybridge._cli.trials import Inconclusive, Trials, changed, first_play
 from unitybridge._front.agent_pool import AgentPool
 from unitybridge._front.gymnasium.group_env import UnityGroupEnv
 from unitybridge._front.gymnasium.vector_env import UnityVectorEnv
+from unitybridge._links.player import Player
 from unitybridge._values.errors import BridgeError, UsageError
 from unitybridge._values.random_actions import random_actions
-from unitybridge._values.scene_reset import DueResets
 from unitybridge._values.steps import take
 
 _WORTH_IT: Final = 1.1  # more players must be this much faster
@@ -38,9 +42,10 @@ class Speed(NamedTuple):
 def add_parser(subparsers: Any) -> None:
     parser = subparsers.add_parser(
         "bench",
-        help="find how many players to run at once",
-        description="Play a build with random actions in 1, 2, 4 and more players at once, until "
-        "more are no faster. Print the steps per second of each, and the line of Python to use.",
+        help="find the engine settings and the number of players to use",
+        description="Try the engine settings that lift a frame cap. Then play a build with random "
+        "actions in 1, 2, 4 and more players at once, until more are no faster. Print the steps "
+        "per second of each, and the line of Python to use.",
     )
     target.add_arguments(parser, steps=False)
     add = parser.add_argument
@@ -57,15 +62,18 @@ def numbers(text: str) -> list[int]:  # argparse shows this name
 def run(args: argparse.Namespace) -> int:
     if args.editor or args.port is not None:
         raise UsageError("bench launches several players. Pass a build's path, and no --port.")
-    front_end, options = _choose(args)
+    trials = _first_play(args)
+    front_end, options = _choose(trials.baseline, args)
     show([f"Playing {target.title(args)} through {front_end}, with random actions.", ""])
-    show([_ROW.format("players", "agent steps/s", "speed-up", "waiting for Unity")])
+    settings = _try_settings(trials)
+    source = changed(target.player(args), settings)
+    show(["", _ROW.format("players", "agent steps/s", "speed-up", "waiting for Unity")])
     speeds: list[Speed] = []
     failed = False
     most = 4 * (os.cpu_count() or 1)
     for count in args.players or [2**power for power in range(most.bit_length())]:
         try:
-            speeds.append(speed := _measure(args, count, front_end, options))
+            speeds.append(speed := _measure(args, [source] * count, front_end, options))
         except BridgeError as error:
             if not speeds:
                 raise
@@ -76,21 +84,35 @@ def run(args: argparse.Namespace) -> int:
         show([_ROW.format(count, f"{speed.rate:,.0f}", gain, f"{speed.waiting:.0%}")])
         if not args.players and speeds[1:] and speed.rate < _WORTH_IT * speeds[-2].rate:
             break
-    show(_advice(args, speeds, front_end, options))
+    show(_advice(args, speeds, front_end, options, settings))
     return int(failed)
 
 
-def _choose(args: argparse.Namespace) -> tuple[str, dict[str, Any]]:
-    """Pick the front end and the options that `check` would advise for several players."""
-    from unitybridge._cli import check_report
-
-    source = target.player(args)
-    played = play(source, target.options(args), steps=1000, seconds=args.seconds, survey=True)
+def _first_play(args: argparse.Namespace) -> Trials:
+    trials = first_play(target.player(args), target.options(args), steps=1000, seconds=args.seconds)
+    played = trials.baseline
     if played.interrupted:
         raise KeyboardInterrupt
-    advice = check_report.build(played, args)["advice"]
-    if played.error is not None and not advice["options"].get("scene_reset"):
+    if played.error is not None and not timing.went_silent_at_the_end(played):
         raise played.error
+    return trials
+
+
+def _try_settings(trials: Trials) -> dict[str, Any]:
+    """Find the engine settings that make a player faster and leave its game as it is."""
+    try:
+        finding = frame_cap(trials)
+    except Inconclusive as reason:
+        show([f"Engine settings were not tried. {reason}"])
+        return {}
+    no_gain = "Lifting vSync and the target frame rate gains little or nothing."
+    show(textwrap.wrap(finding.text if finding else no_gain, 100))
+    return dict(finding.settings) if finding else {}
+
+
+def _choose(played: Run, args: argparse.Namespace) -> tuple[str, dict[str, Any]]:
+    """Pick the front end and the options that `check --quick` would advise for several players."""
+    advice = check_report.build(played, [], args)["advice"]
     front_end, options = advice["front_end"], advice["options"]
     if front_end in ("UnityEnv", "UnityVectorEnv"):
         return "UnityVectorEnv", options
@@ -100,9 +122,9 @@ def _choose(args: argparse.Namespace) -> tuple[str, dict[str, Any]]:
 
 
 def _measure(
-    args: argparse.Namespace, count: int, front_end: str, options: dict[str, Any]
+    args: argparse.Namespace, sources: list[Player], front_end: str, options: dict[str, Any]
 ) -> Speed:
-    sources, random = target.players(args, count), np.random.default_rng(args.seed)
+    count, random = len(sources), np.random.default_rng(args.seed)
     kind, loop = _FRONT_ENDS[front_end]
     with kind(sources, **options) as env:
         steps = loop(env, random)
@@ -136,11 +158,11 @@ def _group_steps(env: Any, random: np.random.Generator) -> Iterator[int]:
 
 def _pool_steps(env: Any, random: np.random.Generator) -> Iterator[int]:
     env.reset()
-    resets = DueResets(env.scene_reset)
     while True:
-        batch, due = resets.sift(env.recv())
+        batch = env.recv()
+        due = env.due_for_reset
         for behavior, rows in batch.items():
-            if len(waiting := rows.waiting.nonzero()[0]):
+            if len(waiting := np.flatnonzero(rows.waiting & ~np.isin(rows.player, due))):
                 spec, mask = env._spec(behavior).actions, take(rows.action_mask, waiting)
                 env.send(rows.episode[waiting], random_actions(spec, len(waiting), mask, random))
             yield len(waiting)
@@ -156,13 +178,17 @@ _FRONT_ENDS: Final[dict[str, tuple[Any, Any]]] = {
 
 
 def _advice(
-    args: argparse.Namespace, speeds: list[Speed], front_end: str, options: dict[str, Any]
+    args: argparse.Namespace,
+    speeds: list[Speed],
+    front_end: str,
+    options: dict[str, Any],
+    settings: dict[str, Any],
 ) -> list[str]:
     fastest = max(each.rate for each in speeds)
     count = next(each.players for each in speeds if each.rate * _WORTH_IT >= fastest)
-    imports, source = target.as_python(args)
     if args.fake is not None:  # without child processes, the fake players would take turns
-        source = f"{source[:-1]}, process=True)"
+        settings = {**settings, "process": True}
+    imports, source = target.as_python(args, settings)
     return [
         "",
         f"Use {count} player{'s' * (count > 1)}: no other number that was tried is 10% faster. "

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from unitybridge._cli import check_rhythm as rhythm
-from unitybridge._cli.play import Mark
+from unitybridge._cli import check_timing as timing
+from unitybridge._cli.play import Row
 from unitybridge._values.specs import ActionSpec, BehaviorSpec, without_team
 from unitybridge._values.steps import StepKind
 
@@ -18,30 +18,30 @@ class Code(str):
     __repr__ = str.__str__
 
 
-def facts(marks: Sequence[Mark]) -> dict[str, Any] | None:
+def facts(rows: Sequence[Row]) -> dict[str, Any] | None:
     """Describe one behavior's groups for the report, or return None if it has none."""
-    if not any(mark.group or mark.group_reward for mark in marks):
+    if not any(row.group or row.group_reward for row in rows):
         return None
-    sizes = _sizes(marks)
+    sizes = _sizes(rows)
     return {
         "at_once": max(map(len, sizes)),
         "most_members": max(max(each.values(), default=0) for each in sizes),
-        "pay_reward": any(mark.group_reward for mark in marks),
+        "pay_reward": any(row.group_reward for row in rows),
     }
 
 
-def arguments(marks: Sequence[Mark], specs: Mapping[str, BehaviorSpec]) -> dict[str, Any] | None:
+def arguments(rows: Sequence[Row], specs: Mapping[str, BehaviorSpec]) -> dict[str, Any] | None:
     """The arguments for `UnityGroupEnv`, or None if it does not fit or no group has two members."""
-    deciding = [mark for mark in marks if mark.kind is not StepKind.LAST]
-    owners = {(mark.group, mark.behavior) for mark in deciding}
+    deciding = [row for row in rows if row.kind is not StepKind.LAST]
+    owners = {(row.group, row.behavior) for row in deciding}
     if not deciding or 0 in dict(owners) or len(dict(owners)) < len(owners):
         return None
-    first = Counter(mark.behavior for mark in deciding if mark.message == deciding[0].message)
+    first = Counter(row.behavior for row in deciding if row.message == deciding[0].message)
     served = _teams(first.most_common(1)[0][0], specs)
-    marks = [mark for mark in marks if mark.behavior in served]
-    sizes = _sizes(marks)
+    rows = [row for row in rows if row.behavior in served]
+    sizes = _sizes(rows)
     largest = [max(each.values(), default=0) for each in sizes]
-    if max(largest) < 2 or max(map(len, sizes)) > len(sizes[0]) or not _keep_in_step(marks):
+    if max(largest) < 2 or max(map(len, sizes)) > len(sizes[0]) or not _keep_in_step(rows):
         return None
     found: dict[str, Any] = {}
     if others := [name for name in specs if name not in served]:
@@ -57,22 +57,22 @@ def _teams(name: str, specs: Mapping[str, BehaviorSpec]) -> list[str]:
     return teams if alike else [name]
 
 
-def _sizes(marks: Sequence[Mark]) -> list[Counter[int]]:
+def _sizes(rows: Sequence[Row]) -> list[Counter[int]]:
     """For each message, how many members of each group are then in an episode."""
     groups: dict[int, int] = {}
     sizes = []
-    for message in rhythm.by_message(marks):
-        for mark in message:
-            groups[mark.agent] = 0 if mark.kind is StepKind.LAST else mark.group
+    for message in timing.by_message(rows):
+        for row in message:
+            groups[row.agent] = 0 if row.kind is StepKind.LAST else row.group
         groups = {agent: group for agent, group in groups.items() if group}
         sizes.append(Counter(groups.values()))
     return sizes
 
 
-def _keep_in_step(marks: Sequence[Mark]) -> bool:
+def _keep_in_step(rows: Sequence[Row]) -> bool:
     """Whether only agents that have just been enabled decide without the rest."""
     known: set[int] = set()
-    for deciding, running in rhythm.rounds(marks):
+    for deciding, running in timing.rounds(rows):
         if deciding & known and deciding != running:
             return False
         known |= deciding

@@ -5,30 +5,36 @@ from __future__ import annotations
 import argparse
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import asdict
 from statistics import fmean
 from typing import Any, Final
 
+import numpy as np
+
 from unitybridge._cli import check_advice as advice
+from unitybridge._cli import check_findings, target
 from unitybridge._cli import check_groups as groups
-from unitybridge._cli import check_rhythm as rhythm
-from unitybridge._cli import target
-from unitybridge._cli.play import Mark, Run
+from unitybridge._cli import check_timing as timing
+from unitybridge._cli.check_experiments import ExperimentResult
+from unitybridge._cli.play import Run, SensorValues
 from unitybridge._protocol.channel import Level
 from unitybridge._values.errors import BridgeError
-from unitybridge._values.specs import BehaviorSpec
+from unitybridge._values.specs import SensorSpec
+from unitybridge._values.steps import StepKind
 
 VERSION: Final = 1
 _MOST_LABELS: Final = 8
 
 
-def build(run: Run, args: argparse.Namespace) -> dict[str, Any]:
-    behaviors = {
-        name: _behavior(spec, [mark for mark in run.marks if mark.behavior == name])
-        for name, spec in run.specs.items()
-    }
-    findings = list(advice.findings(run, behaviors))
-    imports, source = target.as_python(args)
-    *others, best = (_as_python(each, source, args) for each in advice.choose(run, behaviors))
+def build(
+    run: Run, experiments: Sequence[ExperimentResult], args: argparse.Namespace
+) -> dict[str, Any]:
+    behaviors = {name: _behavior(run, name) for name in run.specs}
+    findings = list(check_findings.findings(run, behaviors))
+    findings += [each.finding for each in experiments if each.finding]
+    *others, best = advice.choose(run, behaviors, findings)
+    if others and (length := advice.fixed_length(behaviors)):
+        findings.append(check_findings.about_fixed_length(length))
     return {
         "version": VERSION,
         "ok": not any(each.level == "problem" for each in findings),
@@ -40,9 +46,18 @@ def build(run: Run, args: argparse.Namespace) -> dict[str, Any]:
         "package": _package(run),
         "behaviors": behaviors,
         "phantoms": run.stats.phantoms,
+        "exceptions": None if args.editor else _exceptions(run),
         "time": _time(run),
-        "findings": [each._asdict() for each in findings],
-        "advice": {**best, "imports": imports, "alternative": others[0] if others else None},
+        "experiments": {
+            each.code: {"tried": each.tried, "result": each.result, "reason": each.reason}
+            for each in experiments
+        },
+        "findings": [{"level": f.level, "code": f.code, "text": f.text} for f in findings],
+        "advice": {
+            **_as_python(best, args),
+            "imports": target.as_python(args, {})[0],
+            "alternative": _as_python(others[0], args) if others else None,
+        },
     }
 
 
@@ -55,39 +70,61 @@ def _error(error: BridgeError) -> dict[str, Any]:
     return {"type": type(error).__name__, "text": str(error), **details}
 
 
-def _as_python(choice: advice.Choice, source: str, args: argparse.Namespace) -> dict[str, Any]:
+def _exceptions(run: Run) -> list[dict[str, Any]]:
+    return [{**asdict(each), "count": count} for each, count in run.exceptions.most_common()]
+
+
+def _as_python(choice: advice.Choice, args: argparse.Namespace) -> dict[str, Any]:
     options = choice.options | target.limits(args)
+    _, source = target.as_python(args, choice.settings)
     return {
         **choice._replace(options=options)._asdict(),
         "python": target.python_line(choice.front_end, source, options),
     }
 
 
-def _behavior(spec: BehaviorSpec, marks: Sequence[Mark]) -> dict[str, Any]:
-    played = rhythm.episodes(marks)
-    early = [reward for each in played if (reward := early_reward(each.first))]
+def _behavior(run: Run, name: str) -> dict[str, Any]:
+    spec, rows = run.specs[name], run.rows_of(name)
+    played = timing.episodes(rows)
+    early = [reward for each in played if (reward := each.first.reward_before_start)]
     return {
-        "observations": [
-            {"name": each.key, "shape": list(each.shape), "dtype": each.dtype, "image": each.layout}
-            for each in spec.observed
-        ],
+        "observations": [_sensor(each, run.sensors[name].get(each.key)) for each in spec.observed],
         "actions": {"continuous": spec.actions.continuous, "branches": list(spec.actions.branches)},
-        "agents": {"ids": len({m.agent for m in marks}), "at_once": rhythm.most_at_once(marks)},
-        "groups": groups.facts(marks),
-        "decide": rhythm.pattern(marks) if marks else None,
-        "episodes": {**_episodes(played), "ends_without_decision": rhythm.lone_ends(marks)},
+        "agents": {"ids": len({row.agent for row in rows}), "at_once": timing.most_at_once(rows)},
+        "groups": groups.facts(rows),
+        "decide": timing.pattern(rows) if rows else None,
+        "episodes": {**_episodes(played), "ends_without_decision": timing.lone_ends(rows)},
+        "rewards": _rewards([row.reward for row in rows if row.kind is not StepKind.FIRST]),
         "rewards_before_start": {"episodes": len(early), "mean": fmean(early) if early else None},
     }
 
 
-def early_reward(first: Mark) -> float:
-    keys = ("reward_before_start", "group_reward_before_start")
-    return float(sum(first.info.get(key, 0.0) for key in keys))
+def _sensor(sensor: SensorSpec, values: SensorValues | None) -> dict[str, Any]:
+    return {
+        "name": sensor.key,
+        "shape": list(sensor.shape),
+        "dtype": sensor.dtype,
+        "image": sensor.layout,
+        "min": float(values.low.min()) if values else None,
+        "max": float(values.high.max()) if values else None,
+    }
 
 
-def _episodes(played: Sequence[rhythm.Played]) -> dict[str, Any]:
+def _rewards(rewards: Sequence[float]) -> dict[str, Any]:
+    return {
+        "steps": len(rewards),
+        "nonzero": sum(map(bool, rewards)),
+        "min": min(rewards, default=None),
+        "max": max(rewards, default=None),
+        "mean": fmean(rewards) if rewards else None,
+        "std": float(np.std(rewards)) if rewards else None,
+    }
+
+
+def _episodes(played: Sequence[timing.PlayedEpisode]) -> dict[str, Any]:
     finished = [each for each in played if each.last]
     ends = [each.last for each in played if each.last]
+    returns = [each.total_reward for each in finished]
     truncated = sum(end.truncated for end in ends)
     labels = Counter(label for end in ends if (label := end.info.get("end_label")))
     return {
@@ -99,7 +136,8 @@ def _episodes(played: Sequence[rhythm.Played]) -> dict[str, Any]:
         "fewest_decisions": min((each.decisions for each in finished), default=None),
         "most_decisions": max((each.decisions for each in finished), default=None),
         "longest_unfinished": max((each.decisions for each in played if not each.last), default=0),
-        "mean_return": fmean(each.total_reward for each in finished) if finished else None,
+        "mean_return": fmean(returns) if finished else None,
+        "std_return": float(np.std(returns)) if finished else None,
     }
 
 

@@ -16,6 +16,12 @@ _DECIDE: Final = {
     "apart": "at different times",
     None: "never",
 }
+_RESULTS: Final = {
+    "found": "Found something: see below.",
+    "not_found": "Found nothing.",
+    "inconclusive": "Cannot conclude.",
+    "skipped": "Left out.",
+}
 
 
 def lines(report: Mapping[str, Any], plot: Path | None) -> Iterator[str]:
@@ -26,6 +32,7 @@ def lines(report: Mapping[str, Any], plot: Path | None) -> Iterator[str]:
         yield from table([[printable(cell) for cell in row] for row in _behavior(facts)])
     yield from ("", "Player")
     yield from table(list(_player(report)))
+    yield from _experiments(report["experiments"])
     yield from _findings(report)
     if plot is not None:
         yield from ("", f"The timeline is in {plot}.")
@@ -45,6 +52,8 @@ def _behavior(facts: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     if facts["decide"] != "one":
         yield "they decide", _DECIDE[facts["decide"]]
     yield from _episodes(facts["episodes"])
+    if (rewards := facts["rewards"])["steps"]:
+        yield "rewards", _rewards(rewards)
     early = facts["rewards_before_start"]
     how_many = f"in {early['episodes']:,} episodes, {early['mean'] or 0:.4g} on average"
     yield "early reward", f"{how_many if early['episodes'] else 'none'} before the first action"
@@ -52,7 +61,17 @@ def _behavior(facts: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
 
 def _sensor(sensor: Mapping[str, Any]) -> str:
     image = f", an image in {sensor['image'].upper()} order" if sensor["image"] else ""
-    return f"{sensor['name']}: {tuple(sensor['shape'])} {sensor['dtype']}{image}"
+    span = "" if sensor["min"] is None else f", from {sensor['min']:.4g} to {sensor['max']:.4g}"
+    return f"{sensor['name']}: {tuple(sensor['shape'])} {sensor['dtype']}{image}{span}"
+
+
+def _rewards(rewards: Mapping[str, Any]) -> str:
+    if not rewards["nonzero"]:
+        return f"none in {rewards['steps']:,} steps"
+    return (
+        f"in {rewards['nonzero']:,} of {rewards['steps']:,} steps, from {rewards['min']:.4g} to "
+        f"{rewards['max']:.4g}, with a mean of {rewards['mean']:.4g} (SD {rewards['std']:.2g})"
+    )
 
 
 def _episodes(ends: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
@@ -64,7 +83,7 @@ def _episodes(ends: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     yield (
         "episodes",
         f"{ends['finished']:,} ended, each of {length} decision{'s' * (most > 1)}, "
-        f"with a mean return of {ends['mean_return']:.4g}",
+        f"with a mean return of {ends['mean_return']:.4g} (SD {ends['std_return']:.2g})",
     )
     if ends["longest_unfinished"] > most:
         yield "", f"one had not ended after {ends['longest_unfinished']:,} decisions"
@@ -86,6 +105,10 @@ def _player(report: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     else:
         yield "Unity package", "not found; it is optional, and adds seeds and restarts by episode"
     yield "phantoms", f"{report['phantoms']:,} (episodes that ended before their first action)"
+    if report["exceptions"] is None:
+        yield "exceptions", "not known; look at the Editor's Console"
+    else:
+        yield "exceptions", f"{sum(each['count'] for each in report['exceptions']):,} in its log"
     time = report["time"]
     yield "start", f"{time['start_seconds']:.1f} s to the first decision"
     if (spent := time["player_seconds"] + time["bridge_seconds"]) and report["messages"] > 1:
@@ -95,6 +118,16 @@ def _player(report: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
             f"{1000 * spent / report['messages']:.3g} ms: {share:.0%} waiting for the player, "
             f"{1 - share:.0%} in unitybridge",
         )
+
+
+def _experiments(experiments: Mapping[str, Any]) -> Iterator[str]:
+    results = list(experiments.values())
+    if all(each["result"] == "skipped" for each in results):
+        yield from ("", f"No experiments were run. {results[0]['reason']}")
+        return
+    yield from ("", "Experiments, each with a new launch")
+    texts = (f"{_RESULTS[each['result']]} {each['reason'] or ''}" for each in results)
+    yield from table([(each["tried"], text) for each, text in zip(results, texts, strict=True)])
 
 
 def _findings(report: Mapping[str, Any]) -> Iterator[str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Final, TextIO
 
@@ -25,6 +25,11 @@ def show(lines: Iterable[str], stream: TextIO | None = None) -> None:
 def printable(text: str) -> str:
     """Escape every character that could control a terminal."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def as_keywords(values: Mapping[str, Any]) -> str:
+    """As the arguments of a call. `repr` keeps text as text."""
+    return ", ".join(f"{name}={value!r}" for name, value in values.items())
 
 
 def check_plot_path(path: Path) -> None:

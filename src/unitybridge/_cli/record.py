@@ -7,6 +7,7 @@ from typing import Any
 
 from unitybridge._cli import target
 from unitybridge._cli.output import show
+from unitybridge._cli.play import play
 
 
 def add_parser(subparsers: Any) -> None:
@@ -23,7 +24,6 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from unitybridge._cli.play import play
     from unitybridge.testing import RecordingPlayer
 
     source = RecordingPlayer(target.player(args), args.output)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from unitybridge._cli.output import as_keywords
 from unitybridge._links.player import Player
 from unitybridge._values.errors import UsageError
 from unitybridge._values.options import Options
@@ -25,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser, *, steps: bool = True) -> Non
     add("--timeout", metavar="SECONDS", type=positive(float), help="for each wait (default: 60)")
     add("--time-scale", metavar="X", type=positive(float), help="Unity's (default: 20)")
     add("--arg", action="append", dest="args", metavar="ARG", help="for the build: --arg=-name")
+    add("--log-dir", metavar="DIR", help="keep each launch's log in this folder")
     add("--max-message-bytes", metavar="N", type=int, help="raise the limit on a message")
     add("--max-image-bytes", metavar="N", type=int, help="raise the limit on decoded images")
 
@@ -67,27 +69,30 @@ def title(args: argparse.Namespace) -> str:
     return "the Editor" if args.editor else str(args.build)
 
 
-def as_python(args: argparse.Namespace) -> tuple[list[str], str]:
-    """The imports, and the expression, that give the same source. `repr` keeps text as text."""
-    keywords = [f"{name}={value!r}" for name, value in _launch_options(args).items()]
+def as_python(args: argparse.Namespace, settings: Mapping[str, Any]) -> tuple[list[str], str]:
+    """The imports, and the expression, that give the same source with these further settings."""
+    keywords = {**_launch_options(args), **settings}
     imports = ["import unitybridge"]
     if args.fake is not None:
         imports.append("from unitybridge.testing import FakePlayer, scenes")
-        return imports, f"FakePlayer({', '.join([f'scenes.make({args.fake!r})', *keywords])})"
+        return imports, _call("FakePlayer", f"scenes.make({args.fake!r})", keywords)
     if args.build is not None and not keywords:
         return imports, repr(args.build)
-    path = [] if args.build is None else [repr(args.build)]
-    return imports, f"unitybridge.Player({', '.join(path + keywords)})"
+    return imports, _call("unitybridge.Player", "" if args.editor else repr(args.build), keywords)
 
 
-def python_line(front_end: str, source: str, options: dict[str, Any]) -> str:
+def python_line(front_end: str, source: str, options: Mapping[str, Any]) -> str:
     """The statement that opens this front end, as a command advises it."""
-    arguments = ", ".join([source, *(f"{name}={value!r}" for name, value in options.items())])
-    return f"{'pool' if front_end == 'AgentPool' else 'env'} = unitybridge.{front_end}({arguments})"
+    variable = "pool" if front_end == "AgentPool" else "env"
+    return f"{variable} = {_call(f'unitybridge.{front_end}', source, options)}"
+
+
+def _call(function: str, first: str, keywords: Mapping[str, Any]) -> str:
+    return f"{function}({', '.join(filter(None, [first, as_keywords(keywords)]))})"
 
 
 def _launch_options(args: argparse.Namespace) -> dict[str, Any]:
-    given = _given(args, "args", "port", "time_scale", "timeout")
+    given = _given(args, "args", "log_dir", "port", "time_scale", "timeout")
     return given | {name: value for name in ("no_graphics", "seed") if (value := vars(args)[name])}
 
 
