@@ -1,4 +1,4 @@
-"""`unitybridge check` and `bench` on the real player."""
+"""`unitybridge check`, `bench` and `inspect` on the real player."""
 
 import json
 
@@ -87,3 +87,14 @@ def test_bench_lifts_vsync(capsys):
 
     assert main(["bench", *build, "--time-scale", "2", "--players", "1", "--seconds", "2"]) == 0
     assert "quality_level=0)] * 1" in capsys.readouterr().out
+
+
+def test_inspect_shows_a_recording_of_the_real_player(tmp_path, capsys):
+    tape, build = str(tmp_path / "seed.rec"), str(engine.build_path("Seed"))
+    args = ["--no-graphics", "--arg=--period", "--arg=0", "--steps", "9"]
+
+    assert main(["record", build, *args, "-o", tape]) == main(["inspect", tape, "--episode=2"]) == 0
+
+    [first] = [line for line in capsys.readouterr().out.splitlines() if line.startswith("  0 ")]
+    _, begins, _, action, _, reward = first.split()
+    assert (begins, reward) == ("3", action)  # the game sees its begins, and pays its action
