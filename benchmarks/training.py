@@ -1,15 +1,16 @@
 """How long until a policy is good? PPO on the PyTorch kit against mlagents-learn 1.1.0.
 
+    python run.py engine --collect-only   # once, to build the players
     python benchmarks/training.py
 
-Both train the same fake build, the balance scene with 12 arenas and frames of 2.5 ms, with the same
-networks and PPO settings. Those are ML-Agents' own for 3DBall, without normalization or schedules,
-and with a buffer of 4,096 in place of 12,000, which halves the time for both.
+Both train 12 balls on a real Unity player, with the same engine settings, networks and PPO
+settings. Those are ML-Agents' own for 3DBall, without normalization or schedules, and with a buffer
+of 4,096 in place of 12,000.
 
 The trainers take turns, each in a process of its own, and the game takes every figure. The clock
 runs from the first action, so imports and launches count for neither, until the last 100 episodes
-have the wanted mean return. A player waits while it is blocked on the trainer's reply. Our trainers
-are "rollouts", which stops collecting while it learns, and "background", which goes on.
+have the wanted mean return. Our trainers are "rollouts", which stops collecting while it learns,
+and "background", which goes on.
 Each is compared with the faster of mlagents-learn's two modes, without and with `threaded`.
 
 The first run installs mlagents on Python 3.10.12 in .cache/mlagents, which takes several GB.
@@ -28,27 +29,20 @@ from statistics import fmean, median
 from typing import NamedTuple
 
 import psutil
-from learning import game
-from load import stock
-from speed import keep_to_loopback
-
-from unitybridge.testing import FakePlayer
+import stock
+import turns
 
 HERE = Path(__file__).resolve().parent
 PINS = "mlagents==1.1.0", "torch==2.13.0", "setuptools<80"
+ARENAS, BEHAVIOR = 12, "Ball"
 WINDOW = 100  # episodes
 BASELINE = "mlagents-learn"
 TRAINERS = [BASELINE, "mlagents-learn-threaded", "rollouts", "background"]
 
 
 class Result(NamedTuple):
-    """`cpu` is in cores: the players', and the trainer's with its workers."""
-
     seconds: float
     steps: int
-    waiting: float
-    players_cpu: float
-    trainer_cpu: float
 
 
 def settings(args, threaded=False):
@@ -69,24 +63,27 @@ def settings(args, threaded=False):
 
 
 def command(trainer, args, build, players, seed, folder):
+    game = ["--copies", str(ARENAS), "--events", str(folder)]
     if not trainer.startswith(BASELINE):
-        order = {"config": settings(args), "build": str(build), "players": players, "seed": seed}
+        player = {"path": str(build), "args": game, "quality_level": args.quality_level}
+        order = {"config": settings(args), "player": player, "players": players, "seed": seed}
         order["background"] = trainer == "background"
         return [sys.executable, HERE / "learning" / "ppo.py", json.dumps(order)]
     config = folder / "config.yaml"
-    behaviors = {game.BEHAVIOR: settings(args, threaded=trainer != BASELINE)}
+    behaviors = {BEHAVIOR: settings(args, threaded=trainer != BASELINE)}
     config.write_text(json.dumps({"behaviors": behaviors}), encoding="utf-8")
     return [
         *(args.mlagents_python, "-m", "mlagents.trainers.learn", config, f"--env={build}"),
         *(f"--num-envs={players}", f"--seed={seed}", f"--results-dir={folder / 'results'}"),
-        *("--no-graphics", "--torch-device=cpu"),
+        *(f"--quality-level={args.quality_level}", "--no-graphics", "--torch-device=cpu"),
+        *("--env-args", *game),
     ]
 
 
 @contextlib.contextmanager
 def running(command, folder):
     """Kills the trainer and its players at the end, so that neither spends time on saving."""
-    variables = {game.FOLDER: str(folder), "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    variables = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
     with (folder / "output.txt").open("wb") as output:
         process = psutil.Popen(command, env=os.environ | variables, stdout=output, stderr=output)
     try:
@@ -99,68 +96,51 @@ def running(command, folder):
         process.wait()
 
 
-def trainer_seconds(process, folder):
-    """The CPU time of the trainer's processes, which are all but those that write a log."""
-    family = [process, *process.children(recursive=True)]
-    own = [each for each in family if not (folder / f"{each.pid}.jsonl").exists()]
-    return sum(sum(each.cpu_times()[:2]) for each in own)
-
-
 def race(command, folder, args):
     """Train until the score is reached."""
-    lines, read, since = [], defaultdict(int), None
     with running(command, folder) as process:
         deadline = time.time() + args.limit
-        while (count := lines_to_score(lines, args.score)) is None:
-            time.sleep(0.25)
+        while (result := time_to_score(timed_events(folder), args.score)) is None:
+            time.sleep(1)
             if process.poll() is not None or time.time() > deadline:
                 output = (folder / "output.txt").read_text(errors="replace")[-3000:]
                 sys.exit(f"The trainer ended, or passed --limit, short of the score.\n{output}")
-            for path in folder.glob("*.jsonl"):
-                with path.open("rb") as file:
-                    file.seek(read[path])
-                    whole = [text for text in file if text.endswith(b"\n")]
-                read[path] += sum(map(len, whole))
-                lines += [game.Line(*json.loads(text)) for text in whole]
-            lines.sort(key=lambda line: line.end)
-            if lines and since is None:
-                since = time.time(), trainer_seconds(process, folder)
-        cores = (trainer_seconds(process, folder) - since[1]) / (time.time() - since[0])
-    return summarize(lines[:count], cores)
+    return result
 
 
-def lines_to_score(lines, score):
-    """How many of the lines it took, or None while the score has not been reached."""
-    latest = deque(maxlen=WINDOW)
-    for count, line in enumerate(lines, start=1):
-        latest.extend(line.returns)
-        if len(latest) == WINDOW and sum(latest) >= score * WINDOW:
-            return count
+def timed_events(folder):
+    """Each player's first action and its episodes' ends, in the order in which they happened."""
+    events = [
+        json.loads(line) | {"player": path.stem}
+        for path in folder.glob("*.jsonl")
+        for line in path.read_text(encoding="utf-8").split("\n")[:-1]  # the last is unfinished
+    ]
+    return sorted((each for each in events if "time" in each), key=lambda each: each["time"])
+
+
+def time_to_score(events, score):
+    """None while the score has not been reached."""
+    returns, decisions = deque(maxlen=WINDOW), {}
+    for end in (each for each in events if each["e"] == "end"):
+        returns.append(end["return"])
+        decisions[end["player"]] = end["decisions"]
+        if len(returns) == WINDOW and fmean(returns) >= score:
+            return Result(end["time"] - events[0]["time"], sum(decisions.values()))
     return None
-
-
-def summarize(lines, trainer_cpu):
-    seconds = lines[-1].end - min(line.start for line in lines)
-    waiting = sum(line.waited for line in lines) / sum(line.end - line.start for line in lines)
-    steps, cpu = sum(line.steps for line in lines), sum(line.cpu for line in lines)
-    return Result(seconds, steps, waiting, cpu / seconds, trainer_cpu)
 
 
 def report(results):
     print(
         "\n| Players | Trainer | Agent steps/s | Seconds to the score (range) | Steps to it "
-        "| Share of its best time (range) | Players wait | Cores: players, trainer |"
+        "| Share of its best time (range) |"
     )
-    print("|---" * 8 + "|")
+    print("|---" * 6 + "|")
     for (players, trainer), runs in results.items():
         seconds = [run.seconds for run in runs]
         shares = [own / its for own, its in zip(seconds, baseline(results, players), strict=False)]
         cells = [
             *(players, trainer, f"{median(run.steps / run.seconds for run in runs):,.0f}"),
             *(spread(seconds, 1), f"{median(run.steps for run in runs):,.0f}", spread(shares, 2)),
-            f"{fmean(run.waiting for run in runs):.0%}",
-            f"{fmean(run.players_cpu for run in runs):.2f}, "
-            f"{fmean(run.trainer_cpu for run in runs):.2f}",
         ]
         print("|", " | ".join(map(str, cells)), "|")
 
@@ -194,7 +174,10 @@ def parse():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--trainers", nargs="+", choices=TRAINERS, default=TRAINERS)
-    parser.add_argument("--players", nargs="+", type=int, default=[1, 4])
+    parser.add_argument("--players", nargs="+", type=int, default=[1, 2])
+    parser.add_argument(
+        "--quality-level", type=int, default=0, help="0 turns vSync off; the project's own is 5"
+    )
     parser.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3])
     parser.add_argument("--score", type=float, default=9.0, help="of a possible 10")
     parser.add_argument("--batch-size", type=int, default=64)
@@ -207,12 +190,10 @@ def parse():
 def main():
     args = parse()
     if any(trainer.startswith(BASELINE) for trainer in args.trainers):
-        args.mlagents_python = args.mlagents_python or set_up(HERE.parent / ".cache" / "mlagents")
-        keep_to_loopback()
+        args.mlagents_python = args.mlagents_python or set_up(turns.CACHE / "mlagents")
+    build = turns.real_players() / "Balls.x86_64"
     results = defaultdict(list)
     with tempfile.TemporaryDirectory() as scratch:
-        player = FakePlayer(game.TimedBalance())
-        build = player.build(Path(scratch, "Balance"))
         for players in args.players:
             for seed in args.seeds:
                 for trainer in args.trainers:
@@ -220,9 +201,7 @@ def main():
                     run = race(command(trainer, args, build, players, seed, folder), folder, args)
                     results[players, trainer].append(run)
                     outcome = f"{run.steps:,} steps in {run.seconds:.1f} s"
-                    print(
-                        f"{trainer}, {players} x {game.ARENAS}, seed {seed}: {outcome}", flush=True
-                    )
+                    print(f"{trainer}, {players} x {ARENAS}, seed {seed}: {outcome}", flush=True)
     report(results)
 
 

@@ -1,1 +1,1 @@
-"""The game and the learner of the training benchmark."""
+"""The learner of the training benchmark."""

@@ -71,12 +71,12 @@ def learn(rollout, actor, critic, optimizer, settings, gamma):
             optimizer.step()
 
 
-def main(config, build, players, seed, background):
+def main(config, player, players, seed, background):
     settings, shape = config["hyperparameters"], config["network_settings"]
     gamma = config["reward_signals"]["extrinsic"]["gamma"]
     torch.manual_seed(seed)
     torch.set_num_threads(1)
-    with AgentPool([Player(build, seed=seed)] * players) as pool:
+    with AgentPool([Player(**player, seed=seed, no_graphics=True)] * players) as pool:
         collector = Collector(pool)
         (inputs,), (outputs,) = collector.observation_space.shape, collector.action_space.shape
         layers = shape["hidden_units"], shape["num_layers"]

@@ -3,7 +3,6 @@
 `step` is all that is timed. `seen` turns the latest step's result into frames, to be checked.
 """
 
-import threading
 import time
 
 import numpy as np
@@ -12,13 +11,12 @@ from load.script import ACTION_CYCLE, GROUP_REWARD, Frame
 
 
 class Loop:
-    players = 1
     replies_per_step = 1
 
-    def __init__(self, script, ports):
+    def __init__(self, script, port):
         self.script = script
         self.steps = 0
-        self.env = self.open(ports)
+        self.env = self.open(port)
 
     def run(self, seconds):
         step, clock = self.step, time.perf_counter
@@ -36,12 +34,12 @@ class Loop:
 class Stock(Loop):
     """The least that a loop over the stock library can do."""
 
-    def open(self, ports):
+    def open(self, port):
         from mlagents_envs.base_env import ActionTuple
 
         part = "discrete" if self.script.scene.masks else "continuous"
         self.actions = [ActionTuple(**{part: each}) for each in self.script.actions]
-        env = self.connect(ports[0])
+        env = self.connect(port)
         env.reset()
         return env
 
@@ -95,12 +93,12 @@ class WrapPlayer(Stock):
 class Vector(Loop):
     single_step = False
 
-    def open(self, ports):
+    def open(self, port):
         import unitybridge
 
-        self.actions = [np.tile(each, (self.players, 1)) for each in self.script.actions]
-        players = [unitybridge.Player(port=port) for port in ports]
-        env = unitybridge.UnityVectorEnv(players, single_step=self.single_step)
+        self.actions = self.script.actions
+        player = unitybridge.Player(port=port)
+        env = unitybridge.UnityVectorEnv(player, single_step=self.single_step)
         env.reset()
         return env
 
@@ -109,24 +107,19 @@ class Vector(Loop):
 
     def seen(self):
         obs, reward, terminated, _, info = self.result
-        for own in np.arange(len(obs)).reshape(self.players, -1):
-            forbidden = ~info["action_mask"][own] if "action_mask" in info else None
-            yield Frame([obs[own]], reward[own], terminated[own], forbidden)
+        forbidden = ~info["action_mask"] if "action_mask" in info else None
+        yield Frame([obs], reward, terminated, forbidden)
 
 
 class SingleStep(Vector):
     single_step = True
 
 
-class TwoPlayers(Vector):
-    players = 2
-
-
 class Groups(Vector):
-    def open(self, ports):
+    def open(self, port):
         import unitybridge
 
-        env = unitybridge.UnityGroupEnv(unitybridge.Player(port=ports[0]))
+        env = unitybridge.UnityGroupEnv(unitybridge.Player(port=port))
         self.actions = [each.reshape(env.action_space.shape) for each in self.script.actions]
         env.reset()
         return env
@@ -139,10 +132,10 @@ class Groups(Vector):
 
 
 class Pool(Loop):
-    def open(self, ports):
+    def open(self, port):
         import unitybridge
 
-        pool = unitybridge.AgentPool(unitybridge.Player(port=ports[0]))
+        pool = unitybridge.AgentPool(unitybridge.Player(port=port))
         pool.reset()
         self.result = pool.recv()
         return pool
@@ -163,11 +156,11 @@ class Pool(Loop):
 
 
 class Episodes(Loop):
-    def open(self, ports):
+    def open(self, port):
         import unitybridge
 
         self.actions = [each[0] for each in self.script.actions]
-        return unitybridge.UnityEnv(unitybridge.Player(port=ports[0]), single_step=True)
+        return unitybridge.UnityEnv(unitybridge.Player(port=port), single_step=True)
 
     def step(self, turn):
         self.env.reset()
@@ -178,54 +171,6 @@ class Episodes(Loop):
         yield Frame([obs[None]], np.array([reward]), np.array([terminated]), None)
 
 
-class Echo(Loop):
-    """The limit: grpcio's own thread sends a prepared reply, and nothing is decoded."""
-
-    def open(self, ports):
-        from unitybridge._links.bell import Bell
-        from unitybridge._links.server import Server
-        from unitybridge._protocol import replies
-        from unitybridge._values.actions import Actions
-
-        def reply(actions):
-            parts = (
-                (actions[:, :0], actions)
-                if actions.dtype == np.int32
-                else (actions, actions[:, :0])
-            )
-            return replies.step(dict.fromkeys(self.script.names, Actions(*parts)), b"")
-
-        self.replies = [reply(each) for each in self.script.actions]
-        self.deadline, self.held = 0.0, threading.Semaphore(0)
-        server = Server(ports[0], 2**28, self.heard, Bell())
-        for answer in (replies.greeting(0, 1), replies.reset(b"")):
-            self.held.acquire()
-            server.answer(answer)
-        self.held.acquire()
-        return server
-
-    def heard(self, message):
-        if time.perf_counter() < self.deadline:
-            self.answer()
-        else:
-            self.held.release()
-
-    def answer(self):
-        self.steps += 1
-        self.env.answer(self.replies[(self.steps - 1) % ACTION_CYCLE])
-
-    def run(self, seconds):
-        self.deadline = time.perf_counter() + seconds
-        self.answer()
-        self.held.acquire()
-
-    def seen(self):
-        return None
-
-    def close(self):
-        self.env.stop()
-
-
 LOOPS = {
     "stock": Stock,
     "stock_episodes": StockEpisodes,
@@ -234,9 +179,7 @@ LOOPS = {
     "wrap_player": WrapPlayer,
     "vector": Vector,
     "single_step": SingleStep,
-    "two_players": TwoPlayers,
     "groups": Groups,
     "pool": Pool,
     "episodes": Episodes,
-    "echo": Echo,
 }

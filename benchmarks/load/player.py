@@ -6,7 +6,6 @@ When it is sent away it prints how many replies it had, and the actions in the l
 import io
 import json
 import sys
-import time
 
 import grpc
 import numpy as np
@@ -39,9 +38,8 @@ def serialize(script, replies):
     for name, frame in script.frames(replies).items():
         records = message.unity_output.rl_output.agentInfos[name].value
         ids = script.ids_after(name, replies)
-        ending = script.ids_after(name, replies - 1) if script.scene.new_ids and replies else ids
         for row in np.flatnonzero(frame.ended):
-            add_record(records, frame, row, id=ending[row], reward=frame.reward[row], done=True)
+            add_record(records, frame, row, id=ids[row], reward=frame.reward[row], done=True)
         for row, reward in enumerate(np.where(frame.ended, 0, frame.reward)):
             add_record(records, frame, row, id=ids[row], reward=reward)
         if script.scene.members:
@@ -80,8 +78,6 @@ def play(exchange, script):
     message, last, replies, resets = first, b"", 0, 0
     try:
         while (reply := exchange(message)).startswith(OK_BYTES):
-            if script.scene.frame_seconds:
-                time.sleep(script.scene.frame_seconds)
             if b"Load" in reply[:NAME_WITHIN]:
                 last = reply
             else:

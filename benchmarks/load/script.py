@@ -51,15 +51,9 @@ class Script:
 
     def ids_after(self, name, replies):
         """The ids of the agents that decide in that message."""
-        if self.scene.staggered:
-            return self.ids[name] + replies % 2 * _OTHER_IDS
-        ends = sum(frames[name].ended.astype(int) for frames in self.cycle[:replies])
-        return self.ids[name] + self.scene.new_ids * (ends % 2) * _OTHER_IDS
+        return self.ids[name] + self.scene.staggered * (replies % 2) * _OTHER_IDS
 
     def _ends(self):
-        if self.scene.new_ids:  # each agent ends twice, so that the cycle returns to its first id
-            turns = self._random.permutation(self.scene.agents) % (self.length // 2)
-            return np.arange(self.length)[:, None] % (self.length // 2) == turns
         together = self.scene.members or 1
         rows = self.length * self.scene.agents // together
         ends = self._random.permutation(rows) < round(self.scene.ending * rows)

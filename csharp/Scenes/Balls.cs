@@ -59,6 +59,8 @@ sealed class Balancer : Agent
         s_Decisions++;
     }
 
+    void OnApplicationQuit() => Events.Add("quit", ("decisions", s_Decisions));
+
     public override void OnActionReceived(ActionBuffers actions)
     {
         if (!s_HasActed)

@@ -1,5 +1,6 @@
 """EpisodeArena through the public envs, in the fake and in the compiled package."""
 
+import warnings
 from collections import defaultdict
 
 import numpy as np
@@ -23,6 +24,14 @@ from unitybridge.testing import Episode
 pytestmark = pytest.mark.filterwarnings("error::unitybridge.BridgeWarning")
 MEMBER = {"level": 2, "shows_episode": True}
 each_kind = pytest.mark.parametrize("members", ["revive", "replace", "clear"])
+
+
+@pytest.fixture
+def logged_exception():
+    """A real player also has the exception in its log, which gives a warning of its own."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The game threw")
+        yield
 
 
 def three_arenas(members="revive", **shared):
@@ -253,6 +262,7 @@ def test_a_reset_of_the_scene_ends_each_game_and_begins_a_whole_new_one(game_of)
         ("end_in_begin", "beginning a game.*ended while it was still beginning"),
     ],
 )
+@pytest.mark.usefixtures("logged_exception")
 def test_an_arenas_hook_that_throws_is_a_scene_error_and_the_next_reset_works(game_of, fault, text):
     scene = arenas_of([{"max_step": 1, "fault": fault, "fault_at": 1}], {"arena": 0}, **MEMBER)
     with UnityEnv(game_of(scene).source) as env:
@@ -265,6 +275,7 @@ def test_an_arenas_hook_that_throws_is_a_scene_error_and_the_next_reset_works(ga
         assert env.step([1.0])[3]
 
 
+@pytest.mark.usefixtures("logged_exception")
 def test_a_plain_agent_under_an_arena_is_named(csharp_game_of):
     scene = arenas_of([{}], {"level": 2}, {"level": 1}, arena=0, shows_episode=True)
     with AgentPool(csharp_game_of(scene).source) as pool:

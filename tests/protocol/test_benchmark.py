@@ -1,4 +1,4 @@
-"""The speed benchmark's loops still run, and its checks notice work that was not done."""
+"""The overhead benchmark's loops still run, and its checks notice work that was not done."""
 
 import json
 import subprocess
@@ -30,7 +30,6 @@ def run_worker(start, loop, **scene):
         ("episodes", {}),
         ("single_step", {"agents": 3}),
         ("pool", {"agents": 3, "ending": 0.1, "staggered": True}),
-        ("vector", {"agents": 9, "new_ids": True}),
         ("groups", {"agents": 9, "ending": 0.1, "members": 3}),
     ],
 )

@@ -13,7 +13,7 @@ from unitybridge.testing._package.episode import BeginOrder, Series
 from unitybridge.testing._unity.world import World
 
 
-class TrackedAgent(Protocol):
+class SessionAgent(Protocol):
     id: int
     present: bool
     joined: bool
@@ -22,7 +22,7 @@ class TrackedAgent(Protocol):
     def forget_client(self) -> None: ...
 
 
-class TrackedArena(Protocol):
+class SessionArena(Protocol):
     order: BeginOrder | None
 
     @property
@@ -38,10 +38,10 @@ class Session(SideChannel):  # type: ignore[misc]
 
     def __init__(self, engine: World, major: int) -> None:
         super().__init__(channel.CHANNEL_ID)
-        self.trackers: list[TrackedAgent] = []
-        self.arenas: list[TrackedArena] = []
+        self.trackers: list[SessionAgent] = []
+        self.arenas: list[SessionArena] = []
         # The agents in this step, each with the id it had, since a hook may re-enable one.
-        self.stepping: list[tuple[TrackedAgent, int]] = []
+        self.stepping: list[tuple[SessionAgent, int]] = []
         self.has_client = False
         self.pace = channel.Pace(ahead=False, lockstep=False)
         self._engine = engine
