@@ -1,8 +1,5 @@
 """An exported model, given Unity's own tensors, acts as its policy did in the env."""
 
-import tempfile
-from pathlib import Path
-
 import gymnasium
 import numpy as np
 import pytest
@@ -559,15 +556,15 @@ class Clock(Agent):
             self.end_episode()
 
 
-@pytest.mark.parametrize("evidence", ["demo", "observations"])
+@pytest.mark.parametrize("evidence", ["env", "demo", "observations"])
 def test_a_model_that_would_forget_a_first_observation_of_zeros_is_refused(path, evidence):
     def export(policy, first):
         with UnityEnv(FakePlayer(Clock(first=first))) as env:
             played = play(env, 2)
         options = {}
         if evidence == "demo":
-            file = Path(tempfile.mkdtemp(dir=path.parent)) / "clock.demo"
-            demo.write(file, played, env)
+            file = path.with_suffix(".demo")
+            demo.write(file, played, env, overwrite=True)
             env = demo.read(file)
         elif evidence == "observations":
             env, options = closed_env([1], continuous=1), {"observations": played["obs"]}

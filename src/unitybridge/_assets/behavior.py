@@ -99,6 +99,7 @@ def find_behavior(env: Any, behavior: str | None) -> EnvBehavior:
         env,
         teams,
         trainer_clips,
+        pool is not None and any(team.name in pool.behaviors.began_with_zeros for team in teams),
     )
 
 

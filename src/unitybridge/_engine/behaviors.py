@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from unitybridge._values.errors import SceneError, UsageError
 from unitybridge._values.specs import BehaviorSpec, SensorSpec, without_team
-from unitybridge._values.steps import Steps
+from unitybridge._values.steps import StepKind, Steps, all_zeros
 
 Policy: TypeAlias = Callable[[Steps], Any]
 
@@ -21,6 +21,8 @@ class Behaviors:
         specs: the spec of each behavior that has spoken, by its full name.
         served: the full names of those whose rows go to the front end.
         unheard: the names in `others` that none has had, while several behaviors are served.
+        began_with_zeros: those that have begun an episode with zeros for every sensor, which a
+            recurrent model cannot tell from an episode's end.
     """
 
     def __init__(
@@ -40,6 +42,7 @@ class Behaviors:
         self.specs: dict[str, BehaviorSpec] = {}
         self.served: list[str] = []
         self.unheard: list[str] = []
+        self.began_with_zeros: set[str] = set()
         self.wanted = wanted
         self._others = others
         self._single, self._teams = single, teams
@@ -76,6 +79,12 @@ class Behaviors:
                 f"{teams}"
             )
         self.served = fitting
+
+    def note_starts(self, name: str, steps: Steps) -> None:
+        first = steps.kind == StepKind.FIRST
+        batches = steps.obs.values() if isinstance(steps.obs, dict) else [steps.obs]
+        if all_zeros(batch[first] for batch in batches).any():
+            self.began_with_zeros.add(name)
 
     def policy(self, name: str) -> Policy:
         if policy := self._others.get(name) or self._others.get(without_team(name)):

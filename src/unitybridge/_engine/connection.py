@@ -292,6 +292,8 @@ class Connection:
                 self.progressed |= int((~rows.done).sum()) > len(tracker.parked)
             else:
                 self._context.backlog.add(name, steps)
+                if steps.info_by_row:  # which MID rows lack, so most steps skip this
+                    self._context.behaviors.note_starts(name, steps)
                 self.progressed = has_rows = True
                 has_finished |= tracker.finished > 0
         self._mark_seeded()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Final, TypeAlias
@@ -109,6 +109,12 @@ _COLUMNS = tuple(name for name in Steps.__annotations__ if name != "info_by_row"
 
 def all_finite(values: Array) -> bool:
     return bool(np.isfinite(values).all())
+
+
+def all_zeros(batches: Iterable[Array]) -> Array:
+    """For each row, whether it is zero in every batch."""
+    seen = [batch.any(axis=tuple(range(1, batch.ndim))) for batch in batches]
+    return np.asarray(~np.any(seen, axis=0))
 
 
 def blank(spec: BehaviorSpec, count: int) -> tuple[Any, Any]:

@@ -186,8 +186,8 @@ class Model:
         return self._session(self.placeholders(count))
 
     @cached_property
-    def _session(self) -> Session:
-        return Session(self)
+    def _session(self) -> ModelSession:
+        return ModelSession(self)
 
     def _stored_value(self, name: str) -> Array | None:
         for _ in range(8):  # a chain of Identity nodes, which may be a cycle
@@ -205,7 +205,7 @@ class Model:
             return None
 
 
-class Session:
+class ModelSession:
     """A model in onnxruntime, on one CPU thread, since an env's players want the others.
 
     Args:

@@ -24,7 +24,7 @@ from unitybridge._values.specs import BehaviorSpec, SensorSpec
 from unitybridge._values.steps import Array, StepKind, Steps, take, view
 from unitybridge.onnx import _contract
 from unitybridge.onnx._contract import CONTINUOUS, DISCRETE, MASKS, MEMORY_IN, MEMORY_OUT, Head
-from unitybridge.onnx._model import Model, RunError, Session
+from unitybridge.onnx._model import Model, ModelSession, RunError
 from unitybridge.onnx._problems import misfits
 
 # A policy in `others` sees no episode's end, so the oldest memories are dropped at this count.
@@ -77,7 +77,7 @@ class Policy:
         if model.version not in (2, 3) or not (model.actions.continuous or model.actions.branches):
             raise self._unusable("it lacks the version_number or the actions of an ML-Agents model")
         try:
-            self._session = Session(model, seed=seed, greedy=deterministic)
+            self._session = ModelSession(model, seed=seed, greedy=deterministic)
             model.placeholders(1)
         except RunError as error:
             raise self._unusable(str(error)) from error

@@ -9,7 +9,7 @@ from typing import Any, Final, TypeAlias
 import onnx
 
 from unitybridge._values.steps import Array
-from unitybridge.onnx._model import RANDOM, Model, Session
+from unitybridge.onnx._model import RANDOM, Model, ModelSession
 
 Shape: TypeAlias = tuple[int, ...]
 
@@ -39,7 +39,7 @@ def measure(model: Model, inputs: Mapping[str, Array]) -> dict[str, Measured]:
     """
     graph = model.proto.graph
     names = {name for node in graph.node for name in (*node.input, *node.output)}
-    session = Session(model, outputs=sorted(names - {"", *inputs}))
+    session = ModelSession(model, outputs=sorted(names - {"", *inputs}))
     two = {name: batch[:2] for name, batch in inputs.items()}
     smaller, larger = ({**batch, **session(batch)} for batch in (two, inputs))
     varying = set(inputs)

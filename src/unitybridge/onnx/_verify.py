@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any, Final, NoReturn
 
 import numpy as np
@@ -12,10 +12,10 @@ from unitybridge._assets.behavior import EnvBehavior, sensor_batches
 from unitybridge._values.actions import flatten_mask
 from unitybridge._values.errors import UsageError
 from unitybridge._values.specs import SensorSpec
-from unitybridge._values.steps import Array, take
+from unitybridge._values.steps import Array, all_zeros, take
 from unitybridge._values.warn import warn
 from unitybridge.onnx._contract import CONTINUOUS, DISCRETE, MASKS, MEMORY_IN, MEMORY_OUT
-from unitybridge.onnx._model import Model, RunError, Session
+from unitybridge.onnx._model import Model, ModelSession, RunError
 from unitybridge.onnx._outputs import Discrete
 from unitybridge.onnx._policy import observation_inputs
 from unitybridge.onnx._torch_policy import PolicyOutput, TorchPolicy
@@ -70,13 +70,7 @@ def _may_begin_with_zeros(env_behavior: EnvBehavior, given: Any) -> bool:
     if given is None:
         return env_behavior.began_with_zeros
     batches = sensor_batches(env_behavior.spec, given, "observations").values()
-    return env_behavior.began_with_zeros or bool(_all_zeros(batches).any())
-
-
-def _all_zeros(batches: Iterable[Array]) -> Array:
-    """For each row, whether it is zero in every batch."""
-    seen = [batch.any(axis=tuple(range(1, batch.ndim))) for batch in batches]
-    return np.asarray(~np.any(seen, axis=0))
+    return env_behavior.began_with_zeros or bool(all_zeros(batches).any())
 
 
 def sample_observations(
@@ -115,7 +109,7 @@ def compare(model: Model, policy: TorchPolicy, samples: Mapping[str, Array]) -> 
 class _Comparison:
     def __init__(self, model: Model, policy: TorchPolicy) -> None:
         self._model, self._policy = model, policy
-        self._session = Session(model, greedy=True, deviations=1.0)
+        self._session = ModelSession(model, greedy=True, deviations=1.0)
         self._random = np.random.default_rng(0)
         self.compared = 0
         self.ignores_masks = False
@@ -137,7 +131,7 @@ class _Comparison:
             inputs[MEMORY_IN] = self._memory
         output = self._call_policy(obs, mask)
         # Real rows come in any order here. The model takes zeros at a start for a terminal.
-        forgets = torch.tensor(_all_zeros([*obs.values(), self._memory]))
+        forgets = torch.tensor(all_zeros([*obs.values(), self._memory]))
         output = output._replace(state=[part.clone() for part in output.state])
         for part, first in zip(output.state, policy.initial, strict=True):
             part[forgets] = first
