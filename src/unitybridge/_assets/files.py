@@ -6,6 +6,7 @@ import contextlib
 import os
 import reprlib
 import uuid
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, Final, Literal, TypeAlias
@@ -97,7 +98,8 @@ def writing(path: Path) -> Iterator[BinaryIO]:
 
     Unity imports a file as soon as it appears, and a killed run needs its last checkpoint.
     """
-    draft = path.parent / f".{uuid.uuid4().hex}.tmp"
+    prefix = f".{zlib.crc32(os.fsencode(path.name)):08x}."  # the name itself may be too long
+    draft = path.parent / f"{prefix}{uuid.uuid4().hex}.tmp"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -105,11 +107,23 @@ def writing(path: Path) -> Iterator[BinaryIO]:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            draft.replace(path)
+            _put_in_place(draft, path)
         finally:
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise UsageError(f"{path} cannot be written: {error.strerror}.") from error
+    for left in path.parent.glob(f"{prefix}*.tmp"):  # by a save that was killed
+        with contextlib.suppress(OSError):
+            left.unlink()
+
+
+def _put_in_place(draft: Path, path: Path) -> None:
+    try:
+        draft.replace(path)
+    except FileNotFoundError:
+        # Another save of this path finished meanwhile and cleared the draft. Its file stands.
+        if not path.is_file():
+            raise
 
 
 def _read(path: Path, size: int) -> bytes:
