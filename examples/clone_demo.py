@@ -111,7 +111,7 @@ def main(args):
     path = args.demo or args.out / "expert.demo"
     if args.demo is None:
         with walker(args.seed) as env:
-            demo.write(path, play(env, expert, 300), env, action_record=args.action_record)
+            demo.write(path, play(env, expert, 300), env, overwrite=True)
 
     recording = demo.read(path, action_record=args.action_record)
     print(f"{path}: {len(recording)} transitions in {len(recording.returns)} episodes")
@@ -140,7 +140,7 @@ if __name__ == "__main__":
         "--action-record",
         choices=["next", "same"],
         default="next",
-        help="'same' for files that Unity converted in 2019, or that were written for its trainer",
+        help="'same' for files that Unity converted in 2019",
     )
     parser.add_argument("--steps", type=int, default=1000, help="batches to train on")
     parser.add_argument("--seed", type=int, default=0)

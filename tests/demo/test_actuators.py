@@ -88,5 +88,5 @@ def test_the_files_of_a_folder_are_sized_together(tmp_path):
 
 def test_writing_it_again_gives_a_header_with_all_actions(path):
     found = demo.read(recorded(path, [[2, 0]], values=[0.5]), discrete_branches=(5, 2))
-    demo.write(path, found)
+    demo.write(path, found, overwrite=True)
     assert demo.read(path).action_space == found.action_space

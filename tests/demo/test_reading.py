@@ -217,6 +217,16 @@ def test_a_folder_is_read_in_order_and_no_episode_spans_two_files(tmp_path):
         demo.read(tmp_path)
 
 
+@pytest.mark.parametrize("size", [0, 6, 33, 36], ids=["empty", "header", "padding", "half_a_brain"])
+def test_a_session_that_crashed_at_once_does_not_block_its_folder(tmp_path, size):
+    (tmp_path / "a.demo").write_bytes(build(COUNTING))
+    (tmp_path / "b.demo").write_bytes(build(COUNTING, closed=False)[:size])
+    with pytest.warns(BridgeWarning, match=r"b\.demo holds no whole record"):
+        assert len(demo.read(tmp_path)) == 5
+    with pytest.raises(UsageError, match=r"b\.demo"):
+        demo.read(tmp_path / "b.demo")
+
+
 def test_a_wrong_call_is_refused(tmp_path):
     for path, options, named in [
         (tmp_path, {}, r"no \.demo file"),

@@ -11,7 +11,7 @@ from mlagents_envs.rpc_utils import behavior_spec_from_proto, steps_from_proto
 from support.demo_files import parse
 from support.sensing import STEPS, Sensing, play, sensing_env, stack
 from support.stock import STOCK_PACKAGE
-from unitybridge import BridgeWarning, UnityVectorEnv, UsageError, demo, wrap
+from unitybridge import UnityVectorEnv, UsageError, demo, wrap
 from unitybridge.testing import BufferSensor, FakePlayer, ImageSensor, Scene, scenes
 
 pytestmark = pytest.mark.filterwarnings("error::unitybridge.BridgeWarning")
@@ -89,19 +89,37 @@ def test_the_stock_library_sees_in_a_file_what_it_would_see_live(path):
         assert tuple(pair.action_info.discrete_actions) == acted.discrete
 
 
-def test_by_default_a_file_is_paired_as_unity_records(path, played):
+def test_by_default_each_action_is_where_the_trainer_looks_for_it(path, played):
     demo.write(path, *played)
+    first = parse(path.read_bytes())[2][0]
+    assert list(first.agent_info.observations[0].float_data.data) == played[0]["obs"][0].tolist()
+    assert list(first.action_info.discrete_actions) == played[0]["action"][0]["discrete"].tolist()
+
+
+def test_a_file_can_be_paired_as_unity_records(path, played):
+    demo.write(path, *played, action_record="next")
     first, second = parse(path.read_bytes())[2][:2]
     assert list(first.action_info.continuous_actions) == [0, 0]
     assert list(second.action_info.discrete_actions) == played[0]["action"][0]["discrete"].tolist()
 
 
-def test_reading_with_the_other_switch_gets_a_warning(path):
-    env, _ = sensing_env(continuous=1)
-    with env:
-        demo.write(path, play(env, 1), env, action_record="same")
-    with pytest.warns(BridgeWarning, match="was written with action_record='same'"):
-        demo.read(path)
+@pytest.mark.parametrize("told", [{}, {"action_record": "next"}, {"action_record": "same"}])
+def test_each_file_of_ours_is_read_as_it_was_written(tmp_path, played, told):
+    for pairing in ("next", "same"):
+        demo.write(tmp_path / f"{pairing}.demo", *played, action_record=pairing)
+    found = demo.read(tmp_path, **told)
+    assert found.action["discrete"].tolist() == stack(played[0]["action"] * 2)["discrete"].tolist()
+
+
+def test_a_file_is_replaced_only_on_request(path, played):
+    path.parent.mkdir()
+    path.write_bytes(b"an hour of play")
+    with pytest.raises(UsageError, match="overwrite=True"):
+        demo.write(path, *played)
+    assert path.read_bytes() == b"an hour of play"
+
+    demo.write(path, *played, overwrite=True)
+    assert len(demo.read(path)) == 2 * STEPS
 
 
 def test_play_through_wrap_is_written_as_the_pngs_that_unity_sent(path):
@@ -158,7 +176,7 @@ def test_transitions_that_do_not_fit_are_refused_and_the_old_file_stays(
     before = path.read_bytes()
     change(rows)
     with pytest.raises(UsageError, match=named):
-        demo.write(path, rows, env)
+        demo.write(path, rows, env, overwrite=True)
     assert path.read_bytes() == before
     assert list(path.parent.iterdir()) == [path]
 
@@ -172,7 +190,7 @@ def test_the_env_must_be_there_and_show_what_unity_sees(path, played):
         (gymnasium.make("CartPole-v1"), "CartPoleEnv"),
     ]:
         with pytest.raises(UsageError, match=named):
-            demo.write(path, rows, wrong)
+            demo.write(path, rows, wrong, overwrite=True)
     with pytest.raises(UsageError, match="cannot be written"):
         demo.write(path.parent, rows, env)
 

@@ -15,6 +15,7 @@ from mlagents_envs.communicator_objects.demonstration_meta_pb2 import Demonstrat
 
 from unitybridge._assets.files import HEADER_BYTES
 from unitybridge._protocol.replies import varint
+from unitybridge.demo._demo import ActionRecord
 
 API_VERSION: Final = 1
 # ML-Agents stops reading at the last record, so a note after it can say what the format does not.
@@ -42,7 +43,7 @@ class Contents:
     records: list[Any]
     size: int
     shortfall: str | None
-    action_record: str | None
+    action_record: ActionRecord | None
     raw_order: str | None
 
 
@@ -60,6 +61,8 @@ def _unpack(data: bytes) -> Contents:
             "A newer unitybridge may read it."
         )
     brain, at = _message(BrainParametersProto, data, HEADER_BYTES)
+    if header is not None and brain is None and not header.number_steps:
+        return Contents(None, [], len(data), _shortfall(header, 0, damaged=False), None, None)
     if header is None or brain is None or header.number_steps < 0:
         raise FormatError("it is cut short or damaged before its first record. Copy it again.")
     _refuse_legacy(_delimited(data, at)[0] or b"")
@@ -72,7 +75,8 @@ def _unpack(data: bytes) -> Contents:
         records.append(record)
         at = end
     note = _NOTE_PATTERN.search(data, at, at + 256)
-    action_record, raw_order = (each.decode() for each in note.groups()) if note else (None, None)
+    said: list[Any] = [each.decode() for each in note.groups()] if note else [None, None]
+    action_record, raw_order = said
     shortfall = _shortfall(header, len(records), damaged=_delimited(data, at)[0] is not None)
     if not shortfall and len(data[at:].rstrip(b"\0")) > _MOST_TRAILER_BYTES:
         shortfall = (

@@ -20,10 +20,10 @@ from unitybridge._values.options import Options
 from unitybridge._values.specs import ActionSpec, BehaviorSpec, Layout
 from unitybridge._values.steps import concatenate
 from unitybridge._values.warn import warn
-from unitybridge.demo import _actions, _container, _records
+from unitybridge.demo import _action_sizes, _container, _records
 from unitybridge.demo._container import Contents, FormatError
 from unitybridge.demo._demo import ActionRecord, Demo, check_action_record
-from unitybridge.demo._pairing import pair
+from unitybridge.demo._transitions import pair
 
 
 def read(
@@ -55,8 +55,8 @@ def read(
 
     Args:
         action_record: which record holds an observation's action. Unity's recorder puts it in the
-            "next". Files that Unity converted in 2019, and those written for its trainer, have it
-            in the "same".
+            "next", and files that Unity converted in 2019 have it in the "same". A file from
+            `write` says which it is, and is read that way whatever is passed.
         discrete_branches: each branch's size, for an agent with actuator components, whose sizes
             Unity does not record. By default they are worked out from the masks and the choices.
         flatten_branches, image_layout: as for `UnityEnv`.
@@ -71,8 +71,11 @@ def read(
     options = Options(
         image_layout=image_layout, raw_order=raw_order, max_image_bytes=max_image_bytes
     )
-    reader = _Reader(
-        action_record, _actions.check_branches(discrete_branches), bool(flatten_branches), options
+    reader = _DemoReader(
+        action_record,
+        _action_sizes.check_branches(discrete_branches),
+        bool(flatten_branches),
+        options,
     )
     path = files.as_path(path)
     paths = _files_in(path) if path.is_dir() else [path]
@@ -95,7 +98,7 @@ def read(
 
 
 @dataclass
-class _Reader:
+class _DemoReader:
     action_record: ActionRecord
     branches: tuple[int, ...] | None
     flattened: bool
@@ -105,12 +108,14 @@ class _Reader:
     def read(self, paths: Sequence[Path]) -> dict[Path, Demo]:
         """A demo for each file that holds a record."""
         # Files with the same actions are sized together, since each may show only some choices.
-        groups: dict[_actions.Sizes, dict[Path, Contents]] = {}
+        groups: dict[_action_sizes.Sizes, dict[Path, Contents]] = {}
         for path in paths:
             with _naming(path):
-                contents = _container.unpack(files.load(path, "demo"))
-                if contents.records:
-                    groups.setdefault(_actions.sizes_in(contents), {})[path] = contents
+                # Unity makes the file at once, and fills it only when its buffer is full.
+                unwritten = path.is_file() and not path.stat().st_size and len(paths) > 1
+                contents = None if unwritten else _container.unpack(files.load(path, "demo"))
+                if contents and contents.records:
+                    groups.setdefault(_action_sizes.sizes_in(contents), {})[path] = contents
                 else:
                     self.warnings.append(f"{path} holds no whole record, and is left out.")
         demos = {}
@@ -121,11 +126,11 @@ class _Reader:
                     demos[path] = self._demo(path, contents, actions)
         return {path: demos[path] for path in paths if path in demos}
 
-    def _action_spec(self, sizes: _actions.Sizes, group: dict[Path, Contents]) -> ActionSpec:
+    def _action_spec(self, sizes: _action_sizes.Sizes, group: dict[Path, Contents]) -> ActionSpec:
         path = next(iter(group))
         records = [record for contents in group.values() for record in contents.records]
         with _naming(path):
-            actions, guessed = _actions.find_spec(sizes, records, self.branches)
+            actions, guessed = _action_sizes.find_spec(sizes, records, self.branches)
         spaces.action_space(actions, flattened=self.flattened)  # refuses too many combinations
         if guessed:
             self.warnings.append(
@@ -140,7 +145,9 @@ class _Reader:
         spec = _records.describe_behavior(contents, actions, self.options)
         self._note_doubts(path, contents, spec)
         rows = _records.decode_infos(spec, contents, self.options)
-        demo, doubt = pair(spec, rows, contents.records, self.action_record, self.flattened)
+        # What a file says of itself counts first, so a folder may mix ours with Unity's.
+        action_record = contents.action_record or self.action_record
+        demo, doubt = pair(spec, rows, contents.records, action_record, self.flattened)
         if doubt:
             self.warnings.append(f"{path} {doubt}")
         return demo
@@ -149,11 +156,6 @@ class _Reader:
         if contents.shortfall:
             count = len(contents.records)
             self.warnings.append(f"{path} {contents.shortfall}. Read {count:,} whole records.")
-        if contents.action_record not in (None, self.action_record):
-            self.warnings.append(
-                f"{path} was written with action_record={contents.action_record!r}. Read it with "
-                "the same, or each action is one step off its observation."
-            )
         if self.options.raw_order != "auto" or contents.raw_order:
             return
         for sensor in spec.sensors:

@@ -32,9 +32,12 @@ def write(
     env: Any = None,
     *,
     behavior: str | None = None,
-    action_record: ActionRecord = "next",
+    action_record: ActionRecord = "same",
+    overwrite: bool = False,
 ) -> None:
-    """Write transitions as a .demo file. If they cannot be used, nothing is written.
+    """Write transitions as a .demo file for `mlagents-learn`.
+
+    If they cannot be used, nothing is written.
 
     Args:
         transitions: a `Demo`, or any object or dict with its `obs`, `action`, `reward`, `next_obs`,
@@ -43,10 +46,17 @@ def write(
             Without `episode`, the rows must be one agent's, in order.
         env: where they were played, which gives the sensors. A `Demo` needs none.
         behavior: which of the env's behaviors, if it has several.
-        action_record: "next" is how Unity records. Its trainer needs "same".
+        action_record: which record holds an observation's action. `mlagents-learn` needs it in the
+            "same", and Unity's recorder puts it in the "next". The file says which, for `read`.
+        overwrite: replace a file that is at `path` already. By default that is refused.
     """
     check_action_record(action_record)
     path = files.as_path(path)
+    if path.is_file() and not overwrite:
+        raise UsageError(
+            f"{path} exists, and may be the only copy of a recording. Choose another name, or pass "
+            "overwrite=True."
+        )
     if env is None and not isinstance(transitions, Demo):
         raise UsageError(
             "A demo names its sensors and actions, and these transitions do not. "

@@ -12,7 +12,7 @@ from unitybridge._protocol.rows import Rows
 from unitybridge._values.actions import Actions, flatten_mask
 from unitybridge._values.specs import BehaviorSpec
 from unitybridge._values.steps import Array, take
-from unitybridge.demo import _actions
+from unitybridge.demo import _action_sizes
 from unitybridge.demo._container import FormatError
 from unitybridge.demo._demo import ActionRecord, Demo
 
@@ -34,7 +34,7 @@ def pair(
     flattened: bool,
 ) -> tuple[Demo, str | None]:
     """The transitions, and a sentence on what is wrong with some of them."""
-    actions, action_of = _actions.decode(spec.actions, records)
+    actions, action_of = _action_sizes.decode(spec.actions, records)
     start, end, episode = _link(rows)
     holders = {"next": end, "same": start}
     faults = {
@@ -100,7 +100,7 @@ def _faults(
 def _describe_faults(faults: dict[str, _Faults], chosen: ActionRecord, count: int) -> str | None:
     """Say what is wrong with the chosen pairing, and whether the other one would be sound.
 
-    No field of a file says how it is paired.
+    Only the files that `write` makes say how they are paired.
     """
     unusable, forbidden = faults[chosen]
     other = "same" if chosen == "next" else "next"
