@@ -6,8 +6,8 @@ import pytest
 
 from support.command import main
 from support.model_files import counter, doubler, saved
-from support.parameter_agents import WindAgent
-from unitybridge.testing import Scene
+from support.parameter_agents import ParkingWindAgent, WindAgent
+from unitybridge.testing import AgentGroup, Scene
 
 
 class Gauge(WindAgent):
@@ -50,6 +50,49 @@ def test_cases_from_a_file_as_windows_saves_it(fake_build, model, tmp_path, caps
         (36, None),
         (18, "the options ['port'] need the Unity package"),
     ]
+
+
+def test_a_team_is_scored_by_its_games(fake_build, model, capsys):
+    class Team(Scene):
+        """One member is out after a step, and the other loses the game a step later."""
+
+        def start(self):
+            self.group, self.members = AgentGroup(self.academy), list(self.agents)
+            self.start_coroutine(self.play())
+
+        def play(self):
+            while True:
+                for member in self.members:
+                    member.set_active(True)
+                    self.group.register_agent(member)
+                yield 2
+                self.members[0].set_active(False)
+                yield 2
+                self.group.add_group_reward(-1)
+                self.group.end_group_episode()
+
+    class Unpaid(Gauge):
+        def on_action_received(self, actions):
+            pass
+
+    build = fake_build(Team(Unpaid(), Unpaid()))
+
+    assert main(["evaluate", str(build), model, "--episodes", "4", "--json"]) == 0
+    report = json.loads(capsys.readouterr().out)
+    assert [each["return"] for each in report["episodes"]] == [-1] * 4
+    assert (report["mean"], report["time_scale"], report["notes"]) == (-1, 20, [])
+
+
+def test_the_json_is_strict_whatever_the_game_reports(fake_build, model, capsys):
+    class Reporter(ParkingWindAgent, Gauge):
+        def arrive(self):
+            self.episode.report("hits_per_shot", float("nan"))
+            self.episode.report("best_time", float("inf"))
+            self.end()
+
+    assert main(["evaluate", str(fake_build(Reporter())), model, "--episodes", "1", "--json"]) == 0
+    report = json.loads(capsys.readouterr().out, parse_constant=pytest.fail)
+    assert report["episodes"][0]["info"]["report"] == {"hits_per_shot": None, "best_time": None}
 
 
 def test_an_opponent_needs_a_model_of_its_own(fake_build, model, capsys):

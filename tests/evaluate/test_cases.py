@@ -70,9 +70,7 @@ def test_each_case_is_the_episode_that_it_is_alone_and_the_parameters_come_back(
     several = kind in ("SAME_STEP", "sb3", "pool") or (level == 2 and kind != "env")
     sizes = draw(st.lists(st.integers(1, 3 if several else 1), min_size=1, max_size=3))
     options = st.fixed_dictionaries({"wind": st.integers(2, 4)})
-    # With the package, a parameter that had no value is the episode's option and nothing more.
-    options = options if level and not usual else options | st.just({})
-    case = st.fixed_dictionaries({"seed": st.integers(0, 99), "options": options})
+    case = st.fixed_dictionaries({"seed": st.integers(0, 99), "options": options | st.just({})})
     cases = draw(st.lists(case, min_size=1, max_size=6))
 
     with open_env(kind, [wind_player(*[3] * size, level=level) for size in sizes]) as env:
@@ -81,7 +79,7 @@ def test_each_case_is_the_episode_that_it_is_alone_and_the_parameters_come_back(
         if draw(st.booleans()):
             evaluate(env, policy_for(env), 2, progress=False)
         result = evaluate(env, policy_for(env), cases=cases, progress=False)
-        assert (level and not usual) or next_winds(env) == {usual or 1}
+        assert next_winds(env) == {usual or 1}
 
     assert result.returns.tolist() == [alone(each, level, usual or 1) for each in cases]
     assert all(info["seeded"] for info in result.infos) and not result.inexact
@@ -89,27 +87,91 @@ def test_each_case_is_the_episode_that_it_is_alone_and_the_parameters_come_back(
 
 @pytest.mark.parametrize("kind", ["SAME_STEP", "NEXT_STEP", "DISABLED", "sb3", "pool"])
 def test_with_the_package_cases_share_a_player(kind):
-    cases = [{"options": {**each["options"], "port": str(each["seed"])}} for each in CASES]
+    cases = [{"options": {"wind": 4, "port": str(each["seed"])}} for each in CASES]
     player = wind_player(3, 3, 3, level=2)
     with open_env(kind, [player]) as env:
+        env.set_parameters({"wind": 1})
         result = evaluate(env, policy_for(env), cases=cases)
 
     assert [info["end_label"] for info in result.infos] == [str(each["seed"]) for each in CASES]
     luck = np.array([info["report"]["luck"] for info in result.infos])
-    assert result.returns / 3 - luck == pytest.approx([2, 3, 4, 5, 6, 7], abs=1e-5)
+    assert result.returns / 3 - luck == pytest.approx([4] * 6, abs=1e-5)
     assert (len(player.logs), player.log.resets, player.log.count("action")) == (1, 1, 6 * 3)
-    assert "['wind'] in Episode.Options" in str(result)
+    assert len({*luck}) == 6 and not result.inexact
 
 
-def test_cases_that_differ_in_a_known_parameter_do_not_share_a_player():
-    class Reader(ParkingWindAgent):
-        conditions = WindAgent.conditions
+class ParameterReader(ParkingWindAgent):
+    """It has the package, and still reads its wind as an environment parameter."""
 
-    with UnityVectorEnv(FakePlayer(Scene(Reader(), Reader()))) as env:
-        env.set_parameters({"wind": 9})
-        result = evaluate(env, lambda obs, info: [[0], [0]], cases=[*CASES, {}])
+    conditions = WindAgent.conditions
 
-    assert result.returns.tolist() == [6, 9, 12, 15, 18, 21, 27] and not result.notes
+
+@pytest.mark.parametrize("usual", [None, 9])
+def test_cases_that_differ_in_a_number_do_not_share_a_player(usual):
+    with UnityVectorEnv(FakePlayer(Scene(ParameterReader(), ParameterReader()))) as env:
+        if usual:
+            env.set_parameters({"wind": usual})
+        result = evaluate(env, lambda obs, info: [[0], [0]], cases=[*CASES[:3], {}, *CASES[3:]])
+        assert next_winds(env) == {usual or 1}
+
+    assert result.returns.tolist() == [6, 9, 12, 3 * (usual or 1), 15, 18, 21]
+    assert not result.notes and not result.inexact
+
+
+@pytest.mark.parametrize("agent", [WindAgent, ParameterReader])
+def test_a_seeded_case_draws_the_same_from_a_sampler_however_often_that_was_set(agent):
+    sampler = {"sampler_type": "uniform", "sampler_parameters": {"min_value": 0, "max_value": 1}}
+    cases, results = [{"seed": seed} for seed in (1, 2, 3)], []
+    with UnityVectorEnv([FakePlayer(Scene(agent(), agent())) for _ in range(2)]) as env:
+        for order, more in ((1, {}), (1, {}), (-1, {"tide": 2})):
+            env.set_parameters({**more, "wind": sampler})
+            result = evaluate(env, lambda obs, info: [[0]] * 4, cases=cases[::order])
+            results.append(result.returns.tolist()[::order])
+
+    assert results[0] == results[1] == results[2] and len({*results[0]}) == 3
+
+
+class OneShot(ParkingWindAgent):
+    """It plays one action, and is gone."""
+
+    steps = 1
+
+    def conditions(self):
+        return self.episode.options.get("pay", [-1])[0], 0
+
+    def arrive(self):
+        self.destroy()
+
+
+class Spawner(Scene):
+    every = 1
+
+    def fixed_update(self):
+        if self.frame % self.every == 0:
+            self.spawn(OneShot())
+
+
+@pytest.mark.filterwarnings("ignore:The seed:unitybridge.BridgeWarning")
+@pytest.mark.parametrize("every", [1, 2, 3])
+@pytest.mark.parametrize("seeded", [False, True])
+def test_where_agents_are_spawned_a_case_has_its_options_or_is_inexact(every, seeded):
+    cases = [{"seed": pay if seeded else None, "options": {"pay": [pay]}} for pay in range(8)]
+    with AgentPool(FakePlayer(Spawner(OneShot(), OneShot(), every=every))) as pool:
+        result = evaluate(pool, policy_for(pool), cases=cases)
+
+    wrong = {pay for pay, earned in enumerate(result.returns) if earned != pay}
+    assert wrong <= result.inexact.keys() and len(result.inexact) < 8
+
+
+def test_the_cases_of_an_agent_that_has_left_go_to_the_others():
+    leave = {2: lambda scene: scene.agents[1].destroy()}
+    player = FakePlayer(Scene(ParkingWindAgent(), ParkingWindAgent(), timeline=leave))
+    cases = [{"seed": seed} for seed in range(6)]
+    with AgentPool(player) as pool:
+        evaluate(pool, policy_for(pool), 2)
+        result = evaluate(pool, policy_for(pool), cases=cases)
+
+    assert result.returns.tolist() == [alone(each, 2) for each in cases] and not result.inexact
 
 
 def test_without_the_package_each_player_runs_one_case_at_a_time():
@@ -148,7 +210,7 @@ def test_a_case_that_a_crash_cut_off_is_played_again(kind, level):
     with open_env(kind, [FakePlayer(Scene(*agents))], relaunch=1) as env:
         with pytest.warns(BridgeWarning, match="Relaunch 1"):
             result = evaluate(env, policy_for(env), cases=CASES)
-        assert level or next_winds(env) == {1}
+        assert next_winds(env) == {1}
 
     assert result.returns.tolist() == [alone(each, level) for each in CASES]
 
@@ -229,7 +291,9 @@ class Regatta(EpisodeArena):
             self.groups = [AgentGroup(self.academy), AgentGroup(self.academy)]
         for member in self.members:
             self.groups[member.team_id].register_agent(member)
-        self.start_coroutine(self.race(episode.options.get("prize", 0) + episode.random.random()))
+        self.start_coroutine(
+            self.race(episode.options.get("prize", [0])[0] + episode.random.random())
+        )
 
     def race(self, prize):
         yield 2
@@ -242,7 +306,7 @@ class Regatta(EpisodeArena):
 
 
 def test_each_arena_takes_a_case_of_its_own():
-    cases = [{"seed": seed, "options": {"prize": 100 * seed}} for seed in range(1, 7)]
+    cases = [{"seed": seed, "options": {"prize": [100 * seed]}} for seed in range(1, 7)]
     results = []
     for arenas in (1, 3):
         player = FakePlayer(Scene(*(Regatta() for _ in range(arenas))))

@@ -8,11 +8,14 @@ from unitybridge import UnityVectorEnv, evaluate
 
 @pytest.mark.parametrize("level", [1, 2])
 def test_cases_share_a_player_and_each_gets_its_own_seed_and_options(tmp_path, level):
-    cases = [{"seed": 7 * x % 3, "options": {"x": x}} for x in range(1, 7)]
+    xs = [1, 1, 1, 2, 2, 2]
+    cases = [
+        {"seed": (at + 1) % 3, "options": {"x": x, "name": str(at)}} for at, x in enumerate(xs)
+    ]
     scene = scene_of({}, {}, {}, level=level, shows_episode=True, end_after_actions=1)
     with UnityVectorEnv(CSharpGame(scene, tmp_path / "game").source) as env:
         result = evaluate(env, lambda obs, info: obs[:, 4:5] + obs[:, 5:6], cases=cases)
-    draws = result.returns - 100 - range(1, 7)
+    draws = result.returns - 100 - xs
 
     assert [info["episode_seed"] for info in result.infos] == [1, 2, 0] * 2
     assert draws[:3] == pytest.approx(draws[3:], abs=1e-4) and all((draws > 0) & (draws < 1))

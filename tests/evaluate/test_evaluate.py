@@ -1,9 +1,13 @@
 """`evaluate` with a number of episodes: which ones count, through any env and its wrappers."""
 
+import cProfile
+import pstats
+
 import gymnasium
 import numpy as np
 import pytest
 from gymnasium import wrappers
+from mlagents_envs.side_channel.engine_configuration_channel import EngineConfigurationChannel
 
 import unitybridge
 from support.extras import adapter, need_pettingzoo
@@ -251,11 +255,86 @@ def test_a_groups_length_leaves_out_the_steps_in_which_it_stood_empty():
     assert result.lengths.tolist()[2:] == [2, 5] * 2
 
 
-def test_a_pool_names_the_group_reward_that_its_returns_leave_out():
-    with AgentPool(FakePlayer(scenes.make("dungeon", arenas=1))) as pool:
-        result = evaluate(pool, lambda steps: np.zeros(steps.waiting.sum(), int), 3)
+def test_a_slow_player_is_waited_for():
+    slow = FakePlayer(Scene(WindAgent(steps=2), frame_seconds=0.1), process=True)
+    with AgentPool([wind_player(1), slow]) as pool:
+        assert evaluate(pool, still_rows, 4).lengths.tolist() == [1, 2, 1, 2]
 
-    assert "group reward, whose mean was -0.32." in str(result)
+
+@pytest.mark.parametrize("kind", [UnityEnv, UnityVectorEnv, sb3_env, AgentPool])
+def test_the_env_goes_on_only_after_a_reset(kind):
+    with kind(wind_player(3)) as env:
+        evaluate(env, still_rows if kind is AgentPool else still, 2)
+        for _ in range(2):
+            with pytest.raises(UsageError, match=r"reset\(\)"):
+                env.recv() if kind is AgentPool else env.step(env.action_space.sample() * 0)
+        env.reset()
+        env.recv() if kind is AgentPool else env.step(env.action_space.sample())
+
+
+class Recording(WindAgent):
+    def on_action_received(self, actions):
+        self.academy.stats_recorder.add("push", actions.continuous[0])
+        super().on_action_received(actions)
+
+
+def test_metrics_have_the_training_before_and_after_and_nothing_of_the_evaluation():
+    def train(push):
+        env.reset()
+        env.step([[push]] * 2)
+
+    with UnityVectorEnv(FakePlayer(Scene(Recording(steps=1), Recording(steps=1)))) as env:
+        train(0.25)
+        evaluate(env, lambda obs, info: [[1], [1]], 30)
+        train(0.75)
+        assert env.metrics() == {"push": 0.5, "episode/return": 1.5, "episode/length": 1}
+
+
+def test_a_step_of_the_evaluation_that_is_still_on_its_way_stays_out_of_the_metrics():
+    scenes = [Scene(WindAgent(steps=1), frame_seconds=seconds) for seconds in (0, 0.05)]
+    with AgentPool([FakePlayer(scene, process=True) for scene in scenes]) as pool:
+        for _ in range(3):
+            evaluate(pool, still_rows, 3)
+            pool.reset()
+            assert pool.metrics() == {}
+
+
+def test_the_result_has_the_time_scale_that_the_game_was_sent():
+    channel = EngineConfigurationChannel()
+    with UnityEnv(wind_player(1, launch={"time_scale": 4, "side_channels": [channel]})) as env:
+        assert "at time scale 4." in str(evaluate(env, still, 2))
+        channel.set_configuration_parameters(time_scale=1.5)
+        assert evaluate(env, still, 2).time_scale == 1.5
+    with UnityEnv(wind_player(1, launch={"time_scale": None})) as env:
+        assert evaluate(env, still, 2).time_scale is None
+
+
+def python_calls(function):
+    profile = cProfile.Profile()
+    profile.runcall(function)
+    return pstats.Stats(profile).total_calls
+
+
+@pytest.mark.parametrize("kind", [UnityVectorEnv, AgentPool])
+def test_the_work_grows_in_step_with_the_slots(kind):
+    def calls(slots):
+        with kind(wind_player(*[1] * slots)) as env:
+            policy = still_rows if kind is AgentPool else still
+            return python_calls(lambda: evaluate(env, policy, 3 * slots, progress=False))
+
+    calls(2)
+    assert calls(300) < 12 * calls(30)
+
+
+def test_the_work_grows_in_step_with_the_cases():
+    def calls(count):
+        cases = [{"options": {"wind": wind}} for wind in range(count)]
+        with UnityVectorEnv(wind_player(1, 1, level=2)) as env:
+            env.set_parameters({"wind": 1})
+            return python_calls(lambda: evaluate(env, still, cases=cases, progress=False))
+
+    calls(2)
+    assert calls(200) < 12 * calls(20)
 
 
 @pytest.mark.parametrize("count", [2, 3, 10, 400])

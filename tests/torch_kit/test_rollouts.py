@@ -1,9 +1,11 @@
 """Rollouts hold what the game played, with the advantages that a plain sum gives."""
 
 import itertools
+import random
 import threading
 from collections import defaultdict
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
@@ -207,6 +209,69 @@ def test_a_policy_that_cannot_be_copied_is_refused_for_the_background():
     rollouts.collect()
     with pytest.raises(UsageError, match=r"torch\.nn\.Module"), rollouts.in_background():
         pass
+
+
+NOISES = {
+    "torch": (torch.Generator, lambda generator: torch.rand((), generator=generator).item()),
+    "numpy": (lambda: np.random.default_rng(0), lambda generator: generator.random()),
+    "python": (lambda: random.Random(0), lambda generator: generator.random()),
+}
+
+
+@pytest.mark.parametrize("library", NOISES)
+def test_a_policy_with_its_own_generator_draws_new_noise_in_each_rollout(library):
+    make, draw = NOISES[library]
+
+    class Noisy(nn.Module):
+        def forward(self, obs, action_mask, state):
+            return [0], torch.tensor([draw(self.noise["generator"])]), None
+
+    policy = Noisy()
+    policy.noise = {"generator": make()}
+    _, rollouts = started(env := Watched(), policy)
+    drawn = rollouts.collect().log_prob.tolist()
+    for steps in (8, 12, 16):
+        with rollouts.in_background():
+            assert env.reached[steps].wait(60)
+        drawn += rollouts.collect().log_prob.tolist()
+    assert len(set(drawn)) == 16
+
+
+def test_a_policy_that_keeps_its_last_distribution_acts_in_the_background():
+    class Keeper(nn.Linear):
+        def act(self, obs, action_mask, state):
+            self.choice = torch.distributions.Categorical(logits=self(torch.as_tensor(obs)))
+            actions = self.choice.sample()
+            return actions, self.choice.log_prob(actions), None
+
+    policy = Keeper(3, ACTIONS)
+    _, rollouts = started(env := Watched(), policy.act)
+    _, log_prob, _ = policy.act(rollouts.collect().obs, None, None)
+    with rollouts.in_background():
+        log_prob.sum().backward()
+        assert env.reached[8].wait(60)
+    assert rollouts.collect().version.tolist() == [0] * 4
+
+    policy.lock = threading.Lock()
+    with pytest.raises(UsageError, match=r"cannot be copied.*lock"), rollouts.in_background():
+        pass
+
+
+def test_ctrl_c_leaves_the_block_while_a_step_hangs_and_that_step_is_not_lost():
+    class Hanging(Watched):
+        def step(self, action):
+            result = super().step(action)
+            assert len(self.tape.log) != 6 or released.wait(60)
+            return result
+
+    released = threading.Event()
+    _, rollouts = started(env := Hanging(), Marker())
+    rollouts.collect()
+    with pytest.raises(KeyboardInterrupt), rollouts.in_background():
+        assert env.reached[6].wait(60)
+        raise KeyboardInterrupt
+    released.set()
+    assert played(rollouts.collect()) == env.tape.log[4:8]
 
 
 @pytest.mark.parametrize(

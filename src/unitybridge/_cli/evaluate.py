@@ -12,9 +12,9 @@ from unitybridge._assets import files
 from unitybridge._cli import target
 from unitybridge._cli.output import show
 from unitybridge._evaluate.cases import read_cases
+from unitybridge._evaluate.layout import EnvLayout
 from unitybridge._evaluate.result import Evaluation
 from unitybridge._evaluate.run import evaluate
-from unitybridge._evaluate.target import Target
 from unitybridge._front.agent_pool import AgentPool
 from unitybridge._values.errors import UsageError
 from unitybridge._values.specs import without_team
@@ -62,7 +62,7 @@ def run(args: argparse.Namespace) -> int:
         policy = Policy(args.model, env, behavior=env.behaviors[0], **settings)
         result = evaluate(env, policy, args.episodes, cases=cases)
     if args.json:
-        print(json.dumps(_report(result), indent=2))
+        print(_as_json(_report(result)))
     else:
         show(repr(result).split("\n"))
     return int(bool(result.inexact))
@@ -79,7 +79,7 @@ def _other(text: str) -> tuple[str, str]:
 def _load(path: Path) -> Any:
     try:
         cases = json.loads(files.as_path(path).read_bytes())
-        read_cases(cases, Target())
+        read_cases(cases, EnvLayout())
     except OSError as error:
         raise UsageError(f"--cases {path} cannot be read: {error.strerror}.") from None
     except UsageError as error:
@@ -97,5 +97,11 @@ def _report(result: Evaluation) -> dict[str, Any]:
         )
     ]
     interval = result.interval if math.isfinite(result.interval[0]) else None
-    summary = {"mean": result.mean, "interval": interval, "notes": result.notes}
-    return {"version": VERSION, **summary, "episodes": episodes}
+    summary = {"mean": result.mean, "interval": interval, "time_scale": result.time_scale}
+    return {"version": VERSION, **summary, "notes": result.notes, "episodes": episodes}
+
+
+def _as_json(report: dict[str, Any]) -> str:
+    """JSON has no NaN or infinity, which a game may report, so they become null."""
+    finite = json.loads(json.dumps(report), parse_constant=lambda _: None)
+    return json.dumps(finite, indent=2)

@@ -13,6 +13,7 @@ from unitybridge._engine.context import Context
 from unitybridge._engine.reset_options import ResetOptions
 from unitybridge._engine.resets import has_package
 from unitybridge._engine.supervisor import Supervisor
+from unitybridge._values.seeds import fold_seed
 
 
 class Baseline:
@@ -23,6 +24,8 @@ class Baseline:
         package: whether all its served agents have the Unity package.
         arenas: whether any is in an `EpisodeArena`.
         population: its number of slots, where those are agents.
+        seed, time_scale: those of its launch. The time scale is None if Python has sent none.
+        has_samplers: whether `set_parameters` has given any parameter a sampler.
     """
 
     def __init__(self, player: Supervisor, context: Context) -> None:
@@ -32,16 +35,19 @@ class Baseline:
         self.values = {name: each.shown() for name, each in self._settings.items()}
         self.package, self.population = has_package(player.connection), player.population
         self.arenas = any(each.arena for each in player.connection.package.hooked.values())
+        self.seed, self.time_scale = player.connection.seed, player.channels.time_scale()
+        self.time_scale = self.time_scale or player.source.time_scale
+        self.has_samplers = any(each.is_sampler for each in self._settings.values())
+        self._samplers_seeded = False
 
-    def units(self, slots: Sequence[int], count: int) -> list[list[int]]:
+    def units(self, slots: Sequence[tuple[str, int]], count: int) -> list[list[int]]:
         """The `count` slots, divided into those that can only begin together.
 
         `slots` is as in `Pool.reset`. Outside arenas, nothing says who plays with whom.
         """
         connection = self._player.connection
-        agents = connection.served_agents()
-        by_id = {agent.id: agent for agent in agents}
-        agents = [by_id[each] for each in slots if each in by_id] if slots else agents
+        listed = (connection.served_agent(*each) for each in slots)
+        agents = list(filter(None, listed)) if slots else connection.served_agents()
         arenas = [connection.package.arena_of(agent) for agent in agents]
         alone = len(connection.trackers) == 1 and not any(agent.traits.group for agent in agents)
         if not (self.package and len(agents) == count and (alone or all(arenas))):
@@ -58,20 +64,26 @@ class Baseline:
             parsed.for_package()
         return parsed.numbers, [] if self.package else parsed.left_out
 
-    def restore(self, options: Mapping[str, Any] | None) -> list[str]:
+    def restore(self, options: Mapping[str, Any] | None, seed: int | None) -> list[str]:
         """Put the parameters back, but for those that a reset with these options will set.
 
-        Returns the names that had no value before, and that an unmodified player still has.
+        With a seed, the samplers' next draws depend on that alone. Returns the names that had no
+        value before, and that the player has to keep.
         """
         player, history = self._player, self._player.history
         coming = ResetOptions(options, player.index).numbers
         history.outdated |= player.channels.restore_parameters(self._settings, coming)
+        if seed is not None:
+            player.channels.restart_samplers(fold_seed(seed))
+        elif self._samplers_seeded:  # or what follows would draw the same after each evaluation
+            player.channels.restart_samplers(player.next_seed() + self._context.stats.begun)
+        self._samplers_seeded = seed is not None
         # An evaluation's resets are no habit of the user's loop, so they lead to no advice.
         history.seed_relaunches = self._history.seed_relaunches
         history.resets_after_one_action = self._history.resets_after_one_action
         history.resets_for_messages = self._history.resets_for_messages
         left = sorted(player.channels.parameters.keys() - self.values.keys() - {*coming})
-        if self.package or not left:
+        if not left:
             return []
         if not player.source._launches:
             self._context.warn(

@@ -95,6 +95,10 @@ class Connection:
         self._after_reset, self._first_round = False, FirstRound()
         self._phantom_run = 0  # messages in a row that have had phantoms, and no row
 
+    def served_agent(self, behavior: str, index: int) -> Identity | None:
+        tracker = self.trackers.get(behavior)
+        return tracker.who.agents[index] if tracker else None
+
     def served_agents(self) -> list[Identity]:
         """In the order in which a reset's seeds go to them."""
         agents = (agent for tracker in self.served for agent in tracker.who.agents)

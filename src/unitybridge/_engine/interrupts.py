@@ -43,6 +43,7 @@ class Guard:
         if_cut_off: functions to call if this call ends in any exception.
         afterwards: a function to call when it ends, however it does.
         inside, outside: the seconds that have been spent in calls, and between them.
+        finished_steps: how many outcomes `Retry` has handed over.
     """
 
     def __init__(self) -> None:
@@ -51,7 +52,7 @@ class Guard:
         self.afterwards: Callable[[], None] | None = None
         self.inside = self.outside = 0.0
         self.lock = threading.RLock()
-        self.depth = 0
+        self.depth = self.finished_steps = 0
         self._since = time.perf_counter()
         self._handler: Any = None
         self._pending = self._native = False

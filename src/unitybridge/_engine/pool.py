@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
 import os
 import time
 import weakref
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -29,6 +30,7 @@ from unitybridge._engine.supervisor import Supervisor
 from unitybridge._engine.tracker import Tracker
 from unitybridge._values.actions import Actions, check_actions
 from unitybridge._values.errors import UsageError
+from unitybridge._values.metrics import Metrics
 from unitybridge._values.options import Options
 from unitybridge._values.stats import Stats
 from unitybridge._values.steps import Array, Steps, handed_out
@@ -38,6 +40,10 @@ class Pool:
     """Launches its players at once. Callers hold `guard` around each of their own calls.
 
     The arrays that it hands out are still needed for a later ABORT, so users get copies.
+
+    Attributes:
+        moves: counts each `send`, `drop`, `reset` and `restart`, so that a loop on an env can tell
+            whether anyone else has used it.
     """
 
     def __init__(
@@ -55,6 +61,9 @@ class Pool:
             self, lifetime.stop, self._players, self._owner, borrowed=False
         )
         self._closing = False
+        self.moves = 0
+        self._metrics = context.metrics  # during an evaluation the context has others
+        self._evaluated: set[int] = set()  # the players that have not been reset since one
         self._waited = self._in_others = 0.0  # seconds
         self._draws = itertools.count()  # so that each `set_parameters` gives samplers new seeds
         try:
@@ -141,6 +150,7 @@ class Pool:
 
     def drop(self) -> None:
         """Let go of the rows that `peek` gave."""
+        self.moves += 1
         # This is a statement and not a call, because Python raises a pending Ctrl-C after a call.
         del self._context.backlog[0]
 
@@ -177,6 +187,7 @@ class Pool:
         if specs and not isinstance(actions, Actions):
             [spec] = specs.values()
             actions = check_actions(spec.actions, actions, len(rows))
+        self.moves += 1
         for tracker, own in answered.items():
             tracker.act(own, actions.take(np.array([rows[episode] for episode in own])))
             self._players[tracker.player].note_action()
@@ -191,12 +202,13 @@ class Pool:
         players: Collection[int] | None = None,
         unplayed: Unplayed = Unplayed.RESAMPLE,
         reissue: bool = False,
-        slots: Sequence[Sequence[int]] = (),
+        slots: Sequence[Sequence[tuple[str, int]]] = (),
     ) -> None:
         """Give these players, or all, unplayed episodes. A list of seeds has one for each slot.
 
         An adopted episode's FIRST row is not delivered a second time, unless with `reissue`.
-        Where slots are groups, `slots` has for each player the id of one member of each.
+        Where slots are groups, `slots` has for each player the behavior and index of one
+        member of each.
         """
         self._check_open()
         known = list(range(len(self._players)))
@@ -212,6 +224,11 @@ class Pool:
             player.raise_new_error()  # a reset recovers from one, but must not hide it
             if options and resets.has_package(player.connection):
                 parsed[player].for_package()  # bad ones are refused before any player is touched
+        self.moves += 1
+        if self._evaluated:
+            self._evaluated -= {player.index for player in chosen}
+            if not self._evaluated:
+                self._context.metrics = self._metrics
         plans = {
             player: resets.reset(
                 player,
@@ -240,6 +257,7 @@ class Pool:
     def restart(self, episodes: Array, seed: int | None, options: Mapping[str, Any] | None) -> None:
         """Abort these episodes, and begin their agents anew. It needs the Unity package."""
         self._check_open()
+        self.moves += 1
         resets.restart(self._players, list(_rows_by_episode(episodes)), seed, options)
 
     def pace(self, player: int, **pace: Any) -> None:
@@ -268,9 +286,28 @@ class Pool:
         self._wait(self._unconnected)
         return [Baseline(each, self._context) for each in self._players]
 
+    @contextlib.contextmanager
+    def evaluating(self) -> Iterator[None]:
+        """Keep this block's episodes out of `metrics`, and refuse a step after it until a reset.
+
+        The metrics go on only then, since a step of the block may still be on its way.
+        """
+        self._context.metrics, self._evaluated = Metrics(), set()
+        try:
+            yield
+        finally:
+            self._evaluated = {player.index for player in self._players}
+
+    def refuse_after_evaluation(self) -> None:
+        if self._evaluated:
+            raise UsageError(
+                "evaluate() has played this env, so the episodes that you last saw are over. Call "
+                "reset() first. Nothing was sent."
+            )
+
     def metrics(self) -> dict[str, float]:
         checks.check_metrics(self._context)
-        return self._context.metrics.take(by_behavior=len(self.behaviors.served) > 1)
+        return self._metrics.take(by_behavior=len(self.behaviors.served) > 1)
 
     def close(self) -> None:
         """Stop the players. From a signal handler or another thread, it ends any call first."""

@@ -27,7 +27,7 @@ def has_package(connection: Connection) -> bool:
 def reset(
     player: Supervisor,
     seeds: Sequence[int | None],
-    slots: Sequence[int],
+    slots: Sequence[tuple[str, int]],
     options: ResetOptions,
     unplayed: Unplayed,
     context: Context,
@@ -91,12 +91,13 @@ def reset(
     return plan
 
 
-def _places(connection: Connection, slots: Sequence[int]) -> dict[int, Identity]:
+def _places(connection: Connection, slots: Sequence[tuple[str, int]]) -> dict[int, Identity]:
     """The served agents, by their place in a list of seeds."""
-    listed = {agent_id: place for place, agent_id in enumerate(slots)}
+    agents = (connection.served_agent(*each) for each in slots)
+    listed = {id(agent): place for place, agent in enumerate(agents)}
     later = itertools.count(len(slots))
     return {
-        listed[agent.id] if agent.id in listed else next(later): agent
+        listed[id(agent)] if id(agent) in listed else next(later): agent
         for agent in connection.served_agents()
     }
 

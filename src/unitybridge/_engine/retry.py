@@ -19,16 +19,18 @@ class Retry(Generic[Outcome]):
         sent: the actions of a step that is under way, or None.
     """
 
-    def __init__(self, guard: Guard) -> None:
+    def __init__(self, guard: Guard, check: Callable[[], None]) -> None:
+        """`check` raises if no step may be taken now."""
         self.sent: list[Actions] | None = None
         self._outcome: Outcome | None = None
-        self._guard = guard
+        self._guard, self._check = guard, check
 
     def forget(self) -> None:
         self.sent = self._outcome = None
 
     def start(self, actions: list[Actions] | None, send: Callable[[], None]) -> None:
         """Send the actions, unless an earlier try has sent them. The caller holds the guard."""
+        self._check()
         if self.sent is None:
             self.sent = actions
             send()
@@ -55,6 +57,7 @@ class Retry(Generic[Outcome]):
             self.start(actions, send)
             if self._outcome is None:
                 self._outcome = collect()
+        self._guard.finished_steps += 1
         outcome, self.sent, self._outcome = self._outcome, None, None
         return outcome
 

@@ -27,6 +27,11 @@ class Outgoing(NamedTuple):
     message: SideMessage
     value: Any = None
 
+    @property
+    def is_sampler(self) -> bool:
+        """Whether it is a sampler of `set_parameters`."""
+        return self.value is not None and parameters.is_sampler(self.message[1])
+
     def shown(self) -> Any:
         """A parameter's value, as `info["parameters"]` has it."""
         decoded = parameters.decode(self.message[1])
@@ -65,6 +70,7 @@ class SourceChannels:
         self._context = context
         self._launched = False
         self._at_reset: dict[SideMessage, Outgoing] = {}
+        self._first_seeds: dict[str, int] = {}  # of each parameter's first sampler
         self._sent: dict[uuid.UUID, _Sent] = {}
         for channel_id, channel in self.channels.items():
             # An earlier env has emptied the channel's queue, so it left there what it took.
@@ -106,6 +112,25 @@ class SourceChannels:
         keys = {side.setting_key(each.message) for each in messages}
         self.queued = [each for each in self.queued if side.setting_key(each.message) not in keys]
         self.queued += messages
+        for each in messages:
+            if each.is_sampler and (decoded := parameters.decode(each.message[1])):
+                self._first_seeds.setdefault(decoded[0], decoded[1]["sampler_parameters"]["seed"])
+
+    def restart_samplers(self, seed: int) -> None:
+        """Have the samplers draw as in a launch with this seed, however often they were set."""
+        self._seed = seed
+        for name, each in self.parameter_settings().items():
+            if each.is_sampler and not parameters.has_seed(each.value):
+                message = parameters.encode(name, each.value, self._first_seeds[name])
+                self.set([Outgoing(message, each.value)])
+            elif each.is_sampler:
+                self.set([each])
+
+    def time_scale(self) -> float | None:
+        """The latest on the user's own channel, whether sent or queued."""
+        self.collect()
+        held = [*self._sent.get(side.ENGINE, _Sent()).settings.values(), *self.queued]
+        return next(filter(None, (side.time_scale_in(each.message) for each in held[::-1])), None)
 
     def parameter_settings(self) -> dict[str, Outgoing]:
         """By name, the latest message for each environment parameter, whether sent or queued."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +21,8 @@ class Evaluation:
         infos: each episode's last info, with the keys that only its first one had.
         inexact: by index, why an episode is not exactly the one that was asked for.
         notes: what else to know when reading the figures.
+        time_scale: Unity's, which can change a game's physics. None if Python did not set it, or
+            cannot see the players, or they differ in it.
     """
 
     returns: Array
@@ -27,6 +30,7 @@ class Evaluation:
     infos: list[Info]
     inexact: dict[int, str]
     notes: list[str]
+    time_scale: float | None = None
 
     @property
     def mean(self) -> float:
@@ -45,12 +49,13 @@ class Evaluation:
     def __repr__(self) -> str:
         count, (low, high) = len(self.returns), self.interval
         bounds = f"95% interval {low:.4g} to {high:.4g}" if count > 1 else "no interval"
+        scale = "" if self.time_scale is None else f", at time scale {self.time_scale:g}"
         lines = [
             f"Mean return {self.mean:.4g} ({bounds}) over {count:,} episode{'s' * (count > 1)}, "
-            f"of mean length {self.lengths.mean():.4g}."
+            f"of mean length {self.lengths.mean():.4g}{scale}."
         ]
-        for why in dict.fromkeys(self.inexact.values()):
-            lines.append(f"Inexact in {[*self.inexact.values()].count(why):,} of them: {why}.")
+        for why, times in Counter(self.inexact.values()).items():
+            lines.append(f"Inexact in {times:,} of them: {why}.")
         return "\n".join(lines + self.notes)
 
 

@@ -159,6 +159,7 @@ class AgentPool(FrontEnd):
             self._pool.restart(_episode_ids(episodes), seed, options)
 
     def _require_reset(self, call: str) -> None:
+        self._pool.refuse_after_evaluation()
         if not self._was_reset:
             raise refusals.needs_reset(call)
 

@@ -51,13 +51,16 @@ class FrontEnd:
         """Stop the players. Safe to call twice."""
         self._pool.close()
 
+    def _evaluating(self) -> contextlib.AbstractContextManager[None]:
+        return self._pool.evaluating()
+
     @contextlib.contextmanager
     def _open_pool(
         self, sources: Source | list[Source], options: Options, behaviors: Behaviors | None = None
     ) -> Iterator[Pool]:
         """Launch the players. If the block fails they are stopped, since nobody else could."""
         self._pool = Pool(sources, options, behaviors)
-        self._retry: Retry[Any] = Retry(self._pool.guard)
+        self._retry: Retry[Any] = Retry(self._pool.guard, self._pool.refuse_after_evaluation)
         try:
             with self._pool.guard:
                 yield self._pool

@@ -45,6 +45,13 @@ def time_scale(value: float) -> SideMessage:
     return ENGINE, struct.pack("<if", _TIME_SCALE, value)
 
 
+def time_scale_in(message: SideMessage) -> float | None:
+    """The time scale that a message sets, if it sets one."""
+    if setting_key(message) != setting_key(time_scale(1)) or len(message[1]) != 8:
+        return None
+    return float(struct.unpack("<if", message[1])[1])
+
+
 def resolution(width: int, height: int) -> SideMessage:
     return ENGINE, struct.pack("<iii", _RESOLUTION, width, height)
 

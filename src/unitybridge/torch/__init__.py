@@ -8,11 +8,11 @@ with _needs_extra("torch", "unitybridge.torch"):
 from unitybridge.torch._collector import Collector
 from unitybridge.torch._encoder import Encoder
 from unitybridge.torch._memory import FrameStack, RecurrentState
-from unitybridge.torch._pairing import Pairing
 from unitybridge.torch._replay import ReplayBuffer
 from unitybridge.torch._rollout import Rollout
 from unitybridge.torch._rollouts import Rollouts
 from unitybridge.torch._tensors import epsilon_greedy, to_tensor
+from unitybridge.torch._transition_pairing import Pairing
 from unitybridge.torch._transitions import Transitions
 
 __all__ = [

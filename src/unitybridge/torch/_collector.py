@@ -2,25 +2,31 @@
 
 from __future__ import annotations
 
-import contextlib
 import threading
-from collections.abc import Iterator
+from numbers import Real
 from typing import Any, Final
 
-import gymnasium
 import numpy as np
 
-from unitybridge._values.errors import BridgeError, UsageError
-from unitybridge._values.steps import Array, Info, Steps
-from unitybridge.torch import _readers, _unity_readers
+from unitybridge._readers import reader_type
+from unitybridge._readers.pool_reader import PoolReader, several_behaviors
+from unitybridge._readers.reader import Batch, Reader
+from unitybridge._values.errors import BridgeError, SceneError, UsageError
+from unitybridge._values.steps import Array, Info, Steps, copy, join
+from unitybridge._values.warn import warn
 from unitybridge.torch._memory import FrameStack, RecurrentState
-from unitybridge.torch._pairing import Pairing, Policy
+from unitybridge.torch._observer import CheckedObserver
 from unitybridge.torch._parts import Parts, describe, require_rows, whole_number
-from unitybridge.torch._slots import Reader
 from unitybridge.torch._table import Columns
+from unitybridge.torch._transition_pairing import Pairing, Policy
 from unitybridge.torch._transitions import Transitions, each_array
 
 NO_VERSION: Final = -1  # marks an action that was given to `step`, and is no part of a rollout
+_CURES: Final = {
+    "share_policy": "Use an AgentPool, or leave it out.",
+    "min_rows": "Use an AgentPool, or leave it out.",
+    "group_reward_weight": "Pass it to the Unity env where you make that.",
+}
 
 
 class Collector:
@@ -41,7 +47,8 @@ class Collector:
     - A group's row has its members' masks end to end, and an empty group makes no transition.
 
     An action whose episode is aborted makes no transition. If the player fails just after an
-    episode's end, that end is still returned and the next call raises.
+    episode's end, that end is still returned and the next call raises. Once anything else has
+    stepped, reset or evaluated the env, `step` is refused until the collector's `reset`.
 
     Args:
         frames: above 1, stack that many observations, as `FrameStack` does.
@@ -72,16 +79,16 @@ class Collector:
     ) -> None:
         stacked = whole_number("frames", frames) > 1
         self._memory = None if state is None else RecurrentState(state)
-        self._reader = _reader_for(
-            env,
-            share_policy=share_policy or None,
-            group_reward_weight=group_reward_weight,
-            min_rows=min_rows,
-        )
-        self._stack = FrameStack(self._reader.observation_space, frames) if stacked else None
-        source = self._reader if self._stack is None else self._stack
-        self.observation_space = source.observation_space
-        self.action_space = self._reader.action_space
+        self._reader = reader = _reader_for(env, share_policy, group_reward_weight, min_rows)
+        reader.observe = CheckedObserver(reader.observation_space, reader.action_space)
+        self._share_policy = share_policy
+        # An env has put the group's reward into its own already.
+        self._group_weight = group_reward_weight if "group_reward_weight" in reader.options else 0
+        self._behaviors: list[str] = []
+        self._admit_behaviors()
+        self._stack = FrameStack(reader.observation_space, frames) if stacked else None
+        self.observation_space = (reader if self._stack is None else self._stack).observation_space
+        self.action_space = reader.action_space
         self._action = Parts(self.action_space, "actions")
         self._pairing = Pairing(
             self.observation_space,
@@ -90,15 +97,20 @@ class Collector:
             clean_only=clean_only,
         )
         self._steps: Steps | None = None
+        self._state: Any = None
+        self._chosen: tuple[list[int], Columns] | None = None  # not yet given to the pairing
+        self._unreturned = False  # Ctrl-C came between the end of a step and its return
         self._failure: BridgeError | None = None
-        self._barred_thread: int | None = None
+        self._thread: threading.Thread | None = None  # of the latest rollout in the background
+        self._in_background = False
 
     @property
     def steps(self) -> Steps:
         """Every row of the latest `reset` or `step`, ends included, for their ids and `info`."""
         self._require_free()
-        if self._failure is not None:
-            raise self._failure
+        failure, self._failure = self._failure, None
+        if failure is not None:
+            raise failure
         if self._steps is None:
             raise UsageError("No agent waits yet. Call the collector's reset() first.")
         return self._steps
@@ -117,18 +129,28 @@ class Collector:
     @property
     def state(self) -> Any:
         """The waiting agents' recurrent states, or None if the collector keeps none."""
-        return None if self._memory is None else self._memory.read(self.steps)
+        return self._state if self.steps.waiting.any() else None
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> None:
         """Reset the env. Open episodes are abandoned, and their transitions so far stay valid."""
         self._require_free()
-        self._reader.reset(seed, options)
-        self._failure = None
-        self._reader.read_on()
-        self._take()
+        reader = self._reader
+        with reader.guard:
+            if self._steps is None or not reader.is_current:
+                self._forget()
+            if not reader.under_way:  # any actions that were chosen were refused
+                self._chosen = None
+            self._steps, self._failure, self._unreturned = None, None, False
+            reader.reset(seed, options)
+            reader.wait_until_ready()
+            self._steps = self._observe(reader.take())
 
     def step(self, actions: Any, *, state: Any = None) -> Transitions:
         """Give each waiting agent its action, and go on until some agent waits again.
+
+        After a timeout, Ctrl-C or an error in `others`, call it again. If the earlier actions had
+        gone out, that call only finishes their step and sends nothing, so a transition always
+        holds the action that the game got.
 
         Args:
             actions: one row for each row of `obs`.
@@ -138,41 +160,41 @@ class Collector:
             The transitions that were completed, as CPU tensors. Their number may differ from
             the number of actions, since agents need not move in step.
         """
-        self._step(actions, state, {"version": np.full(self.steps.waiting.sum(), NO_VERSION)})
-        return self._pairing._finished()
+        notes = {"version": np.full(np.count_nonzero(self.steps.waiting), NO_VERSION)}
+        with self._reader.guard:
+            if not self._unreturned:
+                self._step(actions, state, notes)
+                self._unreturned = True
+            finished = self._pairing._finished()
+        self._unreturned, self._pairing._ready = False, []
+        return finished
 
     def _step(self, actions: Any, state: Any, notes: Columns) -> None:
         """`notes` has a row for each action, and goes with it into its transition."""
-        episodes = self.steps.episode[self.steps.waiting].tolist()
-        batches = self._action.rows(actions)
-        require_rows("actions", len(batches[0]), len(episodes), "one for each row of obs")
-        self._keep(state)
-        self._reader.send(batches)
-        self._pairing._act(episodes, notes | {"action": self._action.build(batches)})
+        reader, shown = self._reader, self.steps
+        if not reader.under_way:
+            actions = self._choose(shown, actions, state, notes)
         try:
-            self._reader.read_on()
+            reader.step(actions)
         except BridgeError as error:
             # The next episode may never come. Deliver the ends first, and raise at the next call.
-            self._failure = error
-        if not self._take() and self._failure is not None:
-            raise self._failure
+            if not reader.is_current or not (ends := reader.take()):
+                raise
+            self._steps = None
+            self._observe(ends)
+            self._steps, self._failure = shown, error
+        else:
+            self._steps = None  # until the rows are all taken in, only a reset can follow an error
+            self._steps = self._observe(reader.take())
 
-    @contextlib.contextmanager
-    def _kept_from_this_thread(self) -> Iterator[None]:
-        """Keep this thread away from the env, for as long as another thread steps it."""
-        self._require_free()
-        self._barred_thread = threading.get_ident()
-        try:
-            yield
-        finally:
-            self._barred_thread = None
-
-    def _require_free(self) -> None:
-        if self._barred_thread == threading.get_ident():
-            raise UsageError(
-                "This collector is busy with a rollout in the background. Use it, and its env, "
-                "only outside the in_background() block."
-            )
+    def _choose(self, shown: Steps, actions: Any, state: Any, notes: Columns) -> Any:
+        """Check the actions and keep them. Returns them as the env's space would sample them."""
+        episodes, batches = shown.episode[shown.waiting].tolist(), self._action.rows(actions)
+        require_rows("actions", len(batches[0]), len(episodes), "one for each row of obs")
+        self._keep(state)
+        self._chosen = episodes, notes | {"action": self._action.build(map(copy, batches))}
+        pairs = zip(self._action.each, batches, strict=True)
+        return self._action.build(batch.astype(part.space.dtype) for part, batch in pairs)
 
     def _keep(self, state: Any) -> None:
         if (state is None) != (self._memory is None):
@@ -183,53 +205,97 @@ class Collector:
         if self._memory is not None:
             self._memory.write(state)
 
-    def _take(self) -> bool:
-        steps = self._reader.take()
-        if steps is None:
-            return False
+    def _observe(self, batch: Batch) -> Steps:
+        """Give new rows to all the parts."""
+        chosen, self._chosen = self._chosen, None
+        if chosen is not None:
+            self._pairing._act(*chosen)
+        self._admit_behaviors()
+        steps = self._with_group_reward(join([steps for _, steps in batch]))
         if steps.action_mask is None and self._action.choices:
             steps.action_mask = np.ones((len(steps), self._action.choices), bool)
-        self._steps = steps if self._stack is None else self._stack(steps)
-        if self._memory is not None:
-            self._memory.read(self._steps)
-        self._pairing._note(self._steps)
-        return True
+        steps = steps if self._stack is None else self._stack(steps)
+        state = None if self._memory is None else self._memory.read(steps)
+        if steps.waiting.any():
+            self._state = state
+        self._pairing._note(steps)
+        return steps
+
+    def _forget(self) -> None:
+        """Drop the open episodes, whose last rows will never come."""
+        self._chosen = None
+        self._reader.forget()
+        for part in (self._stack, self._memory, self._pairing):
+            if part is not None:
+                part._forget()
+
+    def _with_group_reward(self, steps: Steps) -> Steps:
+        """The pool and `wrap` report a group's reward apart, and a transition has only one."""
+        if self._group_weight is None and steps.group_reward.any():
+            self._group_weight = 0.0
+            warn(
+                "This scene pays a group reward, which the Collector's transitions leave out. Pass "
+                "group_reward_weight=1 to add it, as mlagents-learn does, or 0 to go without it."
+            )
+        steps.reward = steps.reward.astype(np.float32, copy=False)
+        if self._group_weight:
+            steps.reward = steps.reward + np.float32(self._group_weight) * steps.group_reward
+        return steps
+
+    def _admit_behaviors(self) -> None:
+        """A pool can show a new behavior at any time."""
+        reader, pool = self._reader, self._reader.env
+        if not isinstance(reader, PoolReader) or (names := pool.behaviors) == self._behaviors:
+            return
+        if len(names) > 1 and not self._share_policy:
+            raise several_behaviors(names)
+        for name in names:
+            found = pool.observation_space(name), pool.action_space(name)
+            if found != (reader.observation_space, reader.action_space):
+                raise SceneError(
+                    f"The behaviors {names[0]!r} and {name!r} have different spaces, so they "
+                    "cannot share a policy. Drive the AgentPool with one Pairing for each."
+                )
+        self._behaviors = names
+
+    def _require_free(self) -> None:
+        """Ctrl-C can leave a rollout's thread in a step, which has to end first."""
+        if self._thread is None or self._thread is threading.current_thread():
+            return
+        if self._in_background:
+            raise UsageError(
+                "This collector is busy with a rollout in the background. Use it, and its env, "
+                "only outside the in_background() block."
+            )
+        join_thread(self._thread)
+        self._thread = None
 
 
-def _reader_for(env: Any, **options: Any) -> Reader:
-    """`options` are those that only some readers take. None means that one was not given."""
-    reader = _reader_type(env)
-    given = {name: value for name, value in options.items() if value is not None}
-    for name in given.keys() - reader.options:
-        raise UsageError(f"A Collector on a {type(env).__name__} takes no {name}. {_CURES[name]}")
-    return reader(env, **given)
+def join_thread(thread: threading.Thread) -> None:
+    while thread.is_alive():
+        thread.join(0.05)  # on Windows, Ctrl-C does not end a wait that has no timeout
 
 
-def _reader_type(env: Any) -> type[Reader]:
-    if isinstance(env, gymnasium.Env):
-        return _readers.SingleReader
-    if isinstance(env, gymnasium.vector.VectorEnv):
-        in_groups = hasattr(env.unwrapped, "max_members")
-        return _readers.GroupReader if in_groups else _readers.VectorReader
-    # Each other kind is known by one of its methods, so that no optional library is imported.
-    for method, reader in _BY_METHOD.items():
-        if hasattr(env, method):
-            return reader
-    raise UsageError(
-        f"env is {describe(env)}; expected a Gymnasium env or vector env, an SB3 VecEnv, a "
-        "PettingZoo env, an AgentPool or the result of wrap()."
-    )
-
-
-_BY_METHOD: Final[dict[str, type[Reader]]] = {
-    "step_wait": _readers.SB3Reader,
-    "get_steps": _unity_readers.WrapReader,
-    "recv": _unity_readers.PoolReader,
-    "agent_iter": _readers.AECReader,
-    "observation_space": _readers.ParallelReader,
-}
-_CURES: Final = {
-    "share_policy": "Use an AgentPool, or leave it out.",
-    "min_rows": "Use an AgentPool, or leave it out.",
-    "group_reward_weight": "Pass it to the Unity env where you make that.",
-}
+def _reader_for(env: Any, share_policy: bool, weight: Any, min_rows: int | None) -> Reader:
+    if (kind := reader_type(env)) is None:
+        raise UsageError(
+            f"env is {describe(env)}; expected a Gymnasium env or vector env, an SB3 VecEnv, a "
+            "PettingZoo env, an AgentPool or the result of wrap()."
+        )
+    given = {
+        "share_policy": share_policy or None,
+        "group_reward_weight": weight,
+        "min_rows": min_rows,
+    }
+    for name, value in given.items():
+        if value is not None and name not in kind.options:
+            raise UsageError(
+                f"A Collector on a {type(env).__name__} takes no {name}. {_CURES[name]}"
+            )
+    if weight is not None and not (isinstance(weight, Real) and np.isfinite(float(weight))):
+        raise UsageError(f"group_reward_weight is {describe(weight)}; expected a number.")
+    if kind is PoolReader:
+        return PoolReader(
+            env, min_rows=whole_number("min_rows", 1 if min_rows is None else min_rows)
+        )
+    return kind(env)

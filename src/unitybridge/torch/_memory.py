@@ -57,6 +57,9 @@ class FrameStack:
                 self._stacks.pop(episode, None)
         return dataclasses.replace(steps, obs=self._parts.build(stacks))
 
+    def _forget(self) -> None:
+        self._stacks = {}
+
 
 class RecurrentState:
     """Each episode's recurrent state. `len()` counts the episodes held.
@@ -93,6 +96,9 @@ class RecurrentState:
         kept = each_array(lambda new, old: new.detach().to(old, copy=True), state, self._initial)
         for row, episode in enumerate(self._reading):
             self._states[episode] = each_array(lambda part, row=row: part[row], kept)
+
+    def _forget(self) -> None:
+        self._states, self._reading, self._last = {}, [], None
 
     def _advance(self, steps: Steps) -> Any:
         waiting = steps.episode[steps.waiting].tolist()

@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeAlias
+from typing import Any, Final, TypeAlias
 
 import numpy as np
 import torch
 
 from unitybridge._values.errors import UsageError
 from unitybridge._values.tensors import without_tensors
-from unitybridge.torch._collector import NO_VERSION, Collector
+from unitybridge.torch._collector import NO_VERSION, Collector, join_thread
 from unitybridge.torch._parts import describe, whole_number
 from unitybridge.torch._rollout import Rollout
+from unitybridge.torch._snapshot import snapshot
 from unitybridge.torch._table import Columns, concatenate, select
 from unitybridge.torch._transitions import each_array
 
 Actor: TypeAlias = Callable[[Any, Any, Any], tuple[Any, torch.Tensor, Any]]
+
+_LEAVE_SECONDS: Final = 0.5  # how long an error in the block waits for the thread's step
 
 
 class Rollouts:
@@ -53,9 +54,10 @@ class Rollouts:
         self._collector._require_free()
         self._fill(self._policy, self._version + 1, lambda: False)
         columns = concatenate(self._batches)
-        self._batches, self._rows, self._version = [], 0, self._version + 1
         by_episode = np.argsort(columns["episode"], kind="stable")
-        return Rollout(**each_array(torch.from_numpy, select(columns, by_episode)))
+        rollout = Rollout(**each_array(torch.from_numpy, select(columns, by_episode)))
+        self._batches, self._rows, self._version = [], 0, self._version + 1
+        return rollout
 
     @contextlib.contextmanager
     def in_background(self) -> Iterator[None]:
@@ -64,6 +66,9 @@ class Rollouts:
         A copy of the policy as it is now chooses the actions, so those rows are one version old
         when `collect` returns them. The thread stops when the block ends or the rollout is full,
         and its error is raised at the block's end. Leave the env alone inside the block.
+
+        The copy shares the policy's random generators. An error or Ctrl-C in the block does not
+        wait for a silent player; the collector's next call does.
         """
         if not isinstance(getattr(self._policy, "__self__", self._policy), torch.nn.Module):
             raise UsageError(
@@ -72,21 +77,47 @@ class Rollouts:
             )
         if self._version == NO_VERSION:
             raise UsageError("There is no rollout to learn from yet. Call collect() first.")
-        policy, stop = copy.deepcopy(self._policy), threading.Event()
-        with self._collector._kept_from_this_thread(), ThreadPoolExecutor(1) as thread:
+        collector, policy, stop = self._collector, snapshot(self._policy), threading.Event()
+        collector._require_free()
+        errors: list[BaseException] = []
+
+        def fill() -> None:
             try:
-                filling = thread.submit(self._fill, policy, self._version, stop.is_set)
-                yield
-            finally:
-                stop.set()
-        filling.result()
+                self._fill(policy, self._version, stop.is_set)
+            except BaseException as error:
+                errors.append(error)
+
+        thread = collector._thread = threading.Thread(target=fill, daemon=True)
+        try:
+            collector._in_background = True
+            thread.start()
+            yield
+            stop.set()
+            join_thread(thread)
+        except BaseException:
+            stop.set()
+            thread.join(_LEAVE_SECONDS)
+            raise
+        finally:
+            collector._in_background = False
+        if errors:
+            raise errors[0]
 
     def _fill(self, policy: Actor, version: int, stopped: Callable[[], bool]) -> None:
+        collector = self._collector
         with torch.no_grad():
             while self._rows < self._size and not stopped():
-                self._step(policy, version)
+                # A step that was cut short has its actions already.
+                choice = (
+                    (None, None, {}) if collector._reader.under_way else self._ask(policy, version)
+                )
+                with collector._reader.guard:
+                    collector._unreturned = False
+                    collector._step(*choice)
+                    self._take_transitions()
 
-    def _step(self, policy: Actor, version: int) -> None:
+    def _ask(self, policy: Actor, version: int) -> tuple[Any, Any, Columns]:
+        """The policy's actions and next state, and what a rollout keeps beside them."""
         collector = self._collector
         state, rows = collector.state, int(np.count_nonzero(collector.steps.waiting))
         actions, log_prob, next_state = _checked(
@@ -96,8 +127,10 @@ class Rollouts:
         if state is not None:
             collector._keep(next_state)  # this also checks its shape
             notes |= each_array(without_tensors, {"state": state, "next_state": next_state})
-        collector._step(actions, next_state, notes)
-        for batch in collector._pairing._take():
+        return actions, next_state, notes
+
+    def _take_transitions(self) -> None:
+        for batch in self._collector._pairing._take():
             if "log_prob" in batch:
                 ours = batch["version"] != NO_VERSION
                 self._batches.append(batch if ours.all() else select(batch, ours))

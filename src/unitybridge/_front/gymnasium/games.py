@@ -138,6 +138,9 @@ class Games:
                 cut = all(s.truncated[at] or s.kind[at] == _ABORT for s, at in members.values())
                 (self.truncated if cut else self.terminated)[slot] = True
                 self.lasted[slot] = members
+                if any(steps.kind[at] == _ABORT for steps, at in members.values()):
+                    # An aborted step has no reward, also if a member dropped out before the crash.
+                    self.member_reward[self._places.slot == slot] = self.group_reward[slot] = 0
         for name, steps in batch.items():
             if steps.waiting.any():
                 self._arrived.append((name, steps))
@@ -209,4 +212,4 @@ def member_of(behavior: str, steps: Steps, row: int) -> Member:
     """The member whose episode begins in this row."""
     name = steps.info_by_row[row].get("agent_name")
     player, group = steps.player.item(row), steps.group.item(row)
-    return Member(player, group, steps.agent.item(row), behavior, name)
+    return Member(player, group, steps.agent.item(row), behavior, steps.index.item(row), name)

@@ -199,18 +199,19 @@ class UnityGroupEnv(VectorFrontEnd):
             several = len(self._pool.behaviors.served) > 1
             return self._pool.metrics() | self._metrics.take(by_behavior=several)
 
-    def _first_members(self) -> list[list[int]]:
-        """For each player, one member's id for each slot, as `Pool.reset` takes them."""
+    def _first_members(self) -> list[list[tuple[str, int]]]:
+        """For each player, one member for each slot, as `Pool.reset` takes them."""
         return self._places.first_members()
 
     @contextlib.contextmanager
-    def _allowing_mid_game_reset(self) -> Iterator[None]:
-        """Give no warning of it, as for `evaluate`, which leaves the disturbed games out."""
-        self._warns_of_mid_game = False
+    def _evaluating(self) -> Iterator[None]:
+        """`evaluate` leaves out the games that its reset disturbs, so that needs no warning."""
+        kept, self._metrics, self._warns_of_mid_game = self._metrics, Metrics(), False
         try:
-            yield
+            with self._pool.evaluating():
+                yield
         finally:
-            self._warns_of_mid_game = True
+            self._metrics, self._warns_of_mid_game = kept, True
 
     def _send(self, actions: Actions) -> None:
         self._games.send(actions)
@@ -292,10 +293,10 @@ def _find_places(pool: Pool, width: int | None) -> Places:
     """Read the groups off the first step, and set the players' pace."""
     scenes = pool.connect()
     members = [
-        Member(player, scene.groups[agent], agent, behavior)
+        Member(player, scene.groups[agent], agent, behavior, index)
         for player, scene in enumerate(scenes)
         for behavior, agents in scene.agents.items()
-        for agent in agents
+        for index, agent in enumerate(agents)
     ]
     parking = [Level.EPISODE_AGENT in (scene.levels or {}).values() for scene in scenes]
     if any(parking) and not all(each.group for each in members):

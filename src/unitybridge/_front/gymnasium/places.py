@@ -20,6 +20,7 @@ class Member(NamedTuple):
     group: int
     agent: int
     behavior: str
+    agent_index: int
     name: str | None = None
 
 
@@ -56,10 +57,15 @@ class Places:
     def size_of(self, player: int, group: int) -> int:
         return int(self.sizes[(self.player == player) & (self.group == group)].sum())
 
-    def first_members(self) -> list[list[int]]:
-        """For each player, the id of the agent in each of its slots' first place."""
-        ids = np.array([each.agent if each else -1 for each in self.holders[:: self.width]])
-        return [ids[self.player == player].tolist() for player in range(self.player[-1] + 1)]
+    def first_members(self) -> list[list[tuple[str, int]]]:
+        """For each player, the behavior and index of the agent in each slot's first place.
+
+        An index outlasts a relaunch, and an id does not.
+        """
+        firsts: list[list[tuple[str, int]]] = [[] for _ in range(self.player[-1] + 1)]
+        for player, each in zip(self.player.tolist(), self.holders[:: self.width], strict=True):
+            firsts[player].append((each.behavior, each.agent_index) if each else ("", 0))
+        return firsts
 
     def assign(
         self, members: Sequence[Member], ended: Collection[int], vacated: Collection[int]

@@ -85,7 +85,8 @@ class Pairing:
     def observe(self, steps: Steps) -> Transitions:
         """The transitions that these rows complete, in the rows' order, as CPU tensors."""
         self._note(steps)
-        return self._finished()
+        finished, self._ready = self._finished(), []
+        return finished
 
     def _act(self, episodes: list[int], chosen: Columns) -> None:
         """Every column of `chosen` travels with the action into its transition."""
@@ -103,9 +104,14 @@ class Pairing:
         return ready
 
     def _finished(self) -> Transitions:
-        batches = [{name: batch[name] for name in self._fields} for batch in self._take()]
+        batches = [{name: batch[name] for name in self._fields} for batch in self._ready]
         columns = batches[0] if len(batches) == 1 else concatenate([self._no_rows(), *batches])
         return Transitions(**each_array(torch.from_numpy, columns))
+
+    def _forget(self) -> None:
+        """End every open episode as an ABORT row would."""
+        self._open, self._acted, self._unclean = EpisodeTable(), set(), set()
+        self._choose_last_actions(list(self._without_next_action.rows))
 
     def _no_rows(self) -> Columns:
         return {

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Final, NamedTuple
 
@@ -13,6 +13,7 @@ from unitybridge._engine import Baseline, Pool
 from unitybridge._front.agent_pool import AgentPool
 from unitybridge._front.base import FrontEnd
 from unitybridge._front.gymnasium.group_env import UnityGroupEnv
+from unitybridge._readers.reader import front_ends, single_envs, unwrapped
 from unitybridge._values.errors import UsageError
 
 _NORMALIZED: Final = (
@@ -21,47 +22,47 @@ _NORMALIZED: Final = (
 )
 
 
-class Share(NamedTuple):
+class PlayerSlots(NamedTuple):
     """One player's part of the env.
 
-    Its slots are divided into units. The slots of a unit, such as an arena's agents, can only begin
-    together, so they play one case.
+    Its slots are divided into arenas, whose slots can only begin together and so play one case.
+    An agent that can begin alone is an arena, and so is the whole of an unmodified build.
     """
 
     pool: Pool
     baseline: Baseline
-    units: list[list[int]]
-
-    @property
-    def slots(self) -> list[int]:
-        return sorted(slot for unit in self.units for slot in unit)
+    slots: range
+    arenas: list[list[int]]
 
 
 @dataclass
-class Target:
+class EnvLayout:
     """An env, as far as it can be seen into.
 
     Attributes:
-        shares: by player. Empty if the players are in other processes, or the env is not ours.
+        count: its number of slots.
+        players: empty if they are in other processes, or the env is not ours.
         direct: whether the env is one of ours, and not a library's batch of single envs.
         remote: whether its envs are in other processes.
     """
 
-    shares: list[Share] = field(default_factory=list)
+    count: int = 1
+    players: list[PlayerSlots] = field(default_factory=list)
     direct: bool = False
     remote: bool = False
     notes: list[str] = field(default_factory=list)
 
     @property
-    def count(self) -> int:
-        return sum(len(each.slots) for each in self.shares)
+    def scene_reset(self) -> bool:
+        return any(each.pool.options.scene_reset for each in self.players)
 
     @property
-    def scene_reset(self) -> bool:
-        return any(each.pool.options.scene_reset for each in self.shares)
+    def time_scale(self) -> float | None:
+        scales = {each.baseline.time_scale for each in self.players}
+        return scales.pop() if len(scales) == 1 else None
 
 
-def look_into(env: Any) -> Target:
+def layout_of(env: Any) -> EnvLayout:
     if not (
         isinstance(env, gymnasium.Env | gymnasium.vector.VectorEnv | AgentPool)
         or "VecEnv" in library_classes(env)
@@ -71,32 +72,32 @@ def look_into(env: Any) -> Target:
             "UnityVectorEnv, as a UnityGroupEnv for teams, or as an AgentPool, which fits any "
             "scene. Gymnasium's and Stable-Baselines3's wrappers may go around an env."
         )
-    target = Target()
-    core = _unwrap(env, target)
-    batched = library_classes(core) & {"DummyVecEnv", "SyncVectorEnv"}
-    cores = [_unwrap(each, target) for each in core.envs] if batched else [core]
-    if all(isinstance(each, FrontEnd) for each in cores):
-        for each in cores:
-            _add_players(each, target)
-    target.direct = bool(target.shares) and not batched
-    target.remote = bool(library_classes(core) & {"SubprocVecEnv", "AsyncVectorEnv"})
-    return target
+    players: list[PlayerSlots] = []
+    for each in front_ends(env):
+        players += _players_of(each, players[-1].slots.stop if players else 0)
+    normalizers = {name for each in (env, *single_envs(env)) for name in _normalizers(each)}
+    return EnvLayout(
+        count=players[-1].slots.stop if players else getattr(env, "num_envs", 1),
+        players=players,
+        direct=isinstance(unwrapped(env), FrontEnd),
+        remote=bool(library_classes(unwrapped(env)) & {"SubprocVecEnv", "AsyncVectorEnv"}),
+        notes=[_NORMALIZED.format(name) for name in sorted(normalizers)],
+    )
 
 
-def _unwrap(env: Any, target: Target) -> Any:
-    while (inner := wrapped_env(env)) is not None:
+def _normalizers(env: Any) -> Iterator[str]:
+    while env is not None:
         names = library_classes(env)
         if "NormalizeReward" in names or ("VecNormalize" in names and env.norm_reward):
-            target.notes = [_NORMALIZED.format(type(env).__name__)]
-        env = inner
-    return env
+            yield type(env).__name__
+        env = wrapped_env(env)
 
 
-def _add_players(env: FrontEnd, target: Target) -> None:
-    pool = env._pool
+def _players_of(env: FrontEnd, first: int) -> list[PlayerSlots]:
+    pool, players = env._pool, []
     with pool.guard:
         baselines = pool.baselines()
-    members: Sequence[Sequence[int]] = [()] * len(baselines)
+    members: Sequence[Sequence[tuple[str, int]]] = [()] * len(baselines)
     if isinstance(env, UnityGroupEnv):
         members = env._first_members()
         counts = list(map(len, members))
@@ -105,6 +106,7 @@ def _add_players(env: FrontEnd, target: Target) -> None:
     else:
         counts = [baseline.population for baseline in baselines]
     for baseline, own, count in zip(baselines, members, counts, strict=True):
-        first = target.count
-        units = [[first + slot for slot in unit] for unit in baseline.units(own, count)]
-        target.shares.append(Share(pool, baseline, units))
+        arenas = [[first + slot for slot in arena] for arena in baseline.units(own, count)]
+        players.append(PlayerSlots(pool, baseline, range(first, first + count), arenas))
+        first += count
+    return players
