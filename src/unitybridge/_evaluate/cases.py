@@ -1,4 +1,4 @@
-"""Checks the cases, and deals them out to the arenas, one reset at a time."""
+"""Checks the cases, and shares them out among the arenas, one reset at a time."""
 
 from __future__ import annotations
 
@@ -83,7 +83,7 @@ def _as_key(options: Mapping[str, Any]) -> str:
     return str(sorted(map(repr, plain)))
 
 
-class Dealer:
+class CaseQueue:
     """Holds the cases that are still to be played. It is true while there are any."""
 
     def __init__(self, cases: list[Case], layout: EnvLayout) -> None:
@@ -101,7 +101,7 @@ class Dealer:
     def add(self, case: Case) -> None:
         self._waiting.setdefault(case.shared, deque()).append(case)
 
-    def deal(self, empty: Collection[int]) -> Round:
+    def next_round(self, empty: Collection[int]) -> Round:
         """The next round. The players get cases in turn, in the arenas that are not `empty`."""
         layout = self._layout
         seeds: list[int | None] = [None] * layout.count

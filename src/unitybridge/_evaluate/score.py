@@ -48,30 +48,30 @@ class Score:
     def total(self) -> float:
         return self.own_return + self.group_return
 
-    def join(self, *, in_step: bool) -> Account:
+    def join(self, *, in_step: bool) -> MemberTotals:
         """`in_step` says whether the totals are those of this very moment."""
         self.playing += 1
         self.size = max(self.size, self.playing)
-        return Account(self, self.group_return, self.length, is_whole=in_step)
+        return MemberTotals(self, self.group_return, self.length, is_whole=in_step)
 
-    def settle(self, accounts: list[Account]) -> bool:
+    def update_group_return(self, members: list[MemberTotals]) -> bool:
         """Take the group's return from the members that one message has news of.
 
         Each reports the group's reward until it leaves, so the last to speak counts. Returns
         whether the result is that of this very moment.
         """
-        whole = [each for each in accounts if each.is_whole]
-        last = sorted(whole or accounts, key=lambda each: each.is_open)[-1]
+        whole = [each for each in members if each.is_whole]
+        last = sorted(whole or members, key=lambda each: each.is_open)[-1]
         self.is_estimate = not whole and (self.is_estimate or self.group_return != 0)
         self.group_return = last.group_return
         if in_step := last.is_whole and last.is_open:
-            for each in accounts:
+            for each in members:
                 each.group_return, each.is_whole = last.group_return, True
         return in_step
 
 
 @dataclass(slots=True)
-class Account:
+class MemberTotals:
     """A game's totals as one member tells them, carried on from where it joined.
 
     Attributes:

@@ -8,7 +8,7 @@ from typing import Any, Final
 
 import numpy as np
 
-from unitybridge._evaluate.score import Account, Score, Slot
+from unitybridge._evaluate.score import MemberTotals, Score, Slot
 from unitybridge._front.gymnasium.group_infos import last_info
 from unitybridge._readers.pool_reader import PoolReader
 from unitybridge._readers.reader import Batch, Reader
@@ -34,7 +34,7 @@ class Scorer:
         self.slots: dict[Slot, int] = {}
         self._reader, self._policy = reader, policy
         self._is_pool = isinstance(reader, PoolReader)
-        self._open: dict[int, Account] = {}  # by episode
+        self._open: dict[int, MemberTotals] = {}  # by episode
         self._games: dict[tuple[int, int], Score] = {}  # by player and group
         self._group_slots: dict[tuple[int, int] | Slot, Slot] = {}  # also by a member's own slot
         self._ends, self._sizes = Counter[int](), Counter[int]()  # episodes and slots, by player
@@ -62,7 +62,7 @@ class Scorer:
 
     def _advance(self, batch: Batch) -> tuple[list[Score], set[Score]]:
         """Returns what has ended, and the games whose totals are now up to date."""
-        news: dict[Score, list[Account]] = {}
+        news: dict[Score, list[MemberTotals]] = {}
         endings: dict[Score, list[Info]] = {}
         for _, steps in batch:
             columns = steps.episode, steps.kind, steps.reward, steps.group_reward, steps.group
@@ -70,18 +70,18 @@ class Scorer:
             for row, (episode, kind, reward, group_reward, group) in enumerate(rows):
                 if kind == StepKind.FIRST:
                     continue
-                account, ends = self._open[episode], kind != StepKind.MID
-                account.add(reward, group_reward, ends=ends)
-                score = account.score
+                member, ends = self._open[episode], kind != StepKind.MID
+                member.add(reward, group_reward, ends=ends)
+                score = member.score
                 self.slots[score.slot] = self._ends[score.slot.player]
                 if self._is_pool:  # an env has put the group's reward into its own already
-                    news.setdefault(score, []).append(account)
+                    news.setdefault(score, []).append(member)
                     if group != score.group and not ends:
                         raise _changed_group(steps.agent.item(row))
                 if ends:
                     del self._open[episode]
                     endings.setdefault(score, []).append(steps.info[row])
-        in_step = {score for score, accounts in news.items() if score.settle(accounts)}
+        in_step = {score for score, members in news.items() if score.update_group_return(members)}
         return [score for score in endings if self._has_ended(score, endings[score])], in_step
 
     def _has_ended(self, score: Score, infos: list[Info]) -> bool:

@@ -9,7 +9,7 @@ from typing import Any, Final, TypeAlias
 
 import numpy as np
 
-from unitybridge._evaluate.cases import Case, Dealer, Round, restore
+from unitybridge._evaluate.cases import Case, CaseQueue, Round, restore
 from unitybridge._evaluate.layout import EnvLayout
 from unitybridge._evaluate.score import Score, Slot
 from unitybridge._evaluate.scorer import Scorer
@@ -77,13 +77,13 @@ class Selection:
         )
 
     def by_case(self, cases: list[Case]) -> list[Played]:
-        dealer, played = Dealer(cases, self._layout), dict[int, Played]()
+        queue, played = CaseQueue(cases, self._layout), dict[int, Played]()
         empty, attempts = set[int](), Counter[int]()
         try:
-            while dealer:
-                for arena, case in self._play_round(dealer, dealer.deal(empty), played).items():
+            while queue:
+                for arena, case in self._play_round(queue, queue.next_round(empty), played).items():
                     empty.add(arena)
-                    dealer.add(case)
+                    queue.add(case)
                     attempts[case.number] += 1
                     if attempts[case.number] > _MOST_ATTEMPTS + len(empty):
                         raise _never_played(case)
@@ -92,7 +92,7 @@ class Selection:
         return [played[case.number] for case in cases]
 
     def _play_round(
-        self, dealer: Dealer, coming: Round, played: dict[int, Played]
+        self, queue: CaseQueue, coming: Round, played: dict[int, Played]
     ) -> dict[int, Case]:
         """A case goes to the first to begin in its arena. Returns those whose agents have left."""
         unrestored = restore(self._layout, coming)
@@ -112,7 +112,7 @@ class Selection:
                     continue
                 case = running.pop(arena)
                 if score.last.get("aborted"):
-                    dealer.add(case)
+                    queue.add(case)
                     continue
                 seeded = coming.seeds[arena] is not None
                 faults = _case_faults(case, score.first, seeded, arena in unrestored)

@@ -67,14 +67,14 @@ class Reader(abc.ABC):
         self.guard = self._pools[0].guard if self._is_ours else contextlib.nullcontext()
         self._batch: Batch = []
         self._unanswered: Any = None  # the actions of a step that the env has not returned from
-        self._in_doubt = False  # an error may have cost the outcome of a step
+        self._outcome_unknown = False  # an error may have cost the outcome of a step
         self._moves_seen = self._moves_before_step = self._moves()
 
     @property
     def is_current(self) -> bool:
         """Whether the env stands where the rows so far say that it does."""
         is_latest = _latest.get(id(unwrapped(self.env))) is self
-        return is_latest and not self._in_doubt and self._moves() == self._moves_seen
+        return is_latest and not self._outcome_unknown and self._moves() == self._moves_seen
 
     @property
     @abc.abstractmethod
@@ -93,12 +93,12 @@ class Reader(abc.ABC):
         """Reset the env. Open episodes get an ABORT, unless the reader is no longer current."""
         if not self.is_current:
             self.forget()
-        _latest[id(unwrapped(self.env))], self._in_doubt = self, True
+        _latest[id(unwrapped(self.env))], self._outcome_unknown = self, True
         for _, steps in self._batch:
             steps.waiting[:] = False
         self._reset(seed, options)
         self.under_way, self._unanswered = False, None
-        self._moves_seen, self._in_doubt = self._moves(), False
+        self._moves_seen, self._outcome_unknown = self._moves(), False
 
     def forget(self) -> None:
         """Drop the open episodes without a row."""
@@ -143,23 +143,25 @@ class Reader(abc.ABC):
 
     def _call(self, move: Callable[[], None]) -> None:
         """Move the env on, and after an error work out whether that can be tried again."""
-        self._in_doubt, steps_before = True, self._finished_steps()
+        self._outcome_unknown, steps_before = True, self._finished_steps()
         try:
             move()
         except BaseException as error:
             has_moved = self._moves() != self._moves_before_step
             if self._is_ours:  # it keeps a step's outcome, unless a wrapper has been given that
-                self._in_doubt = self._finished_steps() != steps_before
+                self._outcome_unknown = self._finished_steps() != steps_before
             elif self._pools:
-                self._in_doubt = has_moved
+                self._outcome_unknown = has_moved
             else:  # in a batch, some envs may have moved
-                self._in_doubt = hasattr(self.env, "num_envs") or not isinstance(error, BridgeError)
+                self._outcome_unknown = hasattr(self.env, "num_envs") or not isinstance(
+                    error, BridgeError
+                )
             if self._unanswered is not None and not has_moved:
                 self.under_way, self._unanswered = False, None
             raise
         finally:
             self._moves_seen = self._moves()
-        self._in_doubt = False
+        self._outcome_unknown = False
 
     def _moves(self) -> int:
         return sum(pool.moves for pool in self._pools)
@@ -168,7 +170,7 @@ class Reader(abc.ABC):
         return sum(pool.guard.finished_steps for pool in self._pools)
 
     def _require_current(self) -> None:
-        if self._in_doubt:
+        if self._outcome_unknown:
             raise UsageError(
                 "The last step was cut short inside a wrapper or another library's env, so it is "
                 "not known what the game has played. Call the collector's reset()."
