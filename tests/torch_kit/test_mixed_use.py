@@ -171,9 +171,10 @@ def test_every_score_and_transition_is_the_games(
     timeline = dict.fromkeys(interrupts, once(ctrl_c)) | {crash: once(Scene.crash)}
     turns, log, in_use = itertools.count(), Log(), False
     with contextlib.closing(open_env(kind, plans, periods, log, timeline, opponent)) as env:
-        user, needs_reset, in_use = User(env, log), True, True
+        user, needs_reset = User(env, log), True
         for call in [*calls, "step"]:
             try:
+                in_use = True
                 if call in ("step", "collect") and needs_reset:
                     with contextlib.suppress(UsageError):  # it is right, or it is refused
                         getattr(user, call)()
@@ -185,7 +186,8 @@ def test_every_score_and_transition_is_the_games(
                 needs_reset &= call != "reset"
             except (KeyboardInterrupt, OpponentError):
                 pass
-        in_use = False
+            finally:
+                in_use = False
 
     assert len(set(user.transitions)) == len(user.transitions)
     assert set(user.transitions) <= set(log)
