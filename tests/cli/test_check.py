@@ -217,9 +217,11 @@ def test_the_end_of_the_output_runs_as_it_stands(capsys):
 def test_the_editor_is_checked(capsys):
     port = free_port()
     with FakePlayer(probe_scene("h2")).dial(port):
-        assert main(["check", "--editor", "--port", str(port), "--quick", "--steps", "20"]) == 0
+        assert main(["check", "--editor", "--port", str(port), "--steps", "20"]) == 0
 
-    assert capsys.readouterr().out.endswith(f"UnityVectorEnv(unitybridge.Player(port={port}))\n")
+    out = capsys.readouterr().out
+    assert out.endswith(f"UnityVectorEnv(unitybridge.Player(port={port}))\n")
+    assert "No experiments were run. The Editor cannot be launched again" in out
 
 
 def test_names_stay_text_in_the_output_the_python_and_the_plot(tmp_path, capsys):

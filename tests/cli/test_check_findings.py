@@ -182,14 +182,17 @@ def test_only_the_behavior_that_ignores_its_actions_is_named():
     assert text_of("actions_ignored", report).startswith("Deaf?team=0 got")
 
 
-def test_the_default_decision_requester_is_named_and_both_its_cures_work():
+@pytest.mark.parametrize("wait", [2, 12], ids=["some_late_actions_count", "none_does"])
+def test_the_default_decision_requester_is_named_and_both_its_cures_work(wait):
     class Parked(EpisodeAgent, Putter):
         pass
 
-    broken = report_on(FakePlayer(Putter(take_actions_between_decisions=True)), steps=200)
+    broken = report_on(
+        FakePlayer(Putter(wait=wait, take_actions_between_decisions=True)), steps=200
+    )
 
     assert "Take Actions Between Decisions" in text_of("actions_ignored", broken)
-    for cured in (Putter(), Parked(take_actions_between_decisions=True)):
+    for cured in (Putter(wait=wait), Parked(wait=wait, take_actions_between_decisions=True)):
         assert flaws(report_on(FakePlayer(cured), steps=200)) == {}
 
 

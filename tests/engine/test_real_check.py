@@ -70,6 +70,12 @@ def test_the_default_decision_requester_is_found_to_play_other_actions(check):
     assert cured["ok"] and results(cured)["actions_ignored"] == "not_found"
 
 
+def test_it_is_found_too_where_only_some_episodes_ignore_their_actions(check):
+    report = check("Seed", "--period 5 --wait fixed")
+
+    assert "Decision Requester" in text_of("actions_ignored", report)
+
+
 def test_vsync_is_found_and_the_advised_line_lifts_it(check):
     report = check("Flaws", "--capped yes", "--time-scale", "2", "--steps", "60")
 

@@ -7,6 +7,7 @@ To add an experiment, write a function from `Trials` to a finding or None, and l
 from __future__ import annotations
 
 import dataclasses
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from operator import attrgetter
 from statistics import fmean
@@ -19,7 +20,7 @@ from unitybridge._cli.check_findings import FEWEST_DECISIONS, Finding
 from unitybridge._cli.check_statistics import far_apart
 from unitybridge._cli.check_timing import PlayedEpisode
 from unitybridge._cli.output import as_keywords
-from unitybridge._cli.play import Row, Run
+from unitybridge._cli.play import PlayedRow, Run
 from unitybridge._cli.trials import Inconclusive, Trials, changed
 from unitybridge._values.specs import ActionSpec
 from unitybridge._values.steps import StepKind
@@ -154,29 +155,46 @@ def actions_ignored(trials: Trials) -> Finding | None:
             )
     # Where actions show only now and then, a few episodes that ignore them prove nothing.
     soon = trials.shared_messages(run) / 5
-    return _ignored_when_late(trials, [n for n, at in differences.items() if at and at <= soon])
+    responsive = [name for name, message in differences.items() if message and message <= soon]
+    return _ignored_when_late(trials, run, responsive)
 
 
-def _ignored_when_late(trials: Trials, behaviors: Sequence[str]) -> Finding | None:
+def _ignored_when_late(trials: Trials, second: Run, behaviors: Sequence[str]) -> Finding | None:
     """A Decision Requester runs zero actions from an episode's begin until its first decision."""
     late = {name: timing.decided_late(trials.baseline.rows_of(name)) for name in behaviors}
     late = {name: episodes for name, episodes in late.items() if len(episodes) >= _FEWEST_EPISODES}
     if not late:
         return None
     rows = [row for episodes in late.values() for each in episodes for row in each.rows]
-    run = trials.play(other_actions=rows)
+    third = trials.play(other_actions=rows, other_seed=2)
     for name, episodes in late.items():
-        count = sum(each.rows[-1].message <= trials.shared_messages(run) for each in episodes)
-        if count >= _FEWEST_EPISODES and trials.first_difference(run, name) is None:
+        if trials.first_difference(third, name) is None:
+            ignored = total = _count_outcomes(episodes, [third]).total()
+        else:
+            # A sparse reward would often give two outcomes in three plays. An ignored action
+            # gives one, and an action that counts gives three.
+            counts = _count_outcomes(episodes, [second, third])
+            ignored, total = 0 if counts[2] else counts[1], counts.total()
+        if ignored >= max(_FEWEST_EPISODES, total / 4):
             return Finding(
                 "problem",
                 "actions_ignored",
                 f"{name} ignores Python's actions in episodes that begin between two decisions: "
-                f"{count:,} of them got other actions, and nothing changed. Most likely Unity's "
+                f"other actions changed nothing in {ignored:,} of {total:,}. Most likely Unity's "
                 "default Decision Requester runs a zero action first, which starts the task. Turn "
                 "off its Take Actions Between Decisions, or add the Unity package's EpisodeHooks.",
             )
     return None
+
+
+def _count_outcomes(episodes: Sequence[PlayedEpisode], runs: Sequence[Run]) -> Counter[int]:
+    """How many episodes went one way in all plays, how many in two ways, and so on."""
+    plays = [
+        {(e.first.message, e.first.agent): tuple(row.outcome for row in e.rows) for e in each}
+        for each in (episodes, *(_finished(run.rows) for run in runs))
+    ]
+    shared = [start for start in plays[0] if all(start in each for each in plays)]
+    return Counter(len({each[start] for each in plays}) for start in shared)
 
 
 def time_scale(trials: Trials) -> Finding | None:
@@ -206,7 +224,7 @@ def time_scale(trials: Trials) -> Finding | None:
     return None
 
 
-def _scale_effect(fast: Sequence[Row], slow: Sequence[Row]) -> str | None:
+def _scale_effect(fast: Sequence[PlayedRow], slow: Sequence[PlayedRow]) -> str | None:
     """Plays may differ only in their random draws, which leaves the means alike."""
     episodes = _finished(fast), _finished(slow)
     means = " against ".join(map(_means, episodes))
@@ -225,11 +243,11 @@ def _means(episodes: Sequence[PlayedEpisode]) -> str:
     return f"a mean return of {mean_return:.4g} in {length:.3g} decisions"
 
 
-def _finished(rows: Sequence[Row]) -> list[PlayedEpisode]:
+def _finished(rows: Sequence[PlayedRow]) -> list[PlayedEpisode]:
     return [each for each in timing.episodes(rows) if each.last]
 
 
-def _count_decisions(rows: Sequence[Row], end: int) -> int:
+def _count_decisions(rows: Sequence[PlayedRow], end: int) -> int:
     """Before this message. That nothing changed in only a few proves nothing."""
     decisions = [row for row in rows if row.kind is not StepKind.LAST and row.message < end]
     if len({row.message for row in decisions}) < FEWEST_DECISIONS:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from unitybridge._cli import check_timing as timing
-from unitybridge._cli.play import Row
+from unitybridge._cli.play import PlayedRow
 from unitybridge._values.specs import ActionSpec, BehaviorSpec, without_team
 from unitybridge._values.steps import StepKind
 
@@ -18,7 +18,7 @@ class Code(str):
     __repr__ = str.__str__
 
 
-def facts(rows: Sequence[Row]) -> dict[str, Any] | None:
+def facts(rows: Sequence[PlayedRow]) -> dict[str, Any] | None:
     """Describe one behavior's groups for the report, or return None if it has none."""
     if not any(row.group or row.group_reward for row in rows):
         return None
@@ -30,7 +30,9 @@ def facts(rows: Sequence[Row]) -> dict[str, Any] | None:
     }
 
 
-def arguments(rows: Sequence[Row], specs: Mapping[str, BehaviorSpec]) -> dict[str, Any] | None:
+def arguments(
+    rows: Sequence[PlayedRow], specs: Mapping[str, BehaviorSpec]
+) -> dict[str, Any] | None:
     """The arguments for `UnityGroupEnv`, or None if it does not fit or no group has two members."""
     deciding = [row for row in rows if row.kind is not StepKind.LAST]
     owners = {(row.group, row.behavior) for row in deciding}
@@ -57,7 +59,7 @@ def _teams(name: str, specs: Mapping[str, BehaviorSpec]) -> list[str]:
     return teams if alike else [name]
 
 
-def _sizes(rows: Sequence[Row]) -> list[Counter[int]]:
+def _sizes(rows: Sequence[PlayedRow]) -> list[Counter[int]]:
     """For each message, how many members of each group are then in an episode."""
     groups: dict[int, int] = {}
     sizes = []
@@ -69,7 +71,7 @@ def _sizes(rows: Sequence[Row]) -> list[Counter[int]]:
     return sizes
 
 
-def _keep_in_step(rows: Sequence[Row]) -> bool:
+def _keep_in_step(rows: Sequence[PlayedRow]) -> bool:
     """Whether only agents that have just been enabled decide without the rest."""
     known: set[int] = set()
     for deciding, running in timing.rounds(rows):

@@ -10,7 +10,7 @@ from typing import Any, Final
 
 from unitybridge._cli import check_timing as timing
 from unitybridge._cli.output import printable, save_figure
-from unitybridge._cli.play import Row, Run
+from unitybridge._cli.play import PlayedRow, Run
 from unitybridge._values.errors import needs_extra
 from unitybridge._values.steps import StepKind
 
@@ -25,7 +25,7 @@ _LONGEST_LABEL: Final = 48
 _END_OFFSET: Final = 0.3  # an end is drawn before the first decision that shares its message
 _FIRST, _MID, _LAST, _ = StepKind
 _EARLY_REWARD: Final = attrgetter("reward_before_start")
-_SYMBOLS: Final[list[tuple[str, Callable[[Row], object], dict[str, Any]]]] = [
+_SYMBOLS: Final[list[tuple[str, Callable[[PlayedRow], object], dict[str, Any]]]] = [
     ("first decision", lambda row: row.kind is _FIRST, {"marker": ">", "color": "C2", "ms": 7}),
     ("decision", lambda row: row.kind is _MID, {"marker": "o", "color": "C0", "ms": 4}),
     (
@@ -69,7 +69,9 @@ def _span(run: Run) -> int:
     return min(run.stats.messages, max(_FEWEST_MESSAGES, round(wanted)))
 
 
-def _draw(axes: Any, rows: Sequence[Row], lanes: dict[tuple[str, int], int], span: int) -> None:
+def _draw(
+    axes: Any, rows: Sequence[PlayedRow], lanes: dict[tuple[str, int], int], span: int
+) -> None:
     for each in timing.episodes(rows):
         lane = lanes[each.first.behavior, each.first.agent]
         end = _place(each.last) if each.last else span + 0.5
@@ -84,7 +86,7 @@ def _draw(axes: Any, rows: Sequence[Row], lanes: dict[tuple[str, int], int], spa
             axes.plot(*places, linestyle="", label=label, fillstyle=fill, **style)
 
 
-def _place(row: Row) -> float:
+def _place(row: PlayedRow) -> float:
     return row.message - _END_OFFSET * (row.kind is _LAST)
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Literal
 
-from unitybridge._cli.play import Row, Run
+from unitybridge._cli.play import PlayedRow, Run
 from unitybridge._values.steps import StepKind
 
 Pattern = Literal["one", "together", "changing", "turns", "apart"]
@@ -16,14 +16,14 @@ Pattern = Literal["one", "together", "changing", "turns", "apart"]
 
 @dataclass
 class PlayedEpisode:
-    rows: list[Row]
+    rows: list[PlayedRow]
 
     @property
-    def first(self) -> Row:
+    def first(self) -> PlayedRow:
         return self.rows[0]
 
     @property
-    def last(self) -> Row | None:
+    def last(self) -> PlayedRow | None:
         """None if it had not ended."""
         return self.rows[-1] if self.rows[-1].kind is StepKind.LAST else None
 
@@ -36,7 +36,7 @@ class PlayedEpisode:
         return sum(row.reward for row in self.rows)
 
 
-def episodes(rows: Sequence[Row]) -> list[PlayedEpisode]:
+def episodes(rows: Sequence[PlayedRow]) -> list[PlayedEpisode]:
     found: list[PlayedEpisode] = []
     running: dict[tuple[str, int], PlayedEpisode] = {}
     for row in rows:
@@ -47,7 +47,7 @@ def episodes(rows: Sequence[Row]) -> list[PlayedEpisode]:
     return found
 
 
-def decided_late(rows: Sequence[Row]) -> list[PlayedEpisode]:
+def decided_late(rows: Sequence[PlayedRow]) -> list[PlayedEpisode]:
     """The episodes whose first decision came neither at the start nor with the last terminal."""
     ends = {(row.message, row.agent) for row in rows if row.kind is StepKind.LAST}
     return [
@@ -58,7 +58,7 @@ def decided_late(rows: Sequence[Row]) -> list[PlayedEpisode]:
     ]
 
 
-def repeated_observations(rows: Sequence[Row]) -> list[bool]:
+def repeated_observations(rows: Sequence[PlayedRow]) -> list[bool]:
     """For each decision but an episode's first, whether it saw the same as the one before."""
     return [
         row.obs_checksum == before.obs_checksum
@@ -73,7 +73,7 @@ def went_silent_at_the_end(run: Run) -> bool:
     return silent and run.stats.begun == run.stats.finished > 0
 
 
-def pattern(rows: Sequence[Row]) -> Pattern:
+def pattern(rows: Sequence[PlayedRow]) -> Pattern:
     """An agent may come back under a new id. An old id that comes back is another agent."""
     turns = [(deciding, running) for deciding, running in rounds(rows) if deciding]
     sizes = {len(deciding) for deciding, _ in turns}
@@ -89,11 +89,11 @@ def pattern(rows: Sequence[Row]) -> Pattern:
     return "changing" if all(deciding == running for deciding, running in turns) else "apart"
 
 
-def most_at_once(rows: Sequence[Row]) -> int:
+def most_at_once(rows: Sequence[PlayedRow]) -> int:
     return max((len(running) for _, running in rounds(rows)), default=0)
 
 
-def plays_games(rows: Sequence[Row], *, late_entry: bool) -> bool:
+def plays_games(rows: Sequence[PlayedRow], *, late_entry: bool) -> bool:
     """Whether nobody begins again until all have ended, and that was seen to happen."""
     running, games, someone_ended = 0, 0, False
     for message in by_message(rows):
@@ -108,17 +108,17 @@ def plays_games(rows: Sequence[Row], *, late_entry: bool) -> bool:
     return games > 0
 
 
-def lone_ends(rows: Sequence[Row]) -> int:
+def lone_ends(rows: Sequence[PlayedRow]) -> int:
     """How many terminals came in a message that had no decision."""
     messages = by_message(rows)
     return sum(len(each) for each in messages if all(row.kind is StepKind.LAST for row in each))
 
 
-def by_message(rows: Sequence[Row]) -> Iterator[list[Row]]:
+def by_message(rows: Sequence[PlayedRow]) -> Iterator[list[PlayedRow]]:
     return (list(each) for _, each in itertools.groupby(rows, attrgetter("message")))
 
 
-def rounds(rows: Sequence[Row]) -> Iterator[tuple[set[int], set[int]]]:
+def rounds(rows: Sequence[PlayedRow]) -> Iterator[tuple[set[int], set[int]]]:
     """For each message, the agents that decide in it, and all that are then in an episode."""
     running: set[int] = set()
     for message in by_message(rows):

@@ -25,7 +25,7 @@ from unitybridge._values.stats import Stats
 from unitybridge._values.steps import Array, Info, StepKind, Steps
 
 
-class Row(NamedTuple):
+class PlayedRow(NamedTuple):
     """One of the pool's rows, with a checksum for its observation. Messages count from 1.
 
     `reward` includes `group_reward`.
@@ -46,6 +46,11 @@ class Row(NamedTuple):
     def reward_before_start(self) -> float:
         keys = ("reward_before_start", "group_reward_before_start")
         return float(sum(self.info.get(key, 0.0) for key in keys))
+
+    @property
+    def outcome(self) -> tuple[Any, ...]:
+        """What is compared between two plays."""
+        return self.kind, self.truncated, self.reward, self.reward_before_start, self.obs_checksum
 
 
 @dataclass
@@ -90,7 +95,7 @@ class Run:
     seed: int
     ml_agents: tuple[int, ...] | None
     start_seconds: float
-    rows: list[Row] = field(default_factory=list)
+    rows: list[PlayedRow] = field(default_factory=list)
     sensors: dict[str, dict[str, SensorValues]] = field(default_factory=lambda: defaultdict(dict))
     waits: list[float] = field(default_factory=list)
     phantoms: list[int] = field(default_factory=list)
@@ -105,7 +110,7 @@ class Run:
         """Messages a second."""
         return self.stats.messages / self.pool_seconds
 
-    def rows_of(self, behavior: str) -> list[Row]:
+    def rows_of(self, behavior: str) -> list[PlayedRow]:
         return [row for row in self.rows if row.behavior == behavior]
 
 
@@ -116,7 +121,8 @@ def play(
     steps: int,
     seconds: float = math.inf,
     keep_rows: bool = False,
-    other_actions: Iterable[Row] = (),
+    other_actions: Iterable[PlayedRow] = (),
+    other_seed: int = 1,
     wait_out_silence: bool = True,
 ) -> Run:
     """A failure before the first decision is raised. A later one, or Ctrl-C, ends the play.
@@ -126,6 +132,7 @@ def play(
     Args:
         keep_rows: also pace `EpisodeAgent`s as a vector env would.
         other_actions: decisions of an earlier play that get another random action this time.
+        other_seed: for those actions.
         wait_out_silence: go past `seconds` while the player is silent, up to its timeout.
     """
     launched = time.perf_counter()
@@ -143,7 +150,7 @@ def play(
         if keep_rows and scene.levels is not None and len(next(iter(scene.agents.values()))) > 1:
             pool.pace(0, ahead=True, lockstep=True)
         try:
-            loop = _RandomLoop(pool, run, keep_rows, other_actions)
+            loop = _RandomLoop(pool, run, keep_rows, other_actions, other_seed)
             loop.go(steps, time.perf_counter() + seconds, wait_out_silence)
         except BridgeError as error:
             run.error = error
@@ -157,7 +164,14 @@ def play(
 
 
 class _RandomLoop:
-    def __init__(self, pool: Pool, run: Run, keep_rows: bool, other_actions: Iterable[Row]) -> None:
+    def __init__(
+        self,
+        pool: Pool,
+        run: Run,
+        keep_rows: bool,
+        other_actions: Iterable[PlayedRow],
+        other_seed: int,
+    ) -> None:
         self._pool = pool
         self._run = run
         self._keep_rows = keep_rows
@@ -165,7 +179,7 @@ class _RandomLoop:
             (row.message, row.agent) for row in other_actions if row.kind is not StepKind.LAST
         }
         self._random = np.random.default_rng(run.seed)
-        self._other_random = np.random.default_rng([run.seed, 1])
+        self._other_random = np.random.default_rng([run.seed, other_seed])
 
     def go(self, steps: int, deadline: float, wait_out_silence: bool) -> None:
         pool, run = self._pool, self._run
@@ -213,7 +227,7 @@ class _RandomLoop:
         rewards = rows.reward + rows.group_reward
         columns = rows.agent, rows.kind, rows.truncated, rewards, rows.info, rows.group
         run.rows += [
-            Row(run.stats.messages, behavior, agent, StepKind(kind), *rest)
+            PlayedRow(run.stats.messages, behavior, agent, StepKind(kind), *rest)
             for agent, kind, *rest in zip(
                 *(each.tolist() for each in (*columns, rows.group_reward)), checksums, strict=True
             )

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Final
 
-from unitybridge._cli.play import Row, Run, play
+from unitybridge._cli.play import PlayedRow, Run, play
 from unitybridge._links.player import Player
 from unitybridge._values.errors import BridgeError, BridgeWarning
 from unitybridge._values.options import Options
@@ -42,7 +42,8 @@ class Trials:
         self,
         *,
         steps: int | None = None,
-        other_actions: Iterable[Row] = (),
+        other_actions: Iterable[PlayedRow] = (),
+        other_seed: int = 1,
         scene_reset: bool = False,
         **settings: Any,
     ) -> Run:
@@ -63,6 +64,7 @@ class Trials:
                     seconds=self.seconds,
                     keep_rows=True,
                     other_actions=other_actions,
+                    other_seed=other_seed,
                     wait_out_silence=False,
                 )
             if run.error is not None:
@@ -105,7 +107,7 @@ def last_message(run: Run) -> int:
 def _outcomes(run: Run, behavior: str | None, end: int) -> set[tuple[Any, ...]]:
     """A set, since Unity leaves the order of a group's terminals undefined."""
     return {
-        (row.message, row.agent, row.kind, row.reward, row.reward_before_start, row.obs_checksum)
+        (row.message, row.agent, row.outcome)
         for row in run.rows
         if row.message <= end and behavior in (None, row.behavior)
     }
