@@ -8,8 +8,8 @@ from mlagents_envs.rpc_utils import process_pixels
 from PIL import Image
 
 from support.demo_files import build, parse, record
-from unitybridge import AgentPool, UnityEnv, UsageError, demo, wrap
-from unitybridge.testing import Agent, FakePlayer, ImageSensor
+from unitybridge import AgentPool, SceneError, UnityEnv, UsageError, demo, wrap
+from unitybridge.testing import Agent, FakePlayer, ImageSensor, Scene
 
 CELLS = np.zeros((4, 4), np.uint8)
 CELLS[1, 2] = 255
@@ -51,6 +51,45 @@ def test_a_camera_under_another_name_keeps_its_grey():
 
     with UnityEnv(FakePlayer(Eyed(name_of_sensor="Eye"))) as env:
         assert np.array_equal(env.reset()[0], [CELLS // 3 + CELLS.T // 3])
+
+
+class Filming(Gridded):
+    """Shows CELLS in the colours of each of its `shots` in turn."""
+
+    name_of_sensor, shots = "Eye", ()
+
+    def collect_observations(self, sensor):
+        self.grid.image = np.stack([CELLS * (colour in self.shots[0]) for colour in "rgb"])
+        self.shots = self.shots[1:]
+
+
+@pytest.mark.parametrize(
+    ("shots", "values"),
+    [(["rg", "r", "rgb", "r"], [170, 85, 255, 85]), (["", "b", "r", ""], [0, 85, 85, 0])],
+)
+@pytest.mark.parametrize("frames", [1, 2])
+def test_a_camera_that_sees_only_red_for_a_while_stays_a_camera(shots, values, frames):
+    with UnityEnv(FakePlayer(Filming(shots=shots, frames=frames))) as env:
+        seen = [env.reset()[0], *(env.step([0])[0] for _ in range(3))]
+
+    assert [obs[-1].max() for obs in seen] == values
+
+
+def test_a_camera_that_was_taken_for_a_grid_is_refused_once_it_shows_that():
+    with UnityEnv(FakePlayer(Filming(shots=["r", "rg"]))) as env:
+        env.reset()
+        with pytest.raises(SceneError, match=r"'Eye'.*Put 'Camera' in its Sensor Name"):
+            env.step([0])
+    with UnityEnv(FakePlayer(Filming(shots=["r", "rg"], name_of_sensor="EyeCamera"))) as env:
+        assert [env.reset()[0].max(), env.step([0])[0].max()] == [85, 170]
+
+
+def test_pictures_that_come_together_as_in_a_demo_are_judged_together():
+    with wrap(FakePlayer(Scene(Filming(shots=["r"]), Filming(shots=["gb"])))) as env:
+        env.reset()
+        [pictures] = env.get_steps(*env.behavior_specs)[0].obs
+
+    assert pictures.max(axis=(1, 2, 3)) == pytest.approx([1 / 3, 2 / 3])
 
 
 def test_the_pool_and_wrap_agree():

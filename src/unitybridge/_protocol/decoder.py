@@ -9,7 +9,8 @@ from google.protobuf.message import DecodeError
 from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessageProto
 
 from unitybridge._protocol import describe, replies
-from unitybridge._protocol.rows import Rows, decode_rows
+from unitybridge._protocol.images import PngReader
+from unitybridge._protocol.rows import Rows, decode_rows, png_readers
 from unitybridge._protocol.template import Template
 from unitybridge._protocol.wire import Surprise, span
 from unitybridge._values.errors import PlayerError, SceneError
@@ -42,6 +43,7 @@ class Decoder:
         self.package: tuple[int, ...] | None = None
         self._options = options
         self._actions: dict[str, ActionSpec] = {}
+        self._pngs: dict[str, dict[str, PngReader]] = {}
         self._templates: dict[bytes, tuple[str, Template]] = {}
 
     def read_greeting(self, data: bytes) -> None:
@@ -105,8 +107,9 @@ class Decoder:
                 raise _malformed(f"it has rows of {name[:80]!r}, whose spec was never sent")
             sensors = describe.describe_sensors(records[0], self.package, self._options)
             self.specs[name] = BehaviorSpec(name, sensors, self._actions[name])
+            self._pngs[name] = png_readers(self.specs[name])
         spec = self.specs[name]
-        rows = decode_rows(spec, records, self._options.max_image_bytes)
+        rows = decode_rows(spec, records, self._options.max_image_bytes, self._pngs[name])
         # Not sooner: only now are the declared shapes known to be those of real data.
         if name.encode() not in self._templates and Template.fits(spec):
             self._templates[name.encode()] = name, Template(spec)

@@ -19,6 +19,10 @@ _GRID_NAME: Final = re.compile(r"-OneHot$|Grid ?Sensor")
 _CAMERA_NAME: Final = re.compile(r"camera|render", re.IGNORECASE)
 
 
+class GreyCameraError(ImageError):
+    """A sensor that was taken for a grid has shown green or blue."""
+
+
 def as_chw(shape: Sequence[int], layout: Layout | None) -> tuple[int, int, int]:
     a, b, c = shape
     return (c, a, b) if layout == "hwc" else (a, b, c)
@@ -42,13 +46,23 @@ def is_grid(sensor: SensorSpec) -> bool:
 
 
 class PngReader:
-    """Decodes a sensor's observations, each of which is one PNG or several end to end."""
+    """Decodes a sensor's observations, each of which is one PNG or several end to end.
+
+    A grey camera and a grid with one value in each cell are declared alike. In Unity a model gets
+    the mean of the camera's three planes, and the red plane of the grid, which fills no other.
+    """
 
     def __init__(self, sensor: SensorSpec) -> None:
         self._channels, self._height, self._width = as_chw(sensor.shape, sensor.layout)
         self._stacked = sensor.name.startswith("StackingSensor_size")
-        self._grid = is_grid(sensor)
         self._sensor = sensor
+        self._named = is_grid(sensor) or _CAMERA_NAME.search(sensor.name) is not None
+        self._grid = is_grid(sensor) if self._named else None
+
+    @property
+    def undecided(self) -> bool:
+        """Whether nothing has shown yet if it is a grid or a camera."""
+        return self._grid is None
 
     def read(self, data: bytes, mapping: Sequence[int]) -> Array:
         """One observation, in the sensor's layout and dtype."""
@@ -58,15 +72,25 @@ class PngReader:
             planes = planes.astype(np.float32) / np.float32(255)
         if not mapping and channels == 1 and len(planes) >= 3:
             mapping = (0, 0, 0)  # a camera's grey comes as RGB
-        grid = self._grid or (len(mapping) > channels and self._is_custom_grid(planes))
-        sources = _sources(tuple(mapping), channels, grid) if mapping else None
+        if not self._named and len(mapping) == 3 * channels:
+            self._tell_grid_from_camera(planes)
+        sources = _sources(tuple(mapping), channels, bool(self._grid)) if mapping else None
         image = planes[:channels] if sources is None else _mix(planes, sources)
         return image if self._sensor.layout == "chw" else image.transpose(1, 2, 0)
 
-    def _is_custom_grid(self, planes: Array) -> bool:
-        """Under a name of its own, only its empty green and blue planes tell it from a camera."""
-        is_camera = _CAMERA_NAME.search(self._sensor.name)
-        return not (is_camera or planes[1::3].any() or planes[2::3].any())
+    def _tell_grid_from_camera(self, planes: Array) -> None:
+        """The first picture that is not black decides, since a black one reads alike either way."""
+        if self._grid is False:
+            return
+        if planes[1::3].any() or planes[2::3].any():
+            was_grid, self._grid = self._grid, False
+            if was_grid:
+                raise GreyCameraError(
+                    "its pictures were pure red so far, as a Grid Sensor's are, so they were read "
+                    "as that, and three times too bright for the grey camera that it proves to be"
+                )
+        elif planes.any():
+            self._grid = True
 
     def _planes(self, data: bytes, wanted: int) -> Array:
         parts: list[Array] = []

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,8 +36,18 @@ class Rows:
         return Rows(*take((*fields, self.group, self.obs, self.allowed), index))
 
 
-def decode_rows(spec: BehaviorSpec, records: Sequence[Any], max_image_bytes: int) -> Rows:
-    """Decode a list of `AgentInfoProto`s."""
+def png_readers(spec: BehaviorSpec) -> dict[str, images.PngReader]:
+    return {sensor.key: images.PngReader(sensor) for sensor in spec.sensors if sensor.layout}
+
+
+def decode_rows(
+    spec: BehaviorSpec,
+    records: Sequence[Any],
+    max_image_bytes: int,
+    pngs: Mapping[str, images.PngReader] | None = None,
+) -> Rows:
+    """Decode a list of `AgentInfoProto`s. Lists that follow one another share their `pngs`."""
+    pngs = pngs or png_readers(spec)
     # Protobuf makes new objects on each pass unless they are held, and slices faster than it loops.
     records = records[:]
     sent = [record.observations[:] for record in records]
@@ -49,7 +59,9 @@ def decode_rows(spec: BehaviorSpec, records: Sequence[Any], max_image_bytes: int
             )
     _check_image_bytes(spec, sent, max_image_bytes)
     obs = {
-        sensor.key: _observations(spec, sensor, records, [each[index] for each in sent])
+        sensor.key: _observations(
+            spec, sensor, records, [each[index] for each in sent], pngs.get(sensor.key)
+        )
         for index, sensor in enumerate(spec.sensors)
         if not sensor.empty
     }
@@ -90,22 +102,30 @@ def _check_image_bytes(spec: BehaviorSpec, sent: Sequence[Sequence[Any]], limit:
 
 
 def _observations(
-    spec: BehaviorSpec, sensor: SensorSpec, records: Sequence[Any], observations: Sequence[Any]
+    spec: BehaviorSpec,
+    sensor: SensorSpec,
+    records: Sequence[Any],
+    observations: Sequence[Any],
+    pngs: images.PngReader | None,
 ) -> Array:
     decoded = []
-    pngs = images.PngReader(sensor) if sensor.layout else None
+    undecided = pngs is not None and pngs.undecided
     for record, observation in zip(records, observations, strict=True):
         try:
             decoded.append(_observation(sensor, observation, pngs))
         except ValueError as error:
+            if undecided and isinstance(error, images.GreyCameraError):  # none is handed out yet
+                return _observations(spec, sensor, records, observations, pngs)
             raise SceneError(
                 f"{_who(spec, record)} sent an observation on the sensor {sensor.key!r} that "
-                f"cannot be used: {error}. {_cure(sensor)}"
+                f"cannot be used: {error}. {_cure(sensor, error)}"
             ) from error
     return np.array(decoded, sensor.dtype).reshape(len(decoded), *sensor.shape)
 
 
-def _cure(sensor: SensorSpec) -> str:
+def _cure(sensor: SensorSpec, error: ValueError) -> str:
+    if isinstance(error, images.GreyCameraError):
+        return "Put 'Camera' in its Sensor Name."
     if sensor.compressed and sensor.layout and images.is_grid(sensor):
         _, height, width = images.as_chw(sensor.shape, sensor.layout)
         if height != width:  # GridSensorBase declares x by z, and draws z by x
