@@ -1,7 +1,8 @@
 """Forms that Unity's engines get wrong: `check` names each, and `export` writes none.
 
-Barracuda 2.0.0 gave other results than onnxruntime, or failed, for every graph that PyTorch's own
-exporter makes of the policies below. It agreed on the models that `export` makes of them.
+Barracuda 2.0.0 gave other results than onnxruntime, or failed, for the graphs that PyTorch's own
+exporter makes of the policies in REWRITTEN and REFUSED. So did Sentis 2.1.0 for those in IN_SENTIS.
+Both agreed on the models that `export` makes of them.
 """
 
 import inspect
@@ -26,6 +27,7 @@ from torch.nn import functional  # noqa: E402
 from unitybridge.onnx import check, export  # noqa: E402
 
 VECTOR, PICTURE = (6,), (3, 6, 8)
+STEPS = torch.linspace(1, 2, 6)
 
 
 class Policy(nn.Module):
@@ -61,7 +63,7 @@ def two_readers(obs):
 
 
 def with_deviation(obs):
-    return sum(torch.broadcast_tensors(obs, torch.linspace(1, 2, 6)))
+    return sum(torch.broadcast_tensors(obs, STEPS))
 
 
 def after_lstm(obs, lstm):
@@ -107,6 +109,12 @@ REWRITTEN = {
     "square window": layers(PICTURE, nn.MaxPool2d((6, 8))),
     "Pad": Policy(VECTOR, lambda obs: functional.pad(obs, (1, 2), value=3)),
     "LSTM": Policy(VECTOR, after_lstm, nn.LSTM(3, 2, bias=False, batch_first=True)),
+}
+IN_SENTIS = {
+    "Cast to bool": REWRITTEN["Cast to bool"],
+    "scaled": Policy(VECTOR, lambda obs: STEPS * obs.sigmoid()),
+    "squared": Policy(VECTOR, lambda obs: (gate := obs.sigmoid()) * gate),
+    "an Add and then a Sub": Policy(VECTOR, lambda obs: (2 * STEPS - (obs + STEPS)).tanh()),
 }
 REFUSED = {
     "two strides": layers(PICTURE, nn.Conv2d(3, 2, 2, (2, 1))),
@@ -155,9 +163,9 @@ def test_a_form_that_barracuda_gets_wrong_is_named_in_any_model(tmp_path, named,
     assert [each for each in problems if named in each and "oldest_package=3" in each]
 
 
-@pytest.mark.parametrize("named", REWRITTEN)
+@pytest.mark.parametrize("named", REWRITTEN | IN_SENTIS)
 def test_export_writes_it_in_another_form_with_the_same_actions(tmp_path, named):
-    policy, path = REWRITTEN[named], tmp_path / "model.onnx"
+    policy, path = (REWRITTEN | IN_SENTIS)[named], tmp_path / "model.onnx"
     export(policy, policy.env(), path)
 
     assert check(path).ok
@@ -177,29 +185,44 @@ def test_a_form_without_a_known_substitute_needs_a_later_package(tmp_path, named
 
 @pytest.mark.parametrize(
     ("named", "policy"),
-    [
-        ("Cast to bool", REWRITTEN["Cast to bool"]),
-        ("groups", layers(PICTURE, nn.ConvTranspose2d(3, 3, 2, groups=3))),
-    ],
+    [*IN_SENTIS.items(), ("groups", layers(PICTURE, nn.ConvTranspose2d(3, 3, 2, groups=3)))],
 )
 def test_a_form_that_sentis_imports_wrongly_is_named_for_every_package(tmp_path, named, policy):
     (problem,) = check(as_pytorch_writes_it(policy, tmp_path), oldest_package=4).problems
     assert "Sentis" in problem and named in problem
 
 
-@pytest.mark.parametrize("function", [functional.softplus, lambda obs: obs.log_softmax(1)])
-def test_functions_that_overflow_in_barracuda_are_written_out(tmp_path, function):
+@pytest.mark.parametrize(
+    "function",
+    [
+        functional.softplus,
+        lambda obs: obs.log_softmax(1),
+        lambda obs: (grid(obs) @ grid(obs).transpose(1, 2)).flatten(1),
+    ],
+)
+def test_operators_that_barracuda_gets_wrong_only_at_times_are_written_out(tmp_path, function):
     policy, path = Policy(VECTOR, function), tmp_path / "model.onnx"
     export(policy, policy.env(), path)
 
     model, obs = onnx.load(path), torch.tensor([[500.0, -500, 0, 1, 90, -90]])
-    assert not {"Softplus", "LogSoftmax"} & {each.op_type for each in model.graph.node}
+    assert not {"Softplus", "LogSoftmax", "MatMul"} & {each.op_type for each in model.graph.node}
     np.testing.assert_allclose(actions(model, obs.numpy()), function(obs), atol=1e-4)
 
 
 def test_a_policy_in_double_precision_becomes_single_as_in_unity(tmp_path):
     policy = Policy(VECTOR, lambda obs, net: net(obs.double()).float(), nn.Linear(6, 2).double())
     assert export(policy, policy.env(), tmp_path / "model.onnx").ok
+
+
+def test_no_reshape_reads_or_makes_a_tensor_of_one_axis(tmp_path):
+    policy, path = Policy(VECTOR, lambda obs: obs.sum(1).sign()), tmp_path / "model.onnx"
+    export(policy, policy.env(), path)
+
+    graph = onnx.shape_inference.infer_shapes(onnx.load(path)).graph
+    ranks = {each.name: len(each.type.tensor_type.shape.dim) for each in graph.value_info}
+    assert 1 in ranks.values()
+    for each in graph.node:
+        assert each.op_type != "Reshape" or 1 not in (ranks[each.input[0]], ranks[each.output[0]])
 
 
 def test_a_kernel_that_is_wider_than_its_picture_is_not_left_to_pad_it(tmp_path):

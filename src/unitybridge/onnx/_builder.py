@@ -1,7 +1,8 @@
 """Writes an ONNX graph in forms that Barracuda and Sentis read alike.
 
 Barracuda keeps every tensor as four axes with the channels last, so its importer adds transposes,
-guesses at layouts and merges nodes. The comments name the passes that go wrong in that.
+guesses at layouts and merges nodes. The comments name the passes that go wrong in that, which are
+Barracuda's unless they say Sentis.
 """
 
 from __future__ import annotations
@@ -26,7 +27,7 @@ BOOL: Final = np.dtype(np.bool_)
 _LINEAR: Final = ("Add", "Mul", "Conv", "Gemm")
 # Barracuda runs these as transposes, or as nothing. ConcatenateTransposesPass merges two transposes
 # even if the first has another reader, so each reader gets a copy of its own.
-_COPIED: Final = ("Reshape", "Transpose", "Unsqueeze", "Cast", "Identity")
+_COPIED: Final = ("Reshape", "Transpose", "Squeeze", "Unsqueeze", "Cast", "Identity")
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +94,14 @@ class Builder:
         return list(copied.output)
 
     def elementwise(self, operator: str, *inputs: Value, dtype: Any = None) -> Value:
-        """Broadcasts between equal ranks only, since CorrectForBroadcast misplaces some axes."""
+        """Broadcasts between equal ranks only, since CorrectForBroadcast misplaces some axes.
+
+        A constant goes last, where Sentis looks for it when it merges nodes.
+        """
+        if operator in ("Add", "Mul", "Sub") and inputs[0].constant is not None:
+            first, second = inputs
+            inputs = (self.op("Neg", second) if operator == "Sub" else second, first)
+            operator = "Add" if operator == "Sub" else operator
         shape = broadcast(*(each.shape for each in inputs))
         aligned = [self.reshape(each, with_rank(each.shape, len(shape))) for each in inputs]
         for index, each in enumerate(aligned):
@@ -107,6 +115,13 @@ class Builder:
             return constant(value.constant.reshape(shape), value.dtype)
         if value.operator == "Reshape":
             value = value.inputs[0]
+        if value.shape == shape:
+            return value
+        # A Reshape to or from one axis shares memory that a later run then hands out twice.
+        if value.rank == 1:
+            value = self.op("Unsqueeze", value, shape=(*value.shape, 1), axes=[1])
+        if len(shape) == 1:
+            return self.op("Squeeze", self.reshape(value, (*shape, 1)), shape=shape, axes=[1])
         if looks_transposed(value.shape, shape):
             if 1 in shape[1:]:
                 axis = shape.index(1, 1)

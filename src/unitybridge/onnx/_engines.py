@@ -40,9 +40,9 @@ _INSTEAD: Final = {
 _VERIFIED: Final = """
     Abs Acos Add And ArgMax ArgMin Asin Atan AveragePool Cast Ceil Clip Concat Conv Cos Div Elu
     Equal Exp Floor Gather Gemm GlobalAveragePool GlobalMaxPool Greater Identity LeakyRelu Less
-    Log MatMul Max MaxPool Min Mul Multinomial Neg Not Or Pad Pow RandomNormalLike Reciprocal
+    Log Max MaxPool Min Mul Multinomial Neg Not Or Pad Pow RandomNormalLike Reciprocal
     ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum Relu Reshape Selu Sigmoid Sign Sin Slice
-    Softmax Sqrt Sub Tan Tanh Transpose Unsqueeze Where Xor"""
+    Softmax Sqrt Squeeze Sub Tan Tanh Transpose Unsqueeze Where Xor"""
 _LATER: Final = "With ML-Agents 3 or later, pass oldest_package=3."
 
 

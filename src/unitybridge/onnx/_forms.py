@@ -1,6 +1,6 @@
 """The forms of a graph that Unity's engines are known to get wrong.
 
-Those of Barracuda 2.0.0 were found by running it, and those of Sentis 2.1 by reading its importer.
+They were found by reading and running the importers of Barracuda 2.0.0 and Sentis 2.1.0.
 Each rule takes a node, and says what the engine does with it if that is wrong.
 """
 
@@ -166,6 +166,32 @@ def _cast_to_bool(graph: MeasuredGraph, node: NodeProto) -> str | None:
     return None
 
 
+def _swish(graph: MeasuredGraph, node: NodeProto) -> str | None:
+    """ContractSubExpressionPass counts the inputs of x * sigmoid(x), and does not compare them."""
+    factor, other = node.input
+    maker = graph.model.makers.get(other)
+    if maker is None or maker.op_type != "Sigmoid":
+        return None
+    alone = sum(other in each.input for each in graph.nodes) == 1
+    if alone and (factor == other or graph.input(node).constant is not None):
+        return "takes a Sigmoid that is scaled or squared for x * sigmoid(x)"
+    return None
+
+
+def _after_add(graph: MeasuredGraph, node: NodeProto) -> str | None:
+    """Its merge of an Add and a Sub expects both constants on the same side."""
+    for name in node.input:
+        add = graph.model.makers.get(name)
+        if add is None or add.op_type != "Add" or graph.tensors[name].constant is not None:
+            continue
+        first = [graph.input(each).constant for each in (add, node)]
+        second = [graph.input(each, 1).constant for each in (add, node)]
+        amounts = [each for each in first + second if each is not None and each.size > 1]
+        if len(amounts) == 2 and (first[0] is None) != (first[1] is None):
+            return "cannot import an Add and then a Sub of constants that stand on different sides"
+    return None
+
+
 def _gather(graph: MeasuredGraph, node: NodeProto) -> str | None:
     varies = graph.input(node).constant is None and not graph.maker(node, "Shape")
     if varies and np.any(graph.input(node, 1).sample < 0):
@@ -302,6 +328,8 @@ _BARRACUDA: Final[dict[str, Rule]] = {
 }
 _SENTIS: Final[dict[str, Rule]] = {
     "Cast": _cast_to_bool,
+    "Mul": _swish,
+    "Sub": _after_add,
     "AveragePool MaxPool": _pool_options,
     "ConvTranspose": _transposed_convolution,
 }

@@ -117,6 +117,8 @@ def _elementwise(new: Builder, node: _Node) -> Value:
     if node.operator == "Div" and node.dtype.kind != "f":  # Barracuda has only floats
         floats = (new.cast(each, FLOAT) for each in node.inputs)
         return new.cast(new.elementwise("Div", *floats), node.dtype)
+    if node.operator == "Mul" and node.first is node.inputs[1] and node.dtype == FLOAT:
+        return new.elementwise("Pow", node.first, constant(2))  # Sentis may take it for a Swish
     return new.elementwise(node.operator, *node.inputs, dtype=node.dtype)
 
 
@@ -274,12 +276,14 @@ def _matmul(new: Builder, node: _Node) -> Value:
     left = new.reshape(left, with_rank(left.shape, 2))
     right = new.reshape(right, (*right.shape, 1)) if right.rank == 1 else right
     stack = broadcast(left.shape[:-2], right.shape[:-2])
-    # Barracuda's product of stacks is right for three axes on both sides.
+    # Barracuda's own MatMul of stacks goes wrong on its CPU device, once that reuses its tensors.
     left, right = (
         new.reshape(new.expand(each, stack + each.shape[-2:]), (math.prod(stack), *each.shape[-2:]))
         for each in (left, right)
     )
-    product = new.op("MatMul", left, right, shape=(*left.shape[:2], right.shape[2]))
+    rows = new.reshape(left, (*left.shape, 1))
+    columns = new.reshape(right, (right.shape[0], 1, *right.shape[1:]))
+    product = new.reduce("ReduceSum", new.elementwise("Mul", rows, columns), [2])
     return new.reshape(product, node.shape)
 
 
