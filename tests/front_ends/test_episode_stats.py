@@ -1,5 +1,7 @@
 """`episode_stats` has the form of Gymnasium's own recorders, and stands in where they are wrong."""
 
+import copy
+
 import gymnasium
 import numpy as np
 import pytest
@@ -8,7 +10,7 @@ from gymnasium.wrappers import vector
 import unitybridge
 from support.extras import need_pettingzoo
 from support.reward_agents import fixed_rewards
-from unitybridge import BridgeWarning, UnityEnv, UnityVectorEnv
+from unitybridge import UnityEnv, UnityGroupEnv, UnityVectorEnv, UsageError
 
 pytestmark = pytest.mark.filterwarnings("error::unitybridge.BridgeWarning")
 MODES = ["SAME_STEP", "NEXT_STEP", "DISABLED"]
@@ -58,12 +60,14 @@ def test_a_vector_env_has_the_totals_of_the_slots_that_ended(mode):
     assert ends >= 5
 
 
-def test_under_next_step_the_vector_recorder_agrees_and_gets_no_warning():
-    with make("NEXT_STEP", episode_stats=True) as unity:
+@pytest.mark.parametrize("mode", ["NEXT_STEP", "DISABLED"] + ["SAME_STEP"] * IS_MENDED)
+def test_the_vector_recorder_agrees(mode):
+    with make(mode, episode_stats=True) as unity:
         env = vector.RecordEpisodeStatistics(unity, stats_key="theirs")
-        infos = [info for ended, info in run(env, "NEXT_STEP") if ended.any()]
+        infos = [copy.deepcopy(info) for ended, info in run(env, mode) if ended.any()]
 
     assert len(infos) >= 4
+    assert set(env.return_queue) == {1, 3}
     for info in infos:
         columns = [(info["episode"][key], info["theirs"][key]) for key in "rl"]
         for ours, theirs in [(info["_episode"], info["_theirs"]), *columns]:
@@ -77,17 +81,15 @@ def test_gymnasium_can_split_the_totals_by_slot():
     assert (infos[0]["episode"]["r"], "episode" in infos[1]) == (1, False)
 
 
-@pytest.mark.parametrize("is_on", [False, True])
-@pytest.mark.parametrize("mode", ["DISABLED"] + ["SAME_STEP"] * (not IS_MENDED))
-def test_where_the_vector_recorder_is_wrong_one_warning_names_the_cure(mode, is_on):
-    with make(mode, episode_stats=is_on) as unity, pytest.warns(BridgeWarning) as caught:
-        env = vector.RecordEpisodeStatistics(unity, stats_key="theirs")
-        list(run(env, mode))
+@pytest.mark.skipif(IS_MENDED, reason="Gymnasium 1.4 has mended the recorder")
+@pytest.mark.parametrize("kind", [UnityVectorEnv, UnityGroupEnv])
+def test_a_vector_recorder_that_would_drop_steps_is_refused_with_the_cures(kind):
+    with kind(fixed_rewards(2, 2, group_pay=1)) as unity:
+        recorder = vector.RecordEpisodeStatistics(unity)
+        with pytest.raises(UsageError, match=r"episode_stats=True.*Gymnasium 1\.4"):
+            recorder.reset()
 
-    [text] = [str(each.message) for each in caught]
-    assert "RecordEpisodeStatistics" in text
-    assert ("episode_stats=True" in text) != is_on
-    assert set(env.return_queue) != {1, 3}
+        assert unity.reset()[1]["clean_start"].all()
 
 
 def test_both_pettingzoo_envs_have_each_agents_totals():

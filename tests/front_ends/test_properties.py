@@ -58,7 +58,7 @@ def test_vector_env(data):
     players, slots = [], []
     for index in range(draw(st.integers(1, 3))):
         level = draw(LEVELS)
-        count = draw(st.integers(1, 4)) if mode == "SAME_STEP" or level == 2 else 1
+        count = draw(st.integers(1, 4)) if mode != "NEXT_STEP" or level == 2 else 1
         alike = single_step or scene_reset
         agents = [draw(ENDINGS)] * count if alike else [draw(ENDINGS) for _ in range(count)]
         players.append(player_of(draw, agents, level, period=draw(PERIODS)))

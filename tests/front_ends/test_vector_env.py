@@ -257,11 +257,27 @@ def test_a_reset_recovers_from_a_refusal():
         assert env.step([[2], [3]])[0][:, 3].tolist() == [2, 3]
 
 
-@pytest.mark.parametrize("mode", ["NEXT_STEP", "DISABLED"])
-def test_modes_in_which_a_slot_waits_are_refused_with_the_choices(mode):
+@pytest.mark.parametrize("period", [1, 5], ids=["on_a_tick", "between_ticks"])
+def test_disabled_serves_arenas_that_share_an_unmodified_player(period):
+    transcript = play(probes(*lengths(2, 3, 7), period=period), 20, autoreset_mode="DISABLED")
+    assert transcript.count("terminated") >= 18
+
+
+def test_a_scene_gets_its_reset_when_its_slots_are_reset_one_by_one():
+    player = probes(*lengths(1, 1), period=5)
+    with UnityVectorEnv(player, autoreset_mode="DISABLED", scene_reset=True) as env:
+        env.reset()
+        assert env.step([[1], [2]])[2].all()
+        for slot in (1, 0):
+            env.reset(options={"reset_mask": np.arange(2) == slot})
+        assert env.step([[3], [4]])[2].all()
+    assert player.log.resets == 2
+
+
+def test_next_step_is_refused_for_a_shared_player_with_the_choices():
     player = probes({}, {})
     with pytest.raises(SceneError, match=r"agents \[0, 1\].*SAME_STEP.*each player.*EpisodeAgent"):
-        UnityVectorEnv(player, autoreset_mode=mode)
+        UnityVectorEnv(player, autoreset_mode="NEXT_STEP")
     assert player.log.count("disconnect") == 1
 
 
@@ -367,7 +383,7 @@ def test_a_masked_reset_can_be_tried_again_but_not_in_the_middle_of_a_step():
         with pytest.raises(KeyboardInterrupt):
             env.reset(options=options)
         assert env.reset(options=options)[0][1].tolist() == [0, 1, 1, 2]
-        assert (options, players[1].log.resets) == ({}, 1)
+        assert (list(options), players[1].log.resets) == (["reset_mask"], 1)
 
 
 @pytest.mark.parametrize("level", [0, 2])
@@ -388,7 +404,6 @@ def test_a_failed_launch_closes_the_other_players(tmp_path):
 
 
 WRAPPERS = {
-    "RecordEpisodeStatistics": {},
     "DictInfoToList": {},
     "NormalizeObservation": {},
     "NormalizeReward": {},
@@ -409,10 +424,8 @@ def wrapped_run(env, name):
         return type(refusal)
     seen = [env.reset()[0].tolist()]
     for step in range(12):
-        *arrays, info = env.step(np.full((2, 1), step / 8, np.float32))
+        *arrays, _ = env.step(np.full((2, 1), step / 8, np.float32))
         seen += [each.tolist() for each in arrays]
-        if "episode" in info:
-            seen += [info["episode"]["r"].tolist(), info["episode"]["l"].tolist()]
         ended = arrays[2] | arrays[3]
         if env.metadata["autoreset_mode"] is AutoresetMode.DISABLED and ended.any():
             seen.append(env.reset(options={"reset_mask": ended})[0].tolist())

@@ -70,6 +70,17 @@ def test_transitions_equal_the_games_log(prefix):
     assert player.log.resets == 1
 
 
+@pytest.mark.parametrize("prefix", ["h2", "d3"])
+def test_gymwrapper_takes_arenas_that_share_a_player(prefix):
+    player = FakePlayer(probe_scene(prefix))
+    with UnityVectorEnv(player, autoreset_mode="DISABLED") as unity:
+        transcript = transcript_of(collect(GymWrapper(unity), 16))
+        transcript.check([player])
+
+    assert transcript.count("terminated", "truncated") >= 2
+    assert player.log.resets == 1
+
+
 @pytest.mark.parametrize("make", ONE_AGENT.values(), ids=ONE_AGENT)
 def test_the_action_reaches_the_game_exactly(make, fake_player):
     agent = Countdown(continuous_actions=2)

@@ -19,7 +19,7 @@ from gymnasium.vector.utils import batch_space
 from unitybridge._engine import Behaviors, Level, Policy, Pool, Source
 from unitybridge._front import camera, refusals, spaces
 from unitybridge._front.gymnasium.batched_infos import add_final, batched
-from unitybridge._front.gymnasium.episode_statistics import warn_of_recorder
+from unitybridge._front.gymnasium.episode_statistics import refuse_faulty_recorder
 from unitybridge._front.gymnasium.games import Games, member_of
 from unitybridge._front.gymnasium.group_infos import first_info, last_info
 from unitybridge._front.gymnasium.places import Member, Places
@@ -151,7 +151,7 @@ class UnityGroupEnv(VectorFrontEnd):
                     "by itself. Leave reset_mask out, or use AgentPool.restart with EpisodeArena."
                 )
         games, places = self._games, self._places
-        warn_of_recorder(self._pool, self.autoreset_mode)
+        refuse_faulty_recorder(self.autoreset_mode)
         with self._pool.guard:
             self._pool.reset(seed, options, slots=self._first_members())
             if isinstance(seed, int):

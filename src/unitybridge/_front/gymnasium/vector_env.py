@@ -11,7 +11,7 @@ from gymnasium.vector.utils import batch_space
 
 from unitybridge._engine import Behaviors, Level, Policy, Source, Unplayed
 from unitybridge._front import camera, refusals, spaces
-from unitybridge._front.gymnasium.episode_statistics import warn_of_recorder
+from unitybridge._front.gymnasium.episode_statistics import refuse_faulty_recorder
 from unitybridge._front.gymnasium.slots import Slots
 from unitybridge._front.gymnasium.vector_front_end import Outcome, VectorFrontEnd
 from unitybridge._values.actions import Actions, check_actions
@@ -39,7 +39,7 @@ class UnityVectorEnv(VectorFrontEnd):
         sources: a build's path, a `Player`, a `testing.FakePlayer` or a live `UnityEnvironment`,
             or a list of those, such as `[path] * 4`.
         behavior, others, flatten_branches, render_mode: as in `UnityEnv`.
-        autoreset_mode: SAME_STEP fits every such scene. NEXT_STEP and DISABLED need slots that can
+        autoreset_mode: SAME_STEP and DISABLED fit every such scene. NEXT_STEP needs slots that can
             wait: one agent in each player, or agents that derive from `EpisodeAgent`.
         **options: those of `AgentPool`, such as `single_step`.
     """
@@ -67,7 +67,7 @@ class UnityVectorEnv(VectorFrontEnd):
             for player, scene in enumerate(scenes):
                 self._set_pace(player, agents[player], scene.levels or {})
             self._slots = Slots(pool, self._spec, agents, flatten_branches)
-            if pool.options.single_step and self.autoreset_mode is AutoresetMode.SAME_STEP:
+            if pool.options.single_step and self.autoreset_mode is not AutoresetMode.NEXT_STEP:
                 self._slots.more_advice = _UNEQUAL_TIME
             self.num_envs = self._slots.count
             self.single_observation_space = spaces.observation_space(self._spec)
@@ -104,12 +104,14 @@ class UnityVectorEnv(VectorFrontEnd):
         """
         given = options if isinstance(options, dict) else {}
         mask = self._as_mask(given.get("reset_mask"))
+        # The mask stays in the caller's dict, since Gymnasium's wrappers read it after this call.
         rest = {key: given[key] for key in given if key != "reset_mask"} if given else options
         slots = self._slots
         players = self._players_to_reset(mask, specific=seed is not None or bool(rest))
-        warn_of_recorder(self._pool, self.autoreset_mode, partial=not mask.all())
+        refuse_faulty_recorder(self.autoreset_mode)
         with self._pool.guard:
             self._reset_players(players, seed, rest)
+            self._reset_scenes(self._resting & np.isin(slots.player, slots.player[mask]))
             if isinstance(seed, int):
                 super().reset(seed=seed)
             self._retry.forget()
@@ -121,10 +123,7 @@ class UnityVectorEnv(VectorFrontEnd):
             slots.fill(mask)
             self._resting &= ~mask
             self._started = True
-            obs, info = slots.observe(mask)
-        # Gymnasium's own vector envs take it out too. This comes last, so that a retry has it.
-        given.pop("reset_mask", None)
-        return obs, info
+            return slots.observe(mask)
 
     def step(self, actions: Any) -> Outcome:
         """Send one action for each slot. After a timeout or Ctrl-C, call it again."""
@@ -204,15 +203,16 @@ class UnityVectorEnv(VectorFrontEnd):
     def _set_pace(self, player: int, agents: list[int], levels: Mapping[int, int]) -> None:
         parking = [levels.get(agent) == Level.EPISODE_AGENT for agent in agents]
         shared, hold = len(agents) > 1, self.autoreset_mode is AutoresetMode.NEXT_STEP
-        # One-action episodes may take unequal time. All end in each step, so they can all wait.
-        hold |= self.autoreset_mode is AutoresetMode.DISABLED and self._pool.options.single_step
-        if shared and self.autoreset_mode is not AutoresetMode.SAME_STEP and not all(parking):
+        if shared and hold and not all(parking):
             raise SceneError(
-                f"{self.autoreset_mode.name} needs a slot to wait while the others move, but "
-                f"the agents {agents[:20]} share a player, and Unity moves them together. "
-                "Use autoreset_mode=AutoresetMode.SAME_STEP, or one agent in each player, or "
-                "derive the agents from the Unity package's EpisodeAgent."
+                "NEXT_STEP needs a slot to wait while the others move, but the agents "
+                f"{agents[:20]} share a player, and Unity moves them together. Use SAME_STEP or "
+                "DISABLED as the autoreset_mode, or one agent in each player, or derive the "
+                "agents from the Unity package's EpisodeAgent."
             )
+        if self.autoreset_mode is AutoresetMode.DISABLED and self._pool.options.single_step:
+            # One-action episodes may take unequal time. All end in each step, so all can wait.
+            hold = all(parking)
         lockstep = shared and any(parking)
         ahead = lockstep and not hold
         self._pool.pace(player, ahead=ahead, lockstep=lockstep, hold=hold, together=True)
