@@ -7,26 +7,21 @@ import shutil
 
 import checkpoints
 import ray
-from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from training_run import flags, start
 
-from unitybridge.rllib import UnityMultiAgentEnv, log_returns
+from unitybridge.rllib import make_config
 
 
 def configure(source, *, runners, seed):
     return (
-        PPOConfig()
-        .environment(UnityMultiAgentEnv, env_config={"source": source})
-        .env_runners(num_env_runners=runners, sample_timeout_s=300)
-        # One policy for all. To split them, go by the name, such as "Striker_team1_7".
-        .multi_agent(policies={"shared"}, policy_mapping_fn=lambda *_, **__: "shared")
+        make_config(source)
+        .env_runners(num_env_runners=runners)
         .rl_module(model_config=DefaultModelConfig(fcnet_hiddens=[64, 64], free_log_std=True))
         # The batch counts steps of the whole scene, and a minibatch those of single agents.
         .training(train_batch_size_per_learner=128, minibatch_size=128, num_epochs=5)
         .training(lr=1e-3, gamma=0.95, lambda_=0.95)
         .fault_tolerance(restart_failed_env_runners=True, delay_between_env_runner_restarts_s=0)
-        .callbacks(on_episode_step=log_returns)
         .debugging(seed=seed)
     )
 
@@ -35,7 +30,7 @@ def train_once(algorithm):
     """Print one iteration's returns, and return them with its count of transitions."""
     result = algorithm.train()
     sampled = result.get("env_runners", {})
-    returns = sampled.get("unity_return_mean", {})
+    returns = sampled.get("module_episode_returns_mean", {})
     healthy = algorithm.env_runner_group.num_healthy_remote_workers()
     shown = ", ".join(f"{name} {mean:.2f}" for name, mean in returns.items())
     print(f"iteration {result['training_iteration']}: {healthy} runners, mean return: {shown}")

@@ -91,7 +91,8 @@ def test_rllib_trains_on_two_nodes_and_survives_the_loss_of_a_runner(tmp_path):
     assert re.search(
         r"killed.*2 runners, mean return: Balancer_team0 -?\d", result.stdout, re.DOTALL
     )
-    played = [log for log in player.logs if log.count("action") > 100]
+    _, *of_runners = player.logs  # the first launch is that of make_config
+    played = [log for log in of_runners if log.count("action") > 100]
     assert len({log.seed for log in played}) == 2 <= len(played)
     assert {log.resets for log in player.logs} == {1}
     left = [psutil.Process(log.pid) for log in player.logs if psutil.pid_exists(log.pid)]

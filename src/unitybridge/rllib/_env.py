@@ -15,12 +15,11 @@ from unitybridge._front.base import FrontEnd
 from unitybridge._front.named_rows import Row, agent_name
 from unitybridge._front.spaces import action_space, observation_space
 from unitybridge._values.actions import Actions, check_actions, mask_size
-from unitybridge._values.errors import SceneError, UsageError
+from unitybridge._values.errors import UsageError
 from unitybridge._values.infos import row_info
-from unitybridge._values.random_actions import random_actions
 from unitybridge._values.seeds import check_seed
-from unitybridge._values.specs import BehaviorSpec, without_team
-from unitybridge._values.steps import Array, Info, StepKind, view
+from unitybridge._values.specs import BehaviorSpec
+from unitybridge._values.steps import Array, Info, StepKind
 from unitybridge.rllib._episode import News, RLlibEpisode
 from unitybridge.rllib._settings import parse
 
@@ -29,12 +28,11 @@ Outcome: TypeAlias = tuple[ByName, ByName, ByName, ByName, ByName]
 
 _NAMES_PER_AGENT: Final = 8
 _FEWEST_NAMES: Final = 64
-_MOST_RANDOM_STEPS: Final = 10_000
 _CHECKERS_RESET: Final[tuple[int, Info]] = (42, {})  # in ray.rllib.utils.pre_checks.env
 
 
 class UnityMultiAgentEnv(FrontEnd, MultiAgentEnv):
-    """Every agent of one player. Use it as `config.environment(UnityMultiAgentEnv, env_config=)`.
+    """Every agent of one player. `make_config` gives a config that uses it.
 
     Each of Unity's episodes is one RLlib agent, with a name such as `Striker_team1_7`. RLlib's
     episode ends when all of them have. Where they never end together, it is cut now and then:
@@ -67,6 +65,8 @@ class UnityMultiAgentEnv(FrontEnd, MultiAgentEnv):
         lossy_cuts: allow a cut while an action is still out, in scenes where one always is. That
             action gets a row with `info["aborted"]` in place of its outcome.
         flatten_branches: offer the discrete branches as one `Discrete` of all combinations.
+        flatten_observations: join the sensors into one vector, in Unity's order, since RLlib's
+            default models take only that or one image. An only sensor that is an image stays one.
         mask_in_observation: observe `{"action_mask": ..., "observations": ...}` where there are
             discrete actions, as RLlib's masking modules expect.
         options: any of `UnityEnv`'s, each under its own name, such as `group_reward_weight`.
@@ -87,7 +87,7 @@ class UnityMultiAgentEnv(FrontEnd, MultiAgentEnv):
             self._specs = pool.behaviors.specs
             self._episode = RLlibEpisode(pool, self._settings.horizon, self._settings.lossy_cuts)
             population = len(next(iter(pool.connect()[0].agents.values())))
-            self._meet_late_behaviors()
+            self._episode.meet(self._settings.late_behaviors)
         self.metadata = camera.metadata(self.render_mode, self._specs.values())
         capacity = self._settings.max_agents or max(_FEWEST_NAMES, _NAMES_PER_AGENT * population)
         self._episode.capacity = dict.fromkeys(self._specs, capacity)
@@ -150,27 +150,6 @@ class UnityMultiAgentEnv(FrontEnd, MultiAgentEnv):
         """RLlib's seeds are consecutive, and overlap between runners that hold several envs."""
         return int(np.random.SeedSequence([check_seed(seed), self._runner]).generate_state(1)[0])
 
-    def _meet_late_behaviors(self) -> None:
-        random = np.random.default_rng()
-        for _ in range(_MOST_RANDOM_STEPS):
-            known = {*self._specs, *map(without_team, self._specs)}
-            if not (awaited := sorted(set(self._settings.late_behaviors) - known)):
-                return
-            self._episode.listen()
-            rows = list(self._episode.waiting.values())
-            self._episode.send(rows, [self._random_action(row, random) for row in rows])
-            self._episode.listen()
-        raise SceneError(
-            f"The late_behaviors {awaited!r:.200} did not speak in {_MOST_RANDOM_STEPS} steps "
-            f"of random play; only {list(self._specs)} did. Check the names, or let them decide "
-            "sooner."
-        )
-
-    def _random_action(self, row: Row, random: np.random.Generator) -> Actions:
-        spec = self._specs[row.behavior].actions
-        mask = view(row.steps.action_mask, slice(row.at, row.at + 1))
-        return check_actions(spec, random_actions(spec, 1, mask, random), 1)
-
     def _checked(self, name: str, row: Row, action: Any) -> Actions:
         spec = self._specs[row.behavior].actions
         try:
@@ -215,11 +194,17 @@ class UnityMultiAgentEnv(FrontEnd, MultiAgentEnv):
     def _shows_mask(self, spec: BehaviorSpec) -> bool:
         return self._settings.mask_in_observation and bool(spec.actions.branches)
 
+    def _flattens(self, spec: BehaviorSpec) -> bool:
+        is_image = [len(sensor.shape) for sensor in spec.observed] == [3]
+        return self._settings.flatten_observations and not is_image
+
     def _observe(self, row: Row) -> Any:
         if self.render_mode:
             self._shown[row.behavior, row.steps.index.item(row.at)] = row
-        obs = _as_floats(row.obs)
-        if self._shows_mask(self._specs[row.behavior]):
+        obs, spec = _as_floats(row.obs), self._specs[row.behavior]
+        if self._flattens(spec):
+            obs = np.concatenate([*obs.values()] if isinstance(obs, dict) else [obs], axis=None)
+        if self._shows_mask(spec):
             mask = self._info(row)["action_mask"].astype(np.float32)
             return {"action_mask": mask, "observations": obs}
         return obs
@@ -227,6 +212,8 @@ class UnityMultiAgentEnv(FrontEnd, MultiAgentEnv):
     def _observation_space(self, spec: BehaviorSpec) -> Space[Any]:
         floats = tuple(dataclasses.replace(each, dtype="float32") for each in spec.sensors)
         space = observation_space(dataclasses.replace(spec, sensors=floats))
+        if self._flattens(spec):
+            space = spaces.flatten_space(space)
         if not self._shows_mask(spec):
             return space
         size = mask_size(spec.actions.branches, flattened=self._settings.flatten_branches)
@@ -244,14 +231,20 @@ def _as_floats(obs: Any) -> Any:
     return obs / np.float32(255) if obs.dtype == np.uint8 else obs
 
 
+def team_name(agent: str) -> str:
+    """`Striker_team1` for `Striker_team1_7`."""
+    return agent.rpartition("_")[0]
+
+
 def log_returns(*, episode: Any, metrics_logger: Any, **_: Any) -> None:
     """Log the returns of Unity's own episodes. Pass it as `on_episode_step` to `callbacks`.
 
-    RLlib's `episode_return_mean` adds up all agents between two cuts. This puts the mean of each
-    runner's last 100 whole episodes in `result["env_runners"]["unity_return_mean"]`, under keys
-    such as `Striker_team1`.
+    It is for a config that does not come from `make_config`. There `episode_return_mean` is about
+    RLlib's episodes, and adds up all agents between two cuts. This puts the mean of each runner's
+    last 100 whole episodes in `result["env_runners"]["unity_return_mean"]`, under keys such as
+    `Striker_team1`.
     """
     for name, info in episode.get_infos(-1).items():
         if "episode" in info:
-            key = "unity_return_mean", name.rpartition("_")[0]
+            key = "unity_return_mean", team_name(name)
             metrics_logger.log_value(key, info["episode"]["r"], reduce="mean", window=100)

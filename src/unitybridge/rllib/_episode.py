@@ -11,16 +11,22 @@ moment when every action has had its outcome.
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Final
 
+import numpy as np
+
 from unitybridge._engine import Pool
 from unitybridge._front.named_rows import Row, agent_name, answer, rows_of
-from unitybridge._values.actions import Actions
+from unitybridge._values.actions import Actions, check_actions
 from unitybridge._values.errors import SceneError
-from unitybridge._values.steps import StepKind
+from unitybridge._values.random_actions import random_actions
+from unitybridge._values.specs import without_team
+from unitybridge._values.steps import StepKind, view
 
 _HORIZONS_TO_WAIT_FOR_A_CUT: Final = 10
+_MOST_RANDOM_STEPS: Final = 10_000
 
 
 @dataclass
@@ -76,6 +82,29 @@ class RLlibEpisode:
         """Wait until an agent needs an action."""
         while self._pool.peek(()) or not self.waiting:
             self._absorb()
+
+    def meet(self, behaviors: Collection[str]) -> None:
+        """Play at random until these behaviors have spoken."""
+        specs, random = self._pool.behaviors.specs, np.random.default_rng()
+        for _ in range(_MOST_RANDOM_STEPS):
+            if not (awaited := sorted({*behaviors} - {*specs, *map(without_team, specs)})):
+                return
+            self.step_at_random(random)
+        raise SceneError(
+            f"The late_behaviors {awaited!r:.200} did not speak in {_MOST_RANDOM_STEPS} steps "
+            f"of random play; only {list(specs)} did. Check the names, or let them decide sooner."
+        )
+
+    def step_at_random(self, random: np.random.Generator) -> None:
+        """Answer the agents that wait, and take in the next rows."""
+        self.listen()
+        rows, actions = list(self.waiting.values()), []
+        for row in rows:
+            spec = self._pool.behaviors.specs[row.behavior].actions
+            mask = view(row.steps.action_mask, slice(row.at, row.at + 1))
+            actions.append(check_actions(spec, random_actions(spec, 1, mask, random), 1))
+        self.send(rows, actions)
+        self._absorb()
 
     def begin(self) -> dict[str, Row]:
         self.listen()

@@ -9,12 +9,14 @@ import os
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Final
 
 from unitybridge._engine import Source
 from unitybridge._links.player import Player
 from unitybridge._values.errors import UsageError
 from unitybridge._values.options import Options
+
+_FLAGS: Final = ("lossy_cuts", "flatten_branches", "flatten_observations", "mask_in_observation")
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Settings:
     horizon: int = 1000
     lossy_cuts: bool = False
     flatten_branches: bool = False
+    flatten_observations: bool = False
     mask_in_observation: bool = False
     render_mode: str | None = None
 
@@ -42,10 +45,7 @@ class Settings:
             ("late_behaviors", names, "a list of behaviors' names"),
             ("max_agents", self.max_agents is None or _counts(self.max_agents), "1 or more"),
             ("horizon", _counts(self.horizon), "1 or more"),
-            *(
-                (flag, getattr(self, flag) in (False, True), "True or False")
-                for flag in ("lossy_cuts", "flatten_branches", "mask_in_observation")
-            ),
+            *((flag, getattr(self, flag) in (False, True), "True or False") for flag in _FLAGS),
         ):
             if not holds:
                 raise UsageError(
