@@ -5,6 +5,7 @@ import pickle
 from pathlib import Path
 
 import torch
+from earlier_runs import set_aside
 
 from unitybridge import UsageError
 from unitybridge.torch import ReplayBuffer
@@ -37,10 +38,10 @@ class Checkpoints:
                 print(f"resuming at step {self.saved['step']}")
             except (OSError, EOFError, KeyError, RuntimeError, pickle.UnpicklingError):
                 raise SystemExit(f"{self.path} is no checkpoint. Leave --resume out.") from None
-        elif args.resume:
-            print(f"starting afresh, since there is no {self.path}")
-        elif self.path.exists():
-            print(f"starting afresh, which will replace {self.path}; --resume goes on from it")
+        else:
+            if args.resume:
+                print(f"starting afresh, since there is no {self.path}")
+            set_aside(args.out, args.logdir)
         self.step, self.progress = self.saved.get("step", 0), self.saved.get("progress", {})
         if args.logdir:
             from torch.utils.tensorboard import SummaryWriter

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from earlier_runs import set_aside
 from gymnasium import spaces
 from torch import nn
 from tqdm import trange
@@ -108,10 +109,11 @@ def train(recording, args):
 def main(args):
     torch.manual_seed(args.seed)
     torch.set_num_threads(1)  # the network is too small to gain from more
+    set_aside(args.out, keep=args.demo)
     path = args.demo or args.out / "expert.demo"
     if args.demo is None:
         with walker(args.seed) as env:
-            demo.write(path, play(env, expert, 300), env, overwrite=True)
+            demo.write(path, play(env, expert, 300), env)
 
     recording = demo.read(path, action_record=args.action_record)
     print(f"{path}: {len(recording)} transitions in {len(recording.returns)} episodes")

@@ -9,6 +9,7 @@ import argparse
 from pathlib import Path
 
 import numpy as np
+from earlier_runs import set_aside
 from gymnasium.wrappers import RecordVideo
 from torch.utils.tensorboard import SummaryWriter
 
@@ -30,6 +31,8 @@ args.out.mkdir(parents=True, exist_ok=True)
 q, lesson, done = np.zeros((13, 3)), 0, 0
 if args.resume and (args.out / "checkpoint.npz").exists():  # resume
     q, lesson, done = (each[()] for each in np.load(args.out / "checkpoint.npz").values())  # resume
+else:
+    set_aside(args.out, args.logdir)
 random = np.random.default_rng(done)
 
 

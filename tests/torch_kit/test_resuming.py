@@ -90,6 +90,23 @@ def test_a_kill_inside_a_save_leaves_the_checkpoint_before(
     assert [path.name for path in tmp_path.glob("*.npz")] in ([], [f"buffer-{total}.npz"])
 
 
+@pytest.mark.parametrize(
+    "command",
+    ["dqn.py --warmup 16 --steps {}", "clone_demo.py --steps {}", "train_arm.py --episodes {}"],
+)
+def test_running_an_example_again_keeps_all_of_the_last_run(run, tmp_path, command):
+    def files_in(folder):
+        return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+
+    run(command.format(16))
+    first = files_in(tmp_path)
+    (tmp_path / "mine.png").write_text("the user's")
+    run(command.format(32))
+
+    assert len(first) >= 2 and files_in(tmp_path / "earlier-1") == first
+    assert (tmp_path / "mine.png").exists()
+
+
 def test_a_checkpoint_that_does_not_fit_is_named_and_kept(run, tmp_path, capsys):
     command = "ppo.py --scene cue --warmup 0 --steps 16 --rollout 16 --resume"
     run(command)
