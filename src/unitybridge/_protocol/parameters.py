@@ -19,7 +19,7 @@ _SAMPLER: Final = struct.pack("<i", 1)
 # In the order of their numbers on the wire, each with its fields and their defaults.
 _SAMPLERS: Final[dict[str, dict[str, Any]]] = {
     "uniform": {"min_value": 0.0, "max_value": 1.0},
-    "gaussian": {"mean": 0.0, "st_dev": 1.0},
+    "gaussian": {"mean": 1.0, "st_dev": 1.0},
     "multirangeuniform": {"intervals": [[0.0, 1.0]]},
 }
 _EXAMPLE: Final = (
