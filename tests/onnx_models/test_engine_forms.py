@@ -88,6 +88,7 @@ REWRITTEN = {
     "Cast to int64": Policy(VECTOR, lambda obs: (3 * obs + 0.5).long().float()),
     "Cast to bool": Policy(VECTOR, lambda obs: (obs + 0.5).relu().bool().float()),
     "negative index": Policy(VECTOR, lambda obs: obs[:, [3, 0, -1]]),
+    "index in a Gather": Policy(VECTOR, lambda obs: STEPS[(obs > 0).long() - 1]),
     "axes that a ReduceSum drops": Policy(PICTURE, lambda obs: obs.sum((3, 2))),
     "LogSoftmax": layers(PICTURE, nn.LogSoftmax(3)),
     "matrix": Policy(PICTURE, lambda obs: obs + torch.linspace(0, 1, 48).reshape(6, 8)),

@@ -14,7 +14,7 @@ from typing import Any, Final
 import numpy as np
 import onnx
 
-from unitybridge.onnx._builder import FLOAT, Builder, Value, constant
+from unitybridge.onnx._builder import BOOL, FLOAT, Builder, Value, constant
 from unitybridge.onnx._model import Model
 from unitybridge.onnx._shapes import (
     BATCH,
@@ -183,6 +183,11 @@ def _gather(new: Builder, node: _Node) -> Value | None:
         if places.size == 1:
             start = places.item()
             return new.reshape(new.slice(value, axis, start, start + 1), node.shape)
+    else:
+        given = new.cast(indices, FLOAT)
+        wrapped = new.elementwise("Add", given, constant(value.shape[axis]))
+        negative = new.elementwise("Less", given, constant(0), dtype=BOOL)
+        indices = new.cast(new.op("Where", negative, wrapped, given, dtype=FLOAT), np.int64)
     count = math.prod(indices.shape)
     shape = with_size(value.shape, axis, count)
     picked = new.op("Gather", value, new.reshape(indices, (count,)), shape=shape, axis=axis)
