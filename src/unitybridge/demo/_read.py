@@ -23,7 +23,7 @@ from unitybridge._values.warn import warn
 from unitybridge.demo import _action_sizes, _container, _records
 from unitybridge.demo._container import Contents, FormatError
 from unitybridge.demo._demo import ActionRecord, Demo, check_action_record
-from unitybridge.demo._transitions import pair
+from unitybridge.demo._pair_records import pair
 
 
 def read(
