@@ -193,7 +193,7 @@ def _after_add(graph: MeasuredGraph, node: NodeProto) -> str | None:
 
 
 def _gather(graph: MeasuredGraph, node: NodeProto) -> str | None:
-    varies = graph.input(node).constant is None and not graph.maker(node, "Shape")
+    varies = graph.tensors[node.output[0]].constant is None and not graph.maker(node, "Shape")
     if varies and np.any(graph.input(node, 1).sample < 0):
         return "misreads a negative index in a Gather"
     return None
