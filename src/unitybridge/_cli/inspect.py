@@ -42,7 +42,7 @@ def add_parser(subparsers: Any) -> None:
         choices=("next", "same"),
         default="next",
         help="which record holds an observation's action: the next, as Unity records (default), or "
-        "the same, as in files converted in 2019 or written for Unity's trainer",
+        "the same, as in files converted in 2019",
     )
     demos.add_argument(
         "--discrete-branches",
