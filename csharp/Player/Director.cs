@@ -21,7 +21,7 @@ namespace Probes
         {
             m_Scene = scene;
             Academy.Instance.AutomaticSteppingEnabled = scene.Stepping != "update";
-            Academy.Instance.OnEnvironmentReset += () => Events.Add("environment_reset");
+            LogResets(scene.Subscribes);
             foreach (var spec in scene.Arenas)
             {
                 m_Arenas.Add(ArenaProbe.Build(spec, m_Arenas.Count, this));
@@ -61,6 +61,23 @@ namespace Probes
                     Run(entry);
                 }
             }
+        }
+
+        static void LogResets(bool subscribes)
+        {
+            if (subscribes)
+            {
+                Academy.Instance.OnEnvironmentReset += () => Events.Add("environment_reset");
+                return;
+            }
+            var logged = 0;
+            Academy.Instance.AgentPreStep += step =>
+            {
+                for (; logged < Academy.Instance.EpisodeCount; logged++)
+                {
+                    Events.Add("environment_reset");
+                }
+            };
         }
 
         void Update()

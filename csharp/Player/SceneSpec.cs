@@ -4,6 +4,8 @@ namespace Probes
     sealed class SceneSpec
     {
         public string Stepping { get; set; }
+        /// <summary>Whether it listens to OnEnvironmentReset. Otherwise it logs each reset a step late.</summary>
+        public bool Subscribes { get; set; }
         public AgentSpec[] Agents { get; set; } = { };
         public Operation[] Timeline { get; set; } = { };
         /// <summary>How many of the sample's arms to add.</summary>

@@ -107,6 +107,7 @@ namespace UnityBridge.Tests
                 "Began" => Codec.Began(Int("agent"), Text("name"), episode),
                 "Ended" => Codec.Ended(Int("agent"), episode, fields.GetProperty("reported").GetBoolean(), Text("arena")),
                 "GameEnded" => Codec.GameEnded(Text("arena"), episode),
+                "Subscribed" => Codec.Subscribed(),
                 "Refused" => Codec.Refused(Int("agent"), Text("text")),
                 "Joined" => Codec.Joined(Int("agent"), Text("name"), (Level)Int("level"), Text("arena")),
                 "Left" => Codec.Left(Int("agent")),

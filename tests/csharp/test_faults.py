@@ -75,9 +75,9 @@ def test_under_another_major_version_the_package_says_so_and_runs_by_itself(game
         assert game.episodes() == [[2], []]
         [complaint] = game.complaints()
 
-    assert "Python speaks version 2.0" in complaint and "package speaks 1.1" in complaint
+    assert "Python speaks version 2.0" in complaint and "package speaks 1.2" in complaint
 
 
 def test_python_refuses_a_package_of_another_major_version():
-    with pytest.raises(PlayerError, match=r"speaks version 2\.1"):
+    with pytest.raises(PlayerError, match=r"speaks version 2\.2"):
         UnityEnv(FakePlayer(Scene(EpisodePackage(major_version=2), Agent())))

@@ -33,6 +33,7 @@ def load(name):
 def recording(trace, level):
     replies = [part["python_to_player"] for part in (trace["handshake"], *trace["exchanges"])]
     scene = {**trace["scene"], "agents": [{**a, "level": level} for a in trace["scene"]["agents"]]}
+    scene["subscribes"] = True
     return scene, [base64.b64decode(reply) for reply in replies if reply], 1000
 
 

@@ -125,6 +125,8 @@ class PackageScene(ProbeScene):
     def __init__(self, scene, **fields):
         super().__init__({**scene, "agents": list(map(_without_extras, scene["agents"]))}, **fields)
         self.plans = scene["agents"]
+        if scene.get("subscribes"):
+            self.on_environment_reset = lambda: None
         self.probes = {index: _probe(self.plans[index]) for index in self.probes}
         self.scripts = (EpisodePackage(), *self.probes.values())
 

@@ -17,7 +17,7 @@ from unitybridge._values.errors import PlayerError
 
 CHANNEL_ID: Final = uuid.UUID("7f3c1b52-9d64-4e0a-b8a7-5c2e6d41f903")
 MAJOR: Final = 1
-MINOR: Final = 1
+MINOR: Final = 2
 NO_AGENT: Final = -1
 NO_SEED: Final = -1
 
@@ -142,8 +142,23 @@ class Pace:
     lockstep: bool
 
 
+@dataclass(frozen=True)
+class Subscribed:
+    """To Python, once: the scene has subscribed to `OnEnvironmentReset`. New in version 1.2."""
+
+
 Message: TypeAlias = (
-    Hello | Welcome | Begin | Began | Ended | Refused | Joined | Left | Pace | GameEnded
+    Hello
+    | Welcome
+    | Begin
+    | Began
+    | Ended
+    | Refused
+    | Joined
+    | Left
+    | Pace
+    | GameEnded
+    | Subscribed
 )
 
 # By type byte, the class and its fields as `struct` codes. "s" is an int32 length and UTF-8, and
@@ -159,6 +174,7 @@ _LAYOUTS: Final[dict[int, tuple[type, str]]] = {
     8: (Left, "i"),
     9: (Pace, "??"),
     10: (GameEnded, "sism"),
+    11: (Subscribed, ""),
 }
 _TYPES: Final = {cls: (byte, codes) for byte, (cls, codes) in _LAYOUTS.items()}
 _BEGIN: Final = 3

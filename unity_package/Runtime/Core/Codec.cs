@@ -10,11 +10,11 @@ namespace UnityBridge
     {
         public const string ChannelId = "7f3c1b52-9d64-4e0a-b8a7-5c2e6d41f903";
         public const ushort Major = 1;
-        public const ushort Minor = 1;
+        public const ushort Minor = 2;
         public const uint AgentIdsFeature = 1;
         public const int NoAgent = -1;
 
-        enum Kind : byte { Hello = 1, Welcome, Begin, Began, Ended, Refused, Joined, Left, Pace, GameEnded }
+        enum Kind : byte { Hello = 1, Welcome, Begin, Began, Ended, Refused, Joined, Left, Pace, GameEnded, Subscribed }
 
         enum Tag : byte { Bool, Integer, Float, Text, FloatList }
 
@@ -42,6 +42,8 @@ namespace UnityBridge
             : Pack(Kind.Joined, agent, name, (byte)level, arena);
 
         public static byte[] Left(int agent) => Pack(Kind.Left, agent);
+
+        public static byte[] Subscribed() => Pack(Kind.Subscribed);
 
         /// <summary>A Hello, Begin or Pace, or null for a type from a later minor version.</summary>
         /// <exception cref="FormatException">The message is truncated or garbled.</exception>

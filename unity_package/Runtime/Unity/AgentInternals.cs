@@ -29,6 +29,8 @@ namespace UnityBridge
         static readonly FieldInfo k_WantsAction = Find(typeof(Agent), "m_RequestAction", typeof(bool));
         static readonly FieldInfo k_Observing = Find(typeof(Academy), "AgentSendState", typeof(Action));
         static readonly FieldInfo k_Acting = Find(typeof(Academy), "AgentAct", typeof(Action));
+        // Telling Python that the scene does not listen for RESET.
+        static readonly FieldInfo k_Resetting = Find(typeof(Academy), "OnEnvironmentReset", typeof(Action));
 
         public static bool HasWireIds => k_WireId != null;
 
@@ -49,6 +51,10 @@ namespace UnityBridge
         /// <summary>Null if it is in none. A group listens for the disables of its members.</summary>
         public static SimpleMultiAgentGroup GroupOf(Agent agent) => (k_Disabled?.GetValue(agent) as Delegate)?.GetInvocationList()
             .Select(listener => listener.Target).OfType<SimpleMultiAgentGroup>().FirstOrDefault();
+
+        /// <summary>Whether code other than ML-Agents' own has subscribed to OnEnvironmentReset.</summary>
+        public static bool MayListenForResets(Academy academy) => k_Resetting == null ||
+            (k_Resetting.GetValue(academy) is Action all && all.GetInvocationList().Any(each => each.Method.Module != typeof(Academy).Module));
 
         public static bool WantsDecision(Agent agent) => (bool)k_WantsDecision.GetValue(agent);
 

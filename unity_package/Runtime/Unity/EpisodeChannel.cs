@@ -12,6 +12,7 @@ namespace UnityBridge
 
         readonly Session m_Session;
         Academy m_Academy;
+        bool m_SaidSubscribed;
 
         EpisodeChannel()
         {
@@ -30,7 +31,7 @@ namespace UnityBridge
             if (s_Current.m_Academy == null)
             {
                 s_Current.m_Academy = academy;
-                academy.AgentPreStep += s_Current.m_Session.PreStep;
+                academy.AgentPreStep += s_Current.PreStep;
             }
             return s_Current.m_Session;
         }
@@ -72,6 +73,16 @@ namespace UnityBridge
             // Unregistering goes by id, and registering an id twice throws.
             SideChannelManager.UnregisterSideChannel(s_Current);
             SideChannelManager.RegisterSideChannel(s_Current);
+        }
+
+        void PreStep(int academyStep)
+        {
+            if (m_Session.HasClient && !m_SaidSubscribed && AgentInternals.MayListenForResets(m_Academy))
+            {
+                m_SaidSubscribed = true;
+                Send(Codec.Subscribed());
+            }
+            m_Session.PreStep(academyStep);
         }
 
         void Send(byte[] bytes)

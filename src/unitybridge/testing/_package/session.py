@@ -42,7 +42,7 @@ class Session(SideChannel):  # type: ignore[misc]
         self.arenas: list[SessionArena] = []
         # The agents in this step, each with the id it had, since a hook may re-enable one.
         self.stepping: list[tuple[SessionAgent, int]] = []
-        self.has_client = False
+        self.has_client = self._said_subscribed = False
         self.pace = channel.Pace(ahead=False, lockstep=False)
         self._engine = engine
         self._major = major
@@ -111,6 +111,9 @@ class Session(SideChannel):  # type: ignore[misc]
             self.send(channel.Refused(agent, text))
 
     def _pre_step(self, _academy_step: int) -> None:
+        if self.has_client and not self._said_subscribed and self._engine.listens_for_resets:
+            self._said_subscribed = True
+            self.send(channel.Subscribed())
         for arena in self.arenas:
             arena.refresh()
         self.stepping = [(tracker, tracker.id) for tracker in self.trackers]

@@ -90,6 +90,7 @@ class World:
         self.release = release
         self.frame = 0
         self.random = np.random.default_rng(0)
+        self.listens_for_resets = False  # whether some script overrides on_environment_reset
         self.starting: list[GameObject] = []
         self.doomed: list[GameObject] = []
         self.academy = Academy(self)
@@ -130,6 +131,7 @@ class World:
         give_name(script, self._names)
         game_object = GameObject(self, script)
         self._objects.append(game_object)
+        self.listens_for_resets |= script._overrides("on_environment_reset")
         fixed = self._before_step if script.execution_order < 0 else self._after_step
         for hook, hooked in (("fixed_update", fixed), ("update", self._updating)):
             if script._overrides(hook):
