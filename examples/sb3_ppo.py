@@ -39,7 +39,7 @@ class Record(BaseCallback):
 
 
 def score(model):
-    # On an env of its own: a reset in mid-episode makes ML-Agents run an action of zeros.
+    # On an env of its own: a reset would cut the training episodes short.
     with UnityVecEnv(source) as env:
         env.seed(args.seed + 1000)
         mean, spread = evaluation.evaluate_policy(model, VecMonitor(env), 48, deterministic=False)

@@ -127,6 +127,16 @@ def test_where_python_cannot_tell_both_lines_are_given():
         assert {} in both and {"single_step": True} in both
 
 
+def test_the_line_for_a_task_that_ends_between_decisions_runs():
+    def player():
+        return FakePlayer(probe_scene("c5", end_delay_frames=7))
+
+    report = quick_report(player())
+
+    assert report["advice"]["options"] == {"single_step": True, "actions_between_decisions": False}
+    assert follow(report, player()).finished == 40
+
+
 def test_the_counts_are_those_of_the_games_log():
     player = FakePlayer(probe_scene("h1"))
     [facts] = quick_report(player)["behaviors"].values()

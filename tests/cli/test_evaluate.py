@@ -44,11 +44,15 @@ def test_cases_from_a_file_as_windows_saves_it(fake_build, model, tmp_path, caps
     (path := tmp_path / "cases.json").write_text(json.dumps(cases, ensure_ascii=False), "utf-16")
     command = ["evaluate", str(fake_build(Gauge())), model, "--cases", str(path)]
 
-    assert main([*command, "--players", "2", "--json"]) == 1
+    assert main(command) == 2 and "cases[1]: The options ['port']" in capsys.readouterr().err
+
+    del cases[1]["options"]["port"]
+    path.write_text(json.dumps(cases), "utf-16")
+    assert main([*command, "--players", "2", "--json"]) == 0
     report = json.loads(capsys.readouterr().out)
     assert [(each["return"], each["inexact"]) for each in report["episodes"]] == [
         (36, None),
-        (18, "the options ['port'] need the Unity package"),
+        (18, None),
     ]
 
 

@@ -37,13 +37,17 @@ def draw_case(front, number):
     if front == "vector" and mode != "SAME_STEP" and shared["level"] < 2 and kind == TOGETHER:
         kind = ALONE
     count = rng.choice([1, 1, 2, 3]) if front in SEVERAL_PLAYERS else 1
+    players = [_player(rng, front, kind, bool(options), **shared) for _ in range(count)]
+    if "scene_reset" in options and front in ("vector", "sb3", "torchrl"):
+        # The release's vector env sent a relaunched player a second RESET.
+        players = [player | {"crash": None} for player in players]
     return {
         "front": front,
         "number": number,
         "options": options | ({} if front == "wrap" else {"relaunch": 1}),
         "mode": mode,
         "opponent": shared["opponent"],
-        "players": [_player(rng, front, kind, bool(options), **shared) for _ in range(count)],
+        "players": players,
         "calls": ["reset", *(rng.choice(CALLS) for _ in range(30))],
     }
 

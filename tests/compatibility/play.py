@@ -1,9 +1,12 @@
 """Plays cases with whichever `unitybridge` is on the path, and prints what happened as JSON.
 
-python -m compatibility.play COUNT FRONT...
+python -m compatibility.play COUNT CALLS FRONT...
+
+CALLS is `plain` for a loop that resets only after an end, or `drawn` for any calls.
 """
 
 import contextlib
+import inspect
 import json
 import sys
 import warnings
@@ -20,6 +23,7 @@ COUNTS += ("early_decisions",)
 COLUMNS = (
     "episode player agent kind obs reward group_reward group truncated action_mask waiting info"
 )
+WITHDRAWN_ADVICE = "This loop keeps resetting after one action"
 STOCK_COLUMNS = "obs reward agent_id action_mask interrupted group_id group_reward"
 
 
@@ -59,7 +63,8 @@ def play(case):
             stats = driver and driver.env.stats
             if driver is None or entry["error"] not in (None, "UsageError", "StockActionError"):
                 break
-            entry["warnings"] = sum(each.category is unitybridge.BridgeWarning for each in caught)
+            texts = [str(w.message) for w in caught if w.category is unitybridge.BridgeWarning]
+            entry["warnings"] = sum(not text.startswith(WITHDRAWN_ADVICE) for text in texts)
             entry["stats"] = {name: getattr(stats, name) for name in COUNTS}
             entry["game"] = [news(log, seen) for player in players for log in player.logs]
     return entries
@@ -72,7 +77,17 @@ def news(log, seen):
     return plain(events[start:])
 
 
+def upgraded(case, calls):
+    """The case with the changelog's upgrade steps. A plain loop needs no `quick_reset`."""
+    if calls == "plain":
+        case["calls"][1:] = ["step"] * 30
+    if "quick_reset" in inspect.signature(unitybridge.AgentPool).parameters:
+        case["options"] |= {"quick_reset": calls != "plain", "actions_between_decisions": False}
+    return case
+
+
 if __name__ == "__main__":
-    for front in sys.argv[2:]:
-        for number in range(int(sys.argv[1])):
-            print(json.dumps(play(draw_case(front, number))))
+    count, calls, *fronts = sys.argv[1:]
+    for front in fronts:
+        for number in range(int(count)):
+            print(json.dumps(play(upgraded(draw_case(front, number), calls))))

@@ -12,6 +12,12 @@ from support.released import ROOT, released_text
 
 API = "tests/project/api.txt"
 LINE = re.compile(r"(?P<name>.*?)(?:\((?P<parameters>[^:]*?)\))?(?P<bases>(?: < \w+)*)")
+# The changelog has an upgrade step for each.
+CHANGED_DEFAULTS = {
+    ("unitybridge:wrap", "scene_reset"): "None",  # a game that subscribes needs a choice
+    ("unitybridge.onnx:export", "clip"): "None",  # a model clips where its trainer did
+    ("unitybridge.demo:write", "action_record"): "'same'",  # as mlagents-learn reads it
+}
 
 
 def read(text):
@@ -56,7 +62,7 @@ def breaks(released, current):
             yield f"{name} has become callable, or is so no longer"
         elif old is not None:
             for key, (kind, default) in old.items():
-                if new.get(key) != (kind, default):
+                if new.get(key) != (kind, CHANGED_DEFAULTS.get((name, key), default)):
                     yield f"{name} has changed its parameter {key}"
             for key in new.keys() - old.keys():
                 if new[key][1] is None:

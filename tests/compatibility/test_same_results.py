@@ -1,4 +1,4 @@
-"""A program written against the release gets the same results, and its game sees the same.
+"""A program written against the release gets the same results after the upgrade steps.
 
 Drawn scenes and calls go through every front end, on the released commit and on the working tree.
 Run this with `-m slow`, and set UNITYBRIDGE_CASES to play more cases than CI does.
@@ -29,9 +29,9 @@ FRONT_ENDS = {
 
 
 @functools.cache
-def play(source, fronts, count):
+def play(source, fronts, count, calls="drawn"):
     path = os.pathsep.join(map(str, [source, ROOT / "tests"]))
-    command = [sys.executable, "-m", "compatibility.play", str(count), *fronts]
+    command = [sys.executable, "-m", "compatibility.play", str(count), calls, *fronts]
     output = subprocess.check_output(command, env={**os.environ, "PYTHONPATH": path})
     return list(map(json.loads, output.splitlines()))
 
@@ -81,12 +81,15 @@ def release(tmp_path_factory):
 
 
 @pytest.mark.parametrize("fronts", FRONT_ENDS, ids="-".join)
-def test_the_release_and_the_working_tree_agree(release, fronts):
+@pytest.mark.parametrize("calls", ["drawn", "plain"])
+def test_the_release_and_the_working_tree_agree(release, fronts, calls):
     for library in FRONT_ENDS[fronts]:
         need_pettingzoo() if library == "pettingzoo" else pytest.importorskip(library)
     count = CASES // 3 if "sb3" in fronts else CASES
 
-    differences, equal = compare(play(release, fronts, count), play(ROOT / "src", fronts, count))
+    differences, equal = compare(
+        *(play(each, fronts, count, calls) for each in (release, ROOT / "src"))
+    )
 
     assert not differences, "\n".join(differences)
     assert equal > 15 * count * len(fronts), "most cases should play most of their 32 calls"

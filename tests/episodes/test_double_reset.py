@@ -5,7 +5,7 @@ from mlagents_envs.side_channel.environment_parameters_channel import Environmen
 
 from support.probe import Tally, forum_loop, probe_scene
 from support.stock import stock_env
-from unitybridge import BridgeWarning, wrap
+from unitybridge import wrap
 from unitybridge.testing import FakePlayer
 
 with_and_without_reset = pytest.mark.parametrize("reset", [True, False], ids=["reset", "no_reset"])
@@ -48,20 +48,24 @@ def test_a_parameter_before_each_reset_reaches_that_episode(fake_unity_environme
         before_reset=lambda iteration: parameters.set_float_parameter("p", iteration + 1),
     )
 
-    assert (tally.exact, stock.log.resets) == (8, 9)
+    assert (tally.exact, stock.log.resets) == (8, 1)
     played = [each for each in stock.log.episodes() if any(a != [0] for a in each.actions)]
     assert [(each.observations[0][4], each.actions) for each in played] == [
         (n, [[n]]) for n in range(1, 9)
     ]
 
 
-def test_without_the_flag_the_loop_is_told_about_it_once(fake_unity_environment):
+def test_without_the_flag_no_iteration_gets_anothers_terminal(fake_unity_environment):
     stock = fake_unity_environment(probe_scene("c1"))
 
-    with pytest.warns(BridgeWarning, match="single_step=True") as caught:
-        forum_loop(wrap(stock), stock.log, reset=True, iterations=20)
+    with wrap(stock) as env:
+        for action in range(1, 9):
+            env.reset()
+            env.set_actions("Probe?team=0", [[action]])
+            env.step()
+            assert len(env.get_steps("Probe?team=0")[1]) == 0
 
-    assert len([each for each in caught if each.category is BridgeWarning]) == 1
+    assert [each.actions[0] for each in stock.log.episodes()] == [[n] for n in range(1, 9)]
 
 
 @pytest.mark.parametrize("transport", [stock_env, str], ids=["stock_server", "our_server"])

@@ -45,4 +45,4 @@ def test_a_function_in_others_may_write_over_its_rows():
         env.reset()
 
     assert seen == [3, 2]
-    assert rival.calls[:4] == ["begin", ("act", 1), ("act", 1), "begin"]
+    assert rival.calls[:5] == ["begin", ("act", 1), ("act", 1), ("act", 0), "begin"]

@@ -18,7 +18,7 @@ from unitybridge import AgentPool, StepKind, UnityEnv, wrap
 from unitybridge.testing import FakePlayer, FakeUnityEnvironment
 
 pytestmark = pytest.mark.filterwarnings("ignore::unitybridge.BridgeWarning")
-quick = settings(max_examples=120, derandomize=True, deadline=None, database=None)
+seeded = settings(max_examples=120, derandomize=True, deadline=None, database=None)
 
 
 @st.composite
@@ -72,7 +72,7 @@ class Seen:
     end: str | None = None
 
 
-def check(seen, logs, *, single_step):
+def check(seen, logs, *, single_step, quick):
     """Probes observe [index, begins, ...], which names the game's episode."""
     games = [{} for _ in logs]
     for game, log in zip(games, logs, strict=True):
@@ -85,8 +85,10 @@ def check(seen, logs, *, single_step):
         if ours.actions:
             assert id(theirs) not in played, "two of Python's episodes are one of the game's"
             played.add(id(theirs))
-        check_rows(ours, theirs, single_step)
-        check_actions(ours, theirs, single_step)
+        assert quick or (ours.clean and logs[ours.run].resets == 1)
+        played_out = ours.end in ("aborted", None) and not quick
+        check_rows(ours, theirs, single_step, played_out)
+        check_actions(ours, theirs, single_step, played_out)
     sent = {action for ours in seen for action in ours.actions}
     for theirs in (each for game in games for episodes in game.values() for each in episodes):
         if id(theirs) not in played and not inherits_actions(theirs):
@@ -99,7 +101,7 @@ def inherits_actions(episode):
     return episode.cause in ("reset_command", "first_step", "enabled")
 
 
-def check_rows(ours, theirs, single_step):
+def check_rows(ours, theirs, single_step, played_out):
     assert ours.observations[0] == theirs.observations[0]
     assert ours.early_reward == theirs.rewards[0]
     if ours.end in ("terminated", "truncated"):
@@ -109,7 +111,7 @@ def check_rows(ours, theirs, single_step):
         assert sum(ours.rewards) == pytest.approx(sum(theirs.rewards[1:]))
         # A decision in the terminal's own message is folded into it.
         assert single_step or len(theirs.observations) - len(ours.observations) in (0, 1)
-    elif ours.end == "aborted":
+    elif ours.end == "aborted" and not played_out:
         assert not theirs.reported, "a terminal was lost"
     middle = slice(1, len(ours.observations) - (ours.end in ("terminated", "truncated")))
     assert ours.observations[middle] == theirs.observations[middle]
@@ -117,7 +119,7 @@ def check_rows(ours, theirs, single_step):
     assert not single_step or middle.stop == 1
 
 
-def check_actions(ours, theirs, single_step):
+def check_actions(ours, theirs, single_step, played_out):
     assert not single_step or (len(ours.actions) <= 1 and ours.clean is not False)
     if ours.clean is None and theirs.cause == "reset_command":
         return  # the stock interface has nowhere to flag these
@@ -125,19 +127,26 @@ def check_actions(ours, theirs, single_step):
         early = int(ours.observations[0][2])  # actions that ran before the first decision
         assert inherits_actions(theirs) or theirs.actions[:early] == [[0.0]] * early
         landed = [action for action, _ in itertools.groupby(a for [a] in theirs.actions[early:])]
+        if played_out and landed[-1:] == [0]:
+            del landed[-1]
         answered = len(ours.rewards)  # the last action may still be on its way
         assert landed in (ours.actions, ours.actions[:answered])
+
+
+def options(single_step, quick):
+    """The checks allow for the zeros that ML-Agents runs before an episode's first decision."""
+    return {"single_step": single_step, "quick_reset": quick, "actions_between_decisions": False}
 
 
 calls = st.lists(st.sampled_from(["step"] * 6 + ["reset", "seed", "options"]), max_size=40)
 
 
-@quick
-@given(scenes(1), calls, st.booleans(), st.booleans())
-def test_unity_env_keeps_the_promise(scene, calls, single_step, new_ids):
+@seeded
+@given(scenes(1), calls, st.booleans(), st.booleans(), st.booleans())
+def test_unity_env_keeps_the_promise(scene, calls, single_step, new_ids, quick):
     player = FakePlayer(scene_from(scene, new_id_each_episode=new_ids))
     actions, seen = itertools.count(1.0), []
-    with UnityEnv(player, single_step=single_step) as env:
+    with UnityEnv(player, **options(single_step, quick)) as env:
         for number, call in enumerate(["reset", *calls]):
             if call == "step" and not seen[-1].end:
                 seen[-1].actions.append(next(actions))
@@ -151,18 +160,18 @@ def test_unity_env_keeps_the_promise(scene, calls, single_step, new_ids):
                 seed=number if call == "seed" else None,
                 options={"p": number} if call == "options" else None,
             )
-            if call != "seed":
+            if quick and call != "seed":
                 assert player.log.resets - resets == (call == "options" or not suitable)
             if seen and not seen[-1].end:
                 seen[-1].end = "aborted"
             run = len(player.logs) - 1
             seen.append(Seen([obs.tolist()], info["reward_before_start"], info["clean_start"], run))
-        check(seen, player.logs, single_step=single_step)
+        check(seen, player.logs, single_step=single_step, quick=quick)
 
 
-@quick
-@given(scenes(3), st.lists(st.integers(0, 15), max_size=40), st.booleans())
-def test_the_pool_keeps_the_promise(scene, calls, single_step):
+@seeded
+@given(scenes(3), st.lists(st.integers(0, 15), max_size=40), st.booleans(), st.booleans())
+def test_the_pool_keeps_the_promise(scene, calls, single_step, quick):
     player = FakePlayer(scene_from(scene))
     actions, seen, waiting = itertools.count(1.0), {}, set()
 
@@ -180,6 +189,7 @@ def test_the_pool_keeps_the_promise(scene, calls, single_step):
         if kind == StepKind.FIRST:
             assert steps.reward[row] == 0
             seen[episode] = Seen([obs], info["reward_before_start"], info["clean_start"])
+            seen[episode].run = len(player.logs) - 1
             return
         assert not seen[episode].end
         if kind == StepKind.ABORT:
@@ -191,7 +201,7 @@ def test_the_pool_keeps_the_promise(scene, calls, single_step):
         if kind == StepKind.LAST:
             seen[episode].end = "truncated" if steps.truncated[row] else "terminated"
 
-    with AgentPool(player, single_step=single_step) as pool:
+    with AgentPool(player, **options(single_step, quick)) as pool:
         pool.reset()
         for call in calls:
             if call == 0:
@@ -205,16 +215,16 @@ def test_the_pool_keeps_the_promise(scene, calls, single_step):
                 waiting.difference_update(chosen)
             else:
                 receive()
-        check(seen.values(), player.logs, single_step=single_step)
+        check(seen.values(), player.logs, single_step=single_step, quick=quick)
         assert player.log.resets <= 1 + calls.count(0)
 
 
-@quick
+@seeded
 @given(scenes(3), st.lists(st.sampled_from(["step"] * 5 + ["reset"]), max_size=30), st.booleans())
 def test_wrap_keeps_the_promise(scene, calls, single_step):
     stock = FakeUnityEnvironment(scene_from(scene))
     actions, seen, current = itertools.count(1.0), [], {}
-    with wrap(stock, single_step=single_step) as env:
+    with wrap(stock, **options(single_step, quick=True)) as env:
         for call in ["reset", *calls]:
             if call == "reset":
                 resets, acted = stock.log.resets, any(each.actions for each in current.values())
@@ -245,4 +255,4 @@ def test_wrap_keeps_the_promise(scene, calls, single_step):
                     current.pop(agent).end = (
                         "truncated" if steps[agent].interrupted else "terminated"
                     )
-        check(seen, [stock.log], single_step=single_step)
+        check(seen, [stock.log], single_step=single_step, quick=True)

@@ -49,9 +49,9 @@ def test_step_after_the_end_names_reset_which_adds_no_begin(fake_player):
     assert (player.log.begins, player.log.resets) == (2, 1)
 
 
-def test_reset_in_mid_episode_flags_the_episode_that_a_zero_action_entered(fake_player):
+def test_a_quick_reset_flags_the_episode_that_a_zero_action_entered(fake_player):
     player = fake_player(probe_scene("a3"))
-    env = UnityEnv(player)
+    env = UnityEnv(player, quick_reset=True)
     env.reset()
     env.step([1])
 
@@ -61,21 +61,22 @@ def test_reset_in_mid_episode_flags_the_episode_that_a_zero_action_entered(fake_
     assert info == {"clean_start": False, "reward_before_start": 100}
 
 
-def test_no_terminal_comes_out_of_a_hundred_resets(fake_player):
+@pytest.mark.parametrize(("quick", "counts"), [(False, (0, 0, 1)), (True, (0, 99, 100))])
+def test_no_terminal_comes_out_of_a_hundred_resets(fake_player, quick, counts):
     player = fake_player(probe_scene("a"))
-    env = UnityEnv(player)
+    env = UnityEnv(player, quick_reset=quick)
 
     for _ in range(100):
         obs, info = env.reset()
         assert (obs[2], info["clean_start"]) == (0, True)
 
-    assert (env.stats.finished, env.stats.phantoms, player.log.resets) == (0, 99, 100)
+    assert (env.stats.finished, env.stats.phantoms, player.log.resets) == counts
     assert env.step([7])[1:3] == (107, True)
 
 
-def test_single_step_plays_out_the_episode_that_a_reset_spoilt(fake_player):
+def test_single_step_plays_out_the_episode_that_a_quick_reset_disturbed(fake_player):
     player = fake_player(probe_scene("c2"))
-    env = UnityEnv(player, single_step=True)
+    env = UnityEnv(player, single_step=True, quick_reset=True)
     env.reset()
 
     _, info = env.reset()
@@ -163,9 +164,19 @@ def test_options_after_an_end_show_in_the_first_observation(fake_player, seed):
     assert env.reset(seed=seed, options={"p": np.int8(3)})[0][4] == 3
 
 
-def test_options_that_are_no_numbers_warn_once_and_send_no_reset(fake_player):
+def test_options_that_cannot_be_sent_are_refused_and_the_episode_goes_on(fake_player):
+    env = UnityEnv(fake_player(Countdown(steps=1)))
+    env.reset()
+
+    with pytest.raises(UsageError, match=r"\['level', 'größe'\].*Unity package"):
+        env.reset(options={"level": "cave", "größe": 2})
+
+    assert env.step([1])[2]
+
+
+def test_under_quick_reset_they_warn_once_and_send_no_reset(fake_player):
     player = fake_player(Countdown(steps=1))
-    env = UnityEnv(player)
+    env = UnityEnv(player, quick_reset=True)
 
     with pytest.warns(BridgeWarning, match=r"\['level', 'größe'\].*Unity package") as caught:
         for _ in range(2):
@@ -261,5 +272,5 @@ def test_gymnasiums_own_check_passes(fake_player, make):
         warnings.simplefilter("always")
         check_env(env, skip_render_check=True)
 
-    expected = ("infinity", "relaunches the player")
+    expected = ("infinity", "launched the player again")
     assert not [each for each in caught if not any(word in str(each.message) for word in expected)]

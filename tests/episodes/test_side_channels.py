@@ -37,11 +37,25 @@ def test_a_player_that_is_used_again_has_its_custom_opening(warned):
     assert levels == [3, 3, 4, 4] and not warned()
 
 
-@pytest.mark.parametrize("queued_again", [False, True])
-def test_a_seeded_relaunch_names_the_custom_messages_that_it_leaves_out(queued_again, warned):
+def test_every_launch_gets_the_custom_messages_that_were_queued_before_a_reset(warned):
     channel = RawBytesChannel(LEVELS)
     channel.send_raw_data(bytearray([1]))
-    with UnityEnv(FakePlayer(listener_scene(), side_channels=[channel])) as env:
+    player = FakePlayer(listener_scene(), side_channels=[channel])
+    with UnityEnv(player) as env:
+        assert env.reset(seed=4)[0] == 1
+        channel.send_raw_data(bytearray([2]))
+        assert env.reset()[0] == 2
+
+        assert env.reset(seed=5)[0] == 2
+
+    assert first_level(player) == 2 and not warned()
+
+
+@pytest.mark.parametrize("queued_again", [False, True])
+def test_under_quick_reset_a_launch_names_the_messages_that_it_leaves_out(queued_again, warned):
+    channel = RawBytesChannel(LEVELS)
+    channel.send_raw_data(bytearray([1]))
+    with UnityEnv(FakePlayer(listener_scene(), side_channels=[channel]), quick_reset=True) as env:
         assert env.reset(seed=4)[0] == 1 and not warned()
         channel.send_raw_data(bytearray([2]))
         assert env.reset()[0] == 2
@@ -50,7 +64,7 @@ def test_a_seeded_relaunch_names_the_custom_messages_that_it_leaves_out(queued_a
 
         assert env.reset(seed=5)[0] == 1 + queued_again
 
-    assert [str(LEVELS) in text for text in warned()] == ([] if queued_again else [True])
+    assert ["RawBytesChannel" in text for text in warned()] == ([] if queued_again else [True])
 
 
 def test_players_and_envs_that_share_a_sampler_draw_other_values_and_the_first_keeps_its_seed():
@@ -72,16 +86,15 @@ def test_players_and_envs_that_share_a_sampler_draw_other_values_and_the_first_k
     assert [levels[0], *own] == [unbridged] * 3
 
 
-def test_a_message_that_only_one_of_two_open_envs_gets_is_named(warned):
+def test_a_message_reaches_every_open_env_that_shares_its_channel(warned):
     channel = EnvironmentParametersChannel()
     player = FakePlayer(Reader(), side_channels=[channel])
     with UnityEnv(player) as one, UnityEnv(player) as other:
         for level in (1, 2):
             channel.set_float_parameter("level", level)
-            assert (one.reset()[0], other.reset()[0]) == (level, 0)
+            assert (one.reset()[0], other.reset()[0]) == (level, level)
 
-    [text] = warned()
-    assert "set_parameters" in text
+    assert not warned()
 
 
 def play_levels(levels, how):
@@ -102,20 +115,20 @@ def by_channel(env, channel, level):
     channel.set_float_parameter("level", level)
 
 
-def test_a_parameter_that_has_not_changed_brings_no_reset(warned):
+def test_only_a_parameter_that_has_changed_costs_an_episode(warned):
     seen, log = play_levels([3] * 6 + [4] * 6, by_channel)
 
     assert seen == [3] * 6 + [4] * 6
-    assert log.resets == 2 and not warned()
+    assert (log.resets, log.begins) == (1, 12 + 1 + 1) and not warned()
 
 
-def test_a_new_message_before_each_reset_is_named_once_and_set_parameters_cures_it(warned):
-    seen, _ = play_levels(range(12), by_channel)
-    [text] = warned()
-    _, log = play_levels(range(12), lambda env, _, level: env.set_parameters({"level": level}))
+@pytest.mark.parametrize(
+    "how", [by_channel, lambda env, _, level: env.set_parameters({"level": level})]
+)
+def test_a_new_value_before_each_reset_reaches_that_episode_with_no_reset_command(how, warned):
+    seen, log = play_levels(range(12), how)
 
-    assert seen == list(range(12)) and "set_parameters" in text
-    assert (log.resets, log.begins, warned()) == (1, 13, [text])
+    assert seen == list(range(12)) and log.resets == 1 and not warned()
 
 
 def test_a_message_over_unitys_limit_is_refused_and_nothing_else_is_lost(warned):
@@ -137,16 +150,15 @@ def test_a_message_over_unitys_limit_is_refused_and_nothing_else_is_lost(warned)
     assert ["later steps" in text for text in warned()] == [True]
 
 
-def test_info_has_the_parameters_that_the_game_read_when_each_episode_has_a_new_id():
-    with UnityEnv(FakePlayer(Scene(Reader(steps=1), new_id_each_episode=True))) as env:
-        told, read = [], []
+def test_a_new_id_gets_new_parameters_but_its_info_cannot_say_when_it_began():
+    player = FakePlayer(Scene(Reader(steps=1), new_id_each_episode=True))
+    with UnityEnv(player) as env:
         env.reset()
-        env.step([0])  # The second id could still be an agent that was there at the RESET.
+        env.step([0])
         for level in range(1, 6):
             env.set_parameters({"level": level})
             obs, info = env.reset()
             env.step([0])
-            told.append(info["parameters"].get("level", 0))
-            read.append(obs.item())
+            assert obs == level and "parameters" not in info
 
-    assert told == read == [0, 1, 2, 3, 4]
+    assert len(player.logs) == 1

@@ -241,18 +241,19 @@ def test_an_env_that_has_failed_or_was_closed_is_not_launched_again(closes):
 
 
 def test_what_a_player_that_is_not_ours_cannot_honour_is_said():
-    cases = [{"seed": 1, "options": {"wind": 5}}, {}, {"options": {"wind": 2, "port": "Oslo"}}]
+    cases = [{"seed": 1, "options": {"wind": 5}}, {}, {"options": {"wind": 2}}]
     stock = FakeUnityEnvironment(WindAgent())
     with UnityEnv(stock) as env, pytest.warns(BridgeWarning) as caught:
+        with pytest.raises(UsageError, match=r"cases\[3\].*\['port'\].*Nothing was played"):
+            evaluate(env, lambda obs, info: [0], cases=[*cases, {"options": {"port": "Oslo"}}])
         result = evaluate(env, lambda obs, info: [0], cases=cases)
     said = " ".join(str(each.message) for each in caught)
 
-    assert result.returns.tolist() == [15, 15, 6] and len(caught) == 3
-    assert "seed was not applied" in said and "['port']" in said and "set_parameters()" in said
+    assert result.returns.tolist() == [15, 15, 6] and len(caught) == 2
+    assert "seed was not applied" in said and "set_parameters()" in said
     assert result.inexact == {
         0: "the seed did not reach the game",
         1: "a parameter kept its value from an earlier case",
-        2: "the options ['port'] need the Unity package",
     }
 
 

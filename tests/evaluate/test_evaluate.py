@@ -101,7 +101,7 @@ def test_in_mid_training_only_clean_episodes_with_the_newest_parameters_count(ki
 
 def test_an_episode_that_a_reset_disturbed_is_played_out_and_left_out():
     player = wind_player(3, 3, take_actions_between_decisions=True)
-    with UnityVectorEnv(player) as env:
+    with UnityVectorEnv(player, quick_reset=True) as env:
         env.reset()
         env.step([[1], [1]])
         result = evaluate(env, lambda obs, info: [[1], [1]], 4)
@@ -165,10 +165,13 @@ def test_normalized_returns_are_named():
         assert "normalized" in str(evaluate(wrappers.NormalizeReward(env), still, 2))
 
 
-def test_a_time_limit_that_needs_resets_is_named():
-    with UnityEnv(wind_player(9)) as env, pytest.warns(BridgeWarning, match="TimeLimit"):
+def test_a_time_limit_is_exact_unless_its_resets_are_quick():
+    with UnityEnv(wind_player(9)) as env:
+        exact = evaluate(wrappers.TimeLimit(env, 2), still, 3)
+    with UnityEnv(wind_player(9), quick_reset=True) as env:
         result = evaluate(wrappers.TimeLimit(env, 2), still, 3)
 
+    assert exact.returns.tolist() == [2] * 3 and not exact.inexact
     assert list(result.inexact) == [1, 2] and "Inexact in 2" in str(result)
 
 

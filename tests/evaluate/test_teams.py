@@ -115,10 +115,8 @@ def test_members_that_decide_apart_share_one_game():
         assert info["group_return"] + info.get("group_reward_before_start", 0) == 1000
 
 
-@pytest.mark.parametrize(
-    ("kind", "agent"),
-    [(AgentPool, WindAgent), (UnityGroupEnv, WindAgent), (UnityGroupEnv, ParkingWindAgent)],
-)
+@pytest.mark.parametrize("kind", [AgentPool, UnityGroupEnv])
+@pytest.mark.parametrize("agent", [WindAgent, ParkingWindAgent])
 def test_the_rest_of_a_running_game_is_no_whole_game(kind, agent):
     with kind(FakePlayer(Timed(agent(steps=99)))) as env:
         env.reset()

@@ -107,7 +107,7 @@ def test_a_second_client_is_turned_away_and_the_run_is_unharmed(faulty_build):
 def test_a_bad_value_names_its_agent_and_reset_goes_on(faulty_build, good, bad, words):
     build = faulty_build([*handshake(), message(good), message(bad), message(good), message(good)])
 
-    with UnityEnv(build) as env:
+    with UnityEnv(build, quick_reset=True) as env:
         env.reset()
         with pytest.raises(SceneError, match=f"Agent 7 of 'Flaky.team=0' .*{words}"):
             env.step([0.5])

@@ -35,9 +35,9 @@ def test_a_fault_at_step_37_aborts_one_episode_and_the_settings_are_sent_again(f
     parameters = EnvironmentParametersChannel()
     scene = Scene(Frail(steps=5, fault=fault))
     player = fake_player(scene, process=True, time_scale=7, side_channels=[parameters])
-    outcomes = []
+    env, outcomes = UnityEnv(player, relaunch=1, quick_reset=True), []
 
-    with UnityEnv(player, relaunch=1) as env, pytest.warns(BridgeWarning, match="Relaunch 1 of 1"):
+    with env, pytest.warns(BridgeWarning, match="Relaunch 1 of 1"):
         obs, _ = env.reset(options={"wind": 2})
         for step in range(50):
             if step in (1, 12):

@@ -196,7 +196,7 @@ def test_a_reset_that_timed_out_sends_one_command(faulty_build):
     build = faulty_build([*opening(0, 1), ("wait", "go"), *decisions(10, 11)])
     player = Player(build, timeout=LONG)
 
-    with UnityEnv(player) as env:
+    with UnityEnv(player, quick_reset=True) as env:
         env.reset()
         env.step([0.5])
         player.timeout = SHORT

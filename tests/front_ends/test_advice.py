@@ -194,7 +194,7 @@ def test_the_timeout_is_named_as_the_source_spells_it(option, fake_unity_environ
             env.step([0])
 
 
-def test_a_message_that_goes_one_step_earlier_needs_no_reset():
+def test_a_message_that_goes_one_step_earlier_costs_no_episode():
     class Reader(Countdown):
         steps = 1
 
@@ -216,11 +216,9 @@ def test_a_message_that_goes_one_step_earlier_needs_no_reset():
                     channel.send_raw_data(bytearray([level]))
                 env.reset()
                 assert level in agent.calls
-            return env.stats.resets
+            return agent.calls.count("begin")
 
-    with pytest.warns(BridgeWarning, match="one step earlier"):
-        assert run(early=False) == 6
-    assert run(early=True) == 1
+    assert (run(early=False), run(early=True)) == (11, 6)
 
 
 def test_wrap_lists_only_the_options_that_it_takes():
@@ -228,8 +226,9 @@ def test_wrap_lists_only_the_options_that_it_takes():
         wrap(probes(), singlestep=True)
     listed = str(caught.value).split("wrap takes ")[1].split(".")[0].split(", ")
     values = {"image_layout": "hwc", "raw_order": "hwc", "single_step": True, "scene_reset": True}
+    values |= {"quick_reset": True, "actions_between_decisions": False}
 
-    assert len(listed) == 7
+    assert len(listed) == 9
     wrap(probes(), **{name: values.get(name, 2**20) for name in listed}).close()
 
 

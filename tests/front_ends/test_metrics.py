@@ -36,6 +36,7 @@ def test_totals_are_the_games_over_several_players_and_a_relaunch(name, level):
         : 1 + (name in SEVERAL)
     ]
     with Front(name, players, episode_stats=True, relaunch=1) as front:
+        front.play(1)
         front.env.set_parameters({"wind": 2.5})
         with pytest.warns(BridgeWarning, match="Relaunch"):
             front.play(25)
@@ -54,7 +55,8 @@ def test_totals_are_the_games_over_several_players_and_a_relaunch(name, level):
 
 
 def test_phantoms_and_episodes_that_a_reset_aborted_do_not_count():
-    with UnityEnv(wind_player(1, take_actions_between_decisions=True), episode_stats=True) as env:
+    player = wind_player(1, take_actions_between_decisions=True)
+    with UnityEnv(player, episode_stats=True, quick_reset=True) as env:
         for _ in range(3):
             env.reset()
         assert env.metrics() == {} and env.stats.phantoms == env.stats.aborted == 2

@@ -31,10 +31,12 @@ def test_a_curriculum_costs_no_reset_begin_or_abort(name, level):
     def run(changes):
         players = [wind_player(steps, level=level) for steps in (3, 2)[: 1 + (name in SEVERAL)]]
         with Front(name, players) as front:
+            front.env.set_parameters({})
+            front.play(1)  # each change comes in mid-episode, and none just before a reset
             for wind in (2, 3, 4):
                 if changes:
                     front.env.set_parameters({"wind": wind})
-                front.play(8)
+                front.play(6)
             assert front.env.stats.aborted == 0
             return front, [(each.log.resets, each.log.begins) for each in players], players
 
@@ -66,20 +68,6 @@ def any_player(draw):
     return probes(*agents, level=level, timeline=timeline, fields=fields, side_channels=True)
 
 
-def began_unseen(player, obs, info):
-    """Whether this is one of the begins that the wire of an unmodified build cannot date."""
-    name, number, events = f"Probe {obs[0]:.0f}", int(obs[1]) - 1, player.log.events
-    at = [at for at, e in enumerate(events) if (e.kind, e.agent) == ("begin", name)][number]
-    if events[at].data["cause"] == "enabled":
-        asks = (e for e in events[at:] if (e.kind, e.agent) == ("decision", name))
-        resets = [e.frame for e in events[:at] if e.kind == "reset_command"]
-        hidden = next(asks).frame > events[at].frame + 1 or events[at].frame <= resets[-1] + 8
-    else:
-        before = player.log.episodes(name)[number - 1]
-        hidden = number and before.ended in ("end", "max_step") and not before.reported
-    return hidden and "episode_seed" not in info
-
-
 @pytest.mark.slow
 @settings(derandomize=True, deadline=None, database=None, max_examples=150, phases=[Phase.generate])
 @given(st.lists(any_player(), min_size=1, max_size=2), st.integers(0, 99))
@@ -92,9 +80,9 @@ def test_in_drawn_scenes_info_has_what_the_game_read_as_it_began(players, seed):
         for value, call in enumerate(random.integers(12, size=30)):
             for steps in (batch := pool.recv()).values():
                 first = steps[steps.kind == StepKind.FIRST]
-                for player, obs, info in zip(first.player, first.obs, first.info, strict=True):
-                    said = info["parameters"].get("p", -1)
-                    assert said == obs[4] or began_unseen(players[player], obs, info)
+                for obs, info in zip(first.obs, first.info, strict=True):
+                    assert "parameters" in info or "episode_seed" not in info
+                    assert info.get("parameters", {"p": obs[4]}).get("p", -1) == obs[4]
             if call % 2:
                 pool.set_parameters({"p": value})
             if call > 9:
@@ -108,15 +96,16 @@ def test_a_groups_game_has_its_parameters():
         env.set_parameters({"size": 2})
         infos = [env.reset()[1], *(env.step(np.zeros((2, 2), int))[4] for _ in range(12))]
 
-    assert infos[0]["parameters"] == {} and infos[12]["parameters"]["size"].tolist() == [2, 2]
+    assert [infos[at]["parameters"]["size"].tolist() for at in (0, 12)] == [[2, 2]] * 2
 
 
 @pytest.mark.parametrize("name", WITH_INFO)
 def test_a_new_launch_begins_with_the_latest_values(name):
     player = wind_player(3, crash=6)
     with Front(name, [player], relaunch=1) as front:
+        front.play(1)
         front.env.set_parameters({"wind": 2, "rain": 1})
-        front.play(2)
+        front.play(1)
         front.env.set_parameters({"wind": 3})
         with pytest.warns(BridgeWarning, match="Relaunch"):
             front.play(12)
@@ -170,7 +159,8 @@ def test_each_player_and_each_launch_draws_other_values_and_a_run_can_be_repeate
             [wind_player(1, crash=9), wind_player(1)],
             sampler(min_value=2, max_value=3, **seed),
         )
-        with Front("vector", players, relaunch=1) as front, pytest.warns(BridgeWarning):
+        front = Front("vector", players, relaunch=1, quick_reset=True)
+        with front, pytest.warns(BridgeWarning):
             front.env.set_parameters({"wind": value})
             front.play(16)
         assert [info["parameters"] for _, info in front.firsts[2:]] == [{"wind": value}] * 30

@@ -65,6 +65,7 @@ def test_vector_env(data):
         slots += [index] * count
     calls = draw(st.lists(st.sampled_from(["step"] * 6 + ["reset", "seed", "mask"]), max_size=12))
     options = {"single_step": single_step, "scene_reset": scene_reset, "relaunch": 1}
+    options |= {"quick_reset": draw(st.booleans()), "actions_between_decisions": False}
 
     transcript = Transcript(single_step=single_step)
     with UnityVectorEnv(players, autoreset_mode=mode, **options) as env:
@@ -122,7 +123,8 @@ def test_agent_pool(data):
         players.append(player_of(draw, agents, draw(LEVELS), timeline=timeline))
 
     transcript, shuffle = Transcript(single_step=single_step), np.random.default_rng(0)
-    with AgentPool(players, single_step=single_step, relaunch=1) as pool:
+    options = {"quick_reset": draw(st.booleans()), "actions_between_decisions": False}
+    with AgentPool(players, single_step=single_step, relaunch=1, **options) as pool:
         pool.reset()
         play_pool(pool, transcript, 20, shuffle)
         assert sent_no_reset(players)

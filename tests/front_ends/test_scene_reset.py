@@ -44,6 +44,7 @@ def test_an_episode_that_lost_a_reward_to_the_reset_is_inexact(kind):
 @each_env
 def test_a_zero_action_that_earned_nothing_is_still_named(kind):
     with kind(wind_player(3), scene_reset=True) as env:
+        env.reset()
         env.set_parameters({"wind": 0})
         result = evaluate(env, lambda given, info=None: ones(np.zeros((1, 4))), 4)
 

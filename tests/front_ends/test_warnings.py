@@ -114,7 +114,7 @@ class Scorer(Reader):
 @pytest.mark.parametrize("resets", [True, False])
 def test_statistics_that_may_count_phantoms_are_named_to_who_reads_them(reader, resets, warned):
     channels = [StatsSideChannel()] if reader == "channel" else []
-    with UnityEnv(FakePlayer(Scorer(), side_channels=channels)) as env:
+    with UnityEnv(FakePlayer(Scorer(), side_channels=channels), quick_reset=True) as env:
         for level in range(1, 5):
             if not resets:
                 env.set_parameters({"level": level})

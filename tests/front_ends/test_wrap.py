@@ -51,9 +51,9 @@ def test_a_second_reset_does_nothing_unless_forced(fake_unity_environment):
 
     env.reset()
     env.reset()
-    assert (stock.log.resets, len(env.get_steps(COUNTDOWN)[0])) == (1, 1)
+    assert (stock.log.begins, len(env.get_steps(COUNTDOWN)[0])) == (1, 1)
     env.reset(force=True)
-    assert (stock.log.resets, len(env.get_steps(COUNTDOWN)[0])) == (2, 1)
+    assert (stock.log.begins, len(env.get_steps(COUNTDOWN)[0])) == (2, 1)
 
 
 def test_an_env_that_was_already_reset_is_taken_over_as_it_stands(fake_unity_environment):

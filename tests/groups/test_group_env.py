@@ -237,13 +237,12 @@ def test_a_reset_before_any_action_begins_nothing():
 
 
 @pytest.mark.parametrize("package", [False, True])
-def test_a_reset_in_mid_game_is_not_clean_and_names_the_arena(package, monkeypatch):
+def test_a_quick_reset_in_mid_game_is_not_clean(package, monkeypatch):
     if package:
         monkeypatch.setattr(drawn.Manager, "kind", drawn.Parking)
-    with UnityGroupEnv(FakePlayer(drawn.scene(Rules(), [[2], [1]]))) as env:
+    with UnityGroupEnv(FakePlayer(drawn.scene(Rules(), [[2], [1]])), quick_reset=True) as env:
         play_vector(env)
-        with pytest.warns(BridgeWarning, match="EpisodeArena"):
-            obs, info = env.reset()
+        obs, info = env.reset()
         assert not info["clean_start"].any() and obs["alive"].sum() == 3
         assert not any(step[2].any() or step[3].any() for step in run(env, 5))
         assert env.metrics() == {}
@@ -346,7 +345,7 @@ def test_a_game_has_the_parameters_that_it_began_with():
         env.set_parameters({"mass": 2})
         starts += [info for *_, info in run(env, 20) if "clean_start" in info]
 
-    assert [start["parameters"].get("mass", [None])[0] for start in starts[:3]] == [None, 2, 2]
+    assert [start["parameters"].get("mass", [None])[0] for start in starts[:3]] == [1, 2, 2]
 
 
 def test_a_relaunch_cuts_off_only_that_players_games():

@@ -4,9 +4,9 @@ import re
 
 import numpy as np
 import pytest
-from cli.test_check import STEP
 
 import unitybridge
+from support.checks import STEP
 from support.extras import need_pettingzoo
 from support.unity_examples import EXAMPLES
 from unitybridge import SceneError

@@ -87,7 +87,8 @@ def test_rollouts_of_drawn_scenes_match_the_game(plans, periods, apart, size, ca
     everyone = agents(plans, log := Log(), periods)
     groups = [[agent] for agent in everyone] if apart else [everyone]
     kind = type("Game", (Scene,), {"awake": new_numbers, "timeline": {crash_at: crash}})
-    with AgentPool([FakePlayer(kind(*group)) for group in groups], relaunch=1) as pool:
+    players = [FakePlayer(kind(*group)) for group in groups]
+    with AgentPool(players, relaunch=1, quick_reset=True) as pool:
         collector, policy = Collector(pool, state=torch.full((3,), -1.0)), Marker()
         rollouts, seen = Rollouts(collector, policy, size), []
         collector.reset()

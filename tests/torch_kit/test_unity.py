@@ -27,6 +27,8 @@ from unitybridge import AgentPool, SceneError, StepKind, UnityEnv, UnityVectorEn
 from unitybridge.testing import Agent, AgentGroup, FakePlayer, FakeUnityEnvironment, Scene
 from unitybridge.torch import Collector, FrameStack, Pairing, RecurrentState, Transitions
 
+# These logs are to hold only the collector's steps, and so none that a reset plays out.
+QUICK = {"quick_reset": True}
 quickly = settings(derandomize=True, deadline=None, max_examples=10)
 
 pytestmark = pytest.mark.filterwarnings("ignore::unitybridge.BridgeWarning")
@@ -48,15 +50,15 @@ def sb3_env(source, **options):
 def pettingzoo_env(name, plans, log):
     need_pettingzoo()
     # PettingZoo has no revival, so an arena's agents end together.
-    return getattr(unitybridge, name)(together([plans[0]] * len(plans), log))
+    return getattr(unitybridge, name)(together([plans[0]] * len(plans), log), **QUICK)
 
 
 IN_STEP = {
-    "UnityEnv": lambda plans, log: UnityEnv(together(plans[:1], log)),
-    "SAME_STEP": lambda plans, log: UnityVectorEnv(together(plans, log)),
-    "NEXT_STEP": lambda *game: UnityVectorEnv(apart(*game), autoreset_mode=AutoresetMode.NEXT_STEP),
-    "DISABLED": lambda *game: UnityVectorEnv(apart(*game), autoreset_mode=AutoresetMode.DISABLED),
-    "SB3": lambda plans, log: sb3_env(together(plans, log)),
+    "UnityEnv": lambda plans, log: UnityEnv(together(plans[:1], log), **QUICK),
+    "SAME_STEP": lambda plans, log: UnityVectorEnv(together(plans, log), **QUICK),
+    "NEXT_STEP": lambda *game: UnityVectorEnv(apart(*game), autoreset_mode="NEXT_STEP", **QUICK),
+    "DISABLED": lambda *game: UnityVectorEnv(apart(*game), autoreset_mode="DISABLED", **QUICK),
+    "SB3": lambda plans, log: sb3_env(together(plans, log), **QUICK),
     "parallel": lambda *game: pettingzoo_env("UnityParallelEnv", *game),
     "AEC": lambda *game: pettingzoo_env("UnityAECEnv", *game),
 }
@@ -76,7 +78,10 @@ def test_nothing_crosses_an_episode_when_agents_move_in_step(front_end, plans, c
 
 @pytest.mark.parametrize(
     "front_end",
-    [lambda scene: AgentPool(FakePlayer(scene)), lambda scene: wrap(FakeUnityEnvironment(scene))],
+    [
+        lambda scene: AgentPool(FakePlayer(scene), **QUICK),
+        lambda scene: wrap(FakeUnityEnvironment(scene), **QUICK),
+    ],
     ids=["pool", "wrap"],
 )
 @quickly
@@ -93,7 +98,7 @@ def test_nothing_crosses_an_episode_when_agents_do_not(front_end, plans, periods
 @given(PLANS, PERIODS, CALLS)
 def test_the_parts_hold_only_the_open_episodes_of_a_pool(plans, periods, calls):
     players = list(map(FakePlayer, agents(plans, log := Log(), periods)))
-    with AgentPool(players) as pool:
+    with AgentPool(players, **QUICK) as pool:
         (name,) = pool.behaviors
         frames = FrameStack(pool.observation_space(name), FRAMES)
         pairing = Pairing(frames.observation_space, pool.action_space(name))
@@ -134,9 +139,23 @@ def test_the_step_that_a_crash_cuts_off_is_no_transition(front_end):
         assert len(log) == 6 and len(set(rows.episode.tolist())) == 2
 
 
+@pytest.mark.parametrize("front_end", [UnityEnv, UnityVectorEnv, AgentPool, wrap])
+def test_the_steps_that_a_reset_plays_out_are_no_transitions(front_end):
+    with contextlib.closing(front_end(together([[(3, False)]], log := Log()))) as env:
+        collector = Collector(env)
+        collector.reset()
+        batches = [collector.step(1)]
+        collector.reset()
+        batches += [collector.step(1) for _ in range(3)]
+        played = [row.obs[1:] for row in log]
+
+    assert played == [(1, 0), (1, 1), (1, 2), (2, 0), (2, 1), (2, 2)]
+    assert sum(map(len, batches)) == 4 and Transitions.cat(batches).terminated.sum() == 1
+
+
 @pytest.mark.parametrize(("clean_only", "episodes"), [(False, [1, 2, 2, 3]), (True, [1, 3])])
 def test_an_episode_that_a_reset_may_have_disturbed_can_be_left_out(clean_only, episodes):
-    with UnityEnv(together([[(2, False)]], Log())) as env:
+    with UnityEnv(together([[(2, False)]], Log()), **QUICK) as env:
         collector = Collector(env, clean_only=clean_only)
         collector.reset()
         batches = [collector.step(1)]
@@ -245,14 +264,14 @@ def test_one_policy_can_serve_all_the_behaviors_of_a_pool(plans, periods, calls)
     everyone = agents(plans, log := Log(), periods)
     for team, agent in enumerate(everyone):
         agent.team_id = team
-    with AgentPool(FakePlayer(Scene(*everyone))) as pool:
+    with AgentPool(FakePlayer(Scene(*everyone)), **QUICK) as pool:
         assert_all_but_the_open_steps(play(pool, calls, share_policy=True), log)
 
 
 @quickly
 @given(PLANS, CALLS, st.integers(1, 4))
 def test_nothing_crosses_an_episode_in_larger_batches(plans, calls, min_rows):
-    with AgentPool(apart(plans, log := Log())) as pool:
+    with AgentPool(apart(plans, log := Log()), **QUICK) as pool:
         assert_all_but_the_open_steps(play(pool, calls, min_rows=min_rows), log)
 
 

@@ -303,7 +303,7 @@ def test_a_reset_in_mid_episode_restarts_and_scene_reset_is_honoured():
     with env:
         play(env, 2)
         [info] = env.reset()[1].values()
-        assert (info["continued"], player.log.resets) == (False, 2)
+        assert (info["continued"], info["clean_start"], player.log.begins) == (False, True, 2)
     env, player = make(Vanishing(), scene_reset=True)
     with env:
         assert [each.is_terminated for each in play(env, 3, lambda *_: [1])] == [True] * 3

@@ -134,7 +134,8 @@ def test_a_step_limit_restarts_one_player_and_leaves_the_other():
         rollout = TransformedEnv(env, StepCounter(3)).rollout(5, break_when_any_done=False)
 
     assert rollout["observation"][0].flatten().tolist() == [2, 1, 2, 1, 2]
-    assert (short.log.resets, long.log.resets) == (1, 2)
+    assert rollout["observation"][1].flatten().tolist() == [9, 8, 7, 9, 8]
+    assert (short.log.resets, long.log.resets, long.log.begins) == (1, 1, 2)
 
 
 def test_a_relaunch_is_flagged():

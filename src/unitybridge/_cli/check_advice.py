@@ -31,6 +31,7 @@ _WHY_OPTION: Final = {
     "quality_level": "quality_level lifts vSync.",
     "target_frame_rate": "target_frame_rate lifts the game's own frame cap.",
 }
+_CHECKBOX_OFF: Final = "Make sure that Take Actions Between Decisions is off, as this line says."
 
 
 class Choice(NamedTuple):
@@ -69,6 +70,10 @@ def choose(run: Run, behaviors: Mapping[str, Any], findings: Sequence[Finding]) 
     if length == 1:
         return [_with_reason(single, "One action is one episode.")]
     held = "If one action is the whole episode, and a coroutine or a timer ends it:"
+    ignores_actions = any(each.code == "actions_ignored" for each in findings)
+    if not (run.levels or ignores_actions) and timing.ends_between_decisions(run.rows):
+        single = single._replace(options={**single.options, "actions_between_decisions": False})
+        held = f"{_CHECKBOX_OFF}\n{held}"
     several = f"If each of the {length} decisions is meant to get an action of its own:"
     if length == 2:  # far more often an end that comes a frame late than a task of two steps
         return [plain._replace(why=several), _with_reason(single, held)]

@@ -73,6 +73,13 @@ def went_silent_at_the_end(run: Run) -> bool:
     return silent and run.stats.begun == run.stats.finished > 0
 
 
+def ends_between_decisions(rows: Sequence[PlayedRow]) -> bool:
+    """Whether some terminal came in a message in which no episode of its behavior began."""
+    begins = {(row.message, row.behavior) for row in rows if row.kind is StepKind.FIRST}
+    ends = {(row.message, row.behavior) for row in rows if row.kind is StepKind.LAST}
+    return not ends <= begins
+
+
 def pattern(rows: Sequence[PlayedRow]) -> Pattern:
     """An agent may come back under a new id. An old id that comes back is another agent."""
     turns = [(deciding, running) for deciding, running in rounds(rows) if deciding]

@@ -39,6 +39,7 @@ def add_parser(subparsers: Any) -> None:
     add("--deterministic", action="store_true", help="as Deterministic Inference in Unity")
     add("--other", metavar="BEHAVIOR=MODEL", action="append", default=[], help="for an opponent")
     add("--single-step", action="store_true", help="one action is one episode")
+    add("--no-actions-between-decisions", action="store_true", help="that checkbox is off")
     add("--scene-reset", action="store_true", help="the scene rebuilds in OnEnvironmentReset")
     add("--json", action="store_true", help="print every episode's result as JSON")
     parser.set_defaults(run=run)
@@ -52,6 +53,7 @@ def run(args: argparse.Namespace) -> int:
     others = {name: Policy(path, **settings) for name, path in map(_other, args.other)}
     cases = None if args.cases is None else _load(args.cases)
     options = {"single_step": args.single_step, "scene_reset": args.scene_reset}
+    options["actions_between_decisions"] = not args.no_actions_between_decisions
     sources = target.players(args, args.players)
     with AgentPool(sources, others=others, **options, **target.limits(args)) as env:
         if len({*map(without_team, env.behaviors)}) > 1:

@@ -5,7 +5,6 @@ ML-Agents can change a parameter, but never unset one. Only a new launch does th
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from unitybridge._engine.context import Context
 from unitybridge._engine.reset_options import ResetOptions
 from unitybridge._engine.resets import has_package
 from unitybridge._engine.supervisor import Supervisor
+from unitybridge._values.errors import UsageError
 from unitybridge._values.seeds import fold_seed
 
 
@@ -31,7 +31,7 @@ class Baseline:
     def __init__(self, player: Supervisor, context: Context) -> None:
         self._player, self._context = player, context
         self._settings = player.channels.parameter_settings()
-        self._history = dataclasses.replace(player.history)
+        self._launches = player.history.launches
         self.values = {name: each.shown() for name, each in self._settings.items()}
         self.package, self.population = has_package(player.connection), player.population
         self.arenas = any(each.arena for each in player.connection.package.hooked.values())
@@ -57,12 +57,14 @@ class Baseline:
             units.setdefault(arena or slot, []).append(slot)
         return list(units.values())
 
-    def check(self, options: Mapping[str, Any]) -> tuple[list[str], list[str]]:
-        """Refuse what a reset would. Returns the names that are parameters, and those left out."""
+    def check(self, options: Mapping[str, Any]) -> list[str]:
+        """Refuse what a reset would. Returns the names that are parameters."""
         parsed = ResetOptions(options)
         if self.package:
             parsed.for_package()
-        return parsed.numbers, [] if self.package else parsed.left_out
+        elif parsed.left_out:
+            raise UsageError(parsed.why_left_out())
+        return parsed.numbers
 
     def restore(self, options: Mapping[str, Any] | None, seed: int | None) -> list[str]:
         """Put the parameters back, but for those that a reset with these options will set.
@@ -78,10 +80,7 @@ class Baseline:
         elif self._samplers_seeded:  # or what follows would draw the same after each evaluation
             player.channels.restart_samplers(player.next_seed() + self._context.stats.begun)
         self._samplers_seeded = seed is not None
-        # An evaluation's resets are no habit of the user's loop, so they lead to no advice.
-        history.seed_relaunches = self._history.seed_relaunches
-        history.resets_after_one_action = self._history.resets_after_one_action
-        history.resets_for_messages = self._history.resets_for_messages
+        history.launches = self._launches  # an evaluation's launches lead to no warning
         left = sorted(player.channels.parameters.keys() - self.values.keys() - {*coming})
         if not left:
             return []

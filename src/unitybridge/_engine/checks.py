@@ -1,4 +1,4 @@
-"""Warnings about scenes that run, but most likely not as the user thinks."""
+"""Warnings and errors about scenes that run, but most likely not as the user thinks."""
 
 from __future__ import annotations
 
@@ -7,14 +7,27 @@ from typing import Final
 from unitybridge._engine.context import Context
 from unitybridge._protocol import describe
 from unitybridge._protocol.rows import Rows
+from unitybridge._values.errors import SceneError
 from unitybridge._values.metrics import MOST_KEYS
 from unitybridge._values.specs import BehaviorSpec
 
 PHANTOM_STATISTICS: Final = (
     "The game recorded statistics while a phantom ended: an episode that was over before Python "
     "could act in it. A StatsRecorder's values name no agent, so they may count such episodes. "
-    "Phantoms mostly follow a RESET: change parameters with set_parameters(), which needs none, or "
-    "derive the agent from the Unity package's EpisodeAgent. env.stats.phantoms counts them."
+    "Phantoms follow a RESET, or a zero action before an episode's first decision: derive the "
+    "agent from the Unity package's EpisodeAgent. env.stats.phantoms counts them."
+)
+UNSEEDED: Final = (
+    "The seed was not applied: ML-Agents takes one only when it connects, and this player is not "
+    "ours to launch again. Set `seed` where you create it, or add the unitybridge Unity package to "
+    "the scene."
+)
+INEXACT_RESET: Final = (
+    "reset() had to send ML-Agents' RESET, because playing the episodes out would not do, and this "
+    "player is not ours to launch again. RESET runs a zero action and leaves the last episode's "
+    "coroutines and rewards behind, so info['clean_start'] may be false. For exact resets, pass a "
+    "build's path, or add the unitybridge Unity package, with an EpisodeArena for each group. "
+    "quick_reset=True ends this warning."
 )
 MISSED_ORDER: Final = (
     "An agent began without the seed or options that reset() had for it, because it was disabled "
@@ -64,6 +77,27 @@ def check_metrics(context: Context) -> None:
             "the rest were left out. Call it more often, or keep counters out of the keys.",
             once="many keys",
         )
+
+
+def warn_of_launches(count: int, seconds: float, context: Context) -> None:
+    context.warn(
+        f"reset() has launched the player again {count} times, and the last launch took "
+        f"{seconds:.1f} s. An unmodified build has no other exact way to take a seed, to leave "
+        "episodes that do not end soon and together, or to show OnEnvironmentReset a new value. "
+        "The unitybridge Unity package does all that at once. Or seed only the first reset, and "
+        "pass quick_reset=True for ML-Agents' own RESET, which disturbs the next episodes.",
+        once="launches",
+    )
+
+
+def unsent_action(agent_id: int, spec: BehaviorSpec) -> SceneError:
+    return SceneError(
+        f"With single_step=True, agent {agent_id} of {spec.name!r} ended an episode between two "
+        "decisions. If its Decision Requester has Take Actions Between Decisions on, as it has by "
+        "default, a zero action has run in the next episode already, and your action would be paid "
+        "for that one. Add the unitybridge Unity package's EpisodeHooks to the agent. Or turn that "
+        "checkbox off, and pass actions_between_decisions=False to say so."
+    )
 
 
 def check_seeds(context: Context) -> None:

@@ -10,9 +10,9 @@ from unitybridge._engine import checks
 from unitybridge._engine.behaviors import refuse_change
 from unitybridge._engine.context import Context
 from unitybridge._engine.early import early_agents
-from unitybridge._engine.first_round import FirstRound
 from unitybridge._engine.identity import Identities, Identity
 from unitybridge._engine.package import Package
+from unitybridge._engine.play_out import PlayOut
 from unitybridge._engine.reset_seeds import ResetSeeds
 from unitybridge._engine.source_channels import SourceChannels
 from unitybridge._engine.tracker import Tracker
@@ -72,7 +72,8 @@ class Connection:
         progressed: the latest message moved one of the served episodes.
         due_for_reset: under `scene_reset`, the served episodes have all ended, and no action has
             gone to a later one. Such a scene may fall silent if it is stepped on.
-        error: why only a RESET can go on from the latest message.
+        play_out: that of a reset which has not got its episodes yet.
+        error: why only a reset can go on from the latest message.
     """
 
     def __init__(self, link: Link, seed: int, kept: SourceState, context: Context) -> None:
@@ -83,6 +84,7 @@ class Connection:
         self.phase, self.pace = Phase.GREETING, Pacing()
         self.holding = self.played = self.progressed = self.due_for_reset = False
         self.seeds: ResetSeeds | None = None
+        self.play_out: PlayOut | None = None
         self.error: SceneError | None = None
         self.package = Package()
         self.trackers: dict[str, Tracker] = {}
@@ -92,7 +94,7 @@ class Connection:
         self.options = context.options
         self._player, self.source, self._channels, self._identities = kept
         self._context = context
-        self._after_reset, self._first_round = False, FirstRound()
+        self._after_reset = False
         self._phantom_run = 0  # messages in a row that have had phantoms, and no row
 
     def served_agent(self, behavior: str, index: int) -> Identity | None:
@@ -156,13 +158,21 @@ class Connection:
             self.package.outbox.append(channel.Pace(pace.ahead, pace.lockstep))
         self.pace = pace
 
-    def send_reset(self) -> None:
+    def start_play_out(self, *, all_must_end: bool) -> None:
+        """With `all_must_end`, episodes that have begun and not yet decided are unwanted too."""
+        self.play_out, self.played = PlayOut(), True
+        for name, tracker in self.trackers.items():
+            aborts = tracker.discard(all_must_end=all_must_end)
+            if aborts is not None and tracker.served:
+                self._context.backlog.add_aborts(name, aborts)
+
+    def send_reset(self, *, mid_game: bool) -> None:
+        """With `mid_game`, a manager's game runs on, so not even the package can begin cleanly."""
         side_data = self._side_data(reset=True)
         self.abandon()
         for tracker in self.trackers.values():
-            tracker.on_reset(self._channels.parameters)
+            tracker.on_reset(mid_game=mid_game)
         self.package.on_reset()
-        self._first_round.restart(self._channels.parameters)
         self.error, self.holding, self._phantom_run = None, False, 0
         self.played = self._after_reset = True
         self.due_for_reset = False
@@ -216,13 +226,14 @@ class Connection:
         # Ours go first, so that a setting on the user's own channel wins.
         settings = self.source._engine_settings() + self._channels.take_for_launch(self.seed)
         self._after_reset = self.link.was_running
-        self._first_round.restart(self._channels.parameters)
         self._context.stats.resets += 1
         self.link.answer(replies.reset(side.pack(settings) + self._side_data()))
 
     def _side_data(self, *, reset: bool = False) -> bytes:
         channels, outbox = self._channels, self.package.outbox
-        messages = channels.take(reset=reset) if channels.channels or channels.queued else []
+        messages = (
+            channels.take(reset=reset) if reset or channels.channels or channels.queued else []
+        )
         while outbox:
             messages.append((channel.CHANNEL_ID, channel.encode(outbox.pop(0))))
         return side.pack(messages) if messages else b""
@@ -242,11 +253,14 @@ class Connection:
             messages = [each for each in messages if each[0] != channel.CHANNEL_ID]
         if new := [self.decoder.specs[n] for n in message.rows if n not in self.trackers]:
             self._meet(new)
+        plays_out = self.play_out is not None and self.play_out.discarding
         has_rows = self._track(message.rows, now)
-        has_statistics = any(channel_id == side.STATS for channel_id, _ in messages)
-        if any(self.trackers[name].phantoms for name in message.rows):
+        if plays_out:  # nobody asked for these episodes, so nothing of them is counted
+            messages = [each for each in messages if each[0] != side.STATS]
+        elif phantoms := sum(self.trackers[name].phantoms for name in message.rows):
+            self._context.stats.phantoms += phantoms
             self._phantom_run += 1
-            self._context.phantom_statistics |= has_statistics
+            self._context.phantom_statistics |= any(each[0] == side.STATS for each in messages)
         if has_rows:
             self._phantom_run = 0
         elif self._phantom_run >= _MAX_PHANTOM_RUN:
@@ -283,11 +297,11 @@ class Connection:
         early: Collection[int] = ()
         if self.pace.together:
             early = early_agents(self.served, batches, self.package, self.pace.group_size)
-        self._first_round.note(batches.values())
+        if self.play_out:
+            self.play_out.before_tracking(list(self.trackers.values()), batches)
         has_rows = has_finished = False
         for name, rows in batches.items():
             tracker = self.trackers[name]
-            tracker.parameters = self._channels.parameters
             steps = tracker.read(rows, now, early, after_reset=self._after_reset)
             self.error = self.error or tracker.error
             if not tracker.served:
@@ -301,6 +315,8 @@ class Connection:
                 self.progressed = has_rows = True
                 has_finished |= tracker.finished > 0
         self._mark_seeded()
+        if self.play_out:
+            self.play_out.after_tracking(self.served)
         if has_finished and self.options.scene_reset:
             self.due_for_reset = not any(tracker.has_acted() for tracker in self.served)
         if not self.first_agents:
@@ -318,6 +334,6 @@ class Connection:
         for spec in specs:
             who = self._identities.setdefault(spec.name, Identities())
             self.trackers[spec.name] = Tracker(
-                spec, self._player, who, self.package, self._first_round, self._context
+                spec, self._player, who, self.package, self._channels, self._context
             )
         self.served = [tracker for tracker in self.trackers.values() if tracker.served]

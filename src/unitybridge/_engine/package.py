@@ -18,6 +18,7 @@ from unitybridge._values.steps import Info
 # An agent with only EpisodeHooks runs a zero action before it can begin. That action may disable it
 # again, and so may each of its successors'.
 _MOST_ATTEMPTS: Final = 3
+_SAYS_SUBSCRIBED_FROM: Final = 2  # a minor version of the episode channel
 
 
 @dataclass(slots=True)
@@ -74,6 +75,7 @@ class Package:
     """Stays empty for a build without the package, which never answers HELLO.
 
     Attributes:
+        subscribed: whether the scene subscribes to `OnEnvironmentReset`, once that is known.
         hooked: the enabled agents that have the package, by id.
         left: those that the current message says were disabled.
         between: the ids whose terminal in the current message is the package's own doing.
@@ -82,6 +84,8 @@ class Package:
 
     def __init__(self) -> None:
         self.present = False
+        self.subscribed: bool | None = None
+        self._says_subscribed = False
         self.hooked: dict[int, HookedAgent] = {}
         self.left: dict[int, HookedAgent] = {}
         self.between: set[int] = set()
@@ -219,7 +223,12 @@ class Package:
         if isinstance(message, channel.Welcome):
             _check_version(message)
             self.present = bool(message.features & channel.Feature.AGENT_IDS)
+            self._says_subscribed = message.minor >= _SAYS_SUBSCRIBED_FROM
+        elif isinstance(message, channel.Subscribed):
+            self.subscribed = True
         elif isinstance(message, channel.Joined):
+            if self._says_subscribed:  # it looks only while it has an agent
+                self.subscribed = bool(self.subscribed)
             parked = message.level == Level.EPISODE_AGENT
             self.hooked[message.agent] = HookedAgent("", message.level, parked, message.arena)
             self._rename(self.hooked[message.agent], message.name)

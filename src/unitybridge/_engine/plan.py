@@ -1,24 +1,24 @@
-"""The reset decision: make Unity begin an episode only if no suitable one exists.
+"""The reset decision: the cheapest way to episodes in which nothing has run yet.
 
-`EndEpisode()` has already begun the next episode by the time its terminal arrives, and every RESET
-after the first can run a zero action. So the best reset is usually no command at all.
+`EndEpisode()` has already begun the next episode by the time its terminal arrives, so the best
+reset is usually no command at all. Every RESET after the first lands in the middle of a step and
+disturbs the episodes that it begins, so it is sent only where it is asked for, where the Unity
+package begins them again after it, or where nothing else is left.
 """
 
 from __future__ import annotations
 
 import enum
 from dataclasses import dataclass
-from typing import Final, NamedTuple
-
-_SEED_RELAUNCHES_BEFORE_WARNING: Final = 4
-_HABIT: Final = 3
+from typing import NamedTuple
 
 
 class Command(enum.Enum):
     ADOPT = enum.auto()  # take the episodes that have begun, or are about to
     BEGIN = enum.auto()  # restart the agents through the Unity package
-    RESET = enum.auto()
+    PLAY_OUT = enum.auto()  # answer the episodes with zeros until they end, and then decide again
     RELAUNCH = enum.auto()
+    RESET = enum.auto()
 
 
 class Unplayed(enum.Enum):
@@ -35,12 +35,11 @@ class History:
 
     resets: int = 0  # before this one
     sends: int = 0  # since the last of those
-    retry: bool = False  # that one was cut short, so the caller never got its episodes
+    retry: bool = False  # the caller has not been given the episodes that were last begun for it
     outdated: bool = False  # the episodes that have begun have an evaluation's parameters
     needs_launch: bool = False  # one of those had no value before, and only a launch unsets it
-    seed_relaunches: int = 0
-    resets_after_one_action: int = 0  # this one included
-    resets_for_messages: int = 0  # earlier ones whose only reason for a RESET was `messages`
+    cannot_play_out: bool = False  # that was tried once, and given up
+    launches: int = 0  # those that resets have made
 
     def will_retry(self) -> None:
         self.retry = True
@@ -55,89 +54,93 @@ class Facts(NamedTuple):
     other_options: bool = False
     unplayed: Unplayed = Unplayed.RESAMPLE
     scene_reset: bool = False
-    single_step: bool = False
+    quick_reset: bool = False
 
     acted: bool = False  # an open episode has had an action
     fresh: bool = False  # an open episode has had none
-    failed: bool = False  # the scene's error allows nothing but a RESET
-    messages: bool = False  # side-channel messages are queued, which the open episodes missed
-    settings: bool = False  # so is something of set_parameters, which only a seed must wait for
+    failed: bool = False  # the scene's error allows no further step
     played: bool = False  # an action or a second RESET has gone to this launch
+    played_out: bool = False  # this reset has done that already, or has tried to
+    messages: bool = False  # something is queued on the user's side channels
+    settings: bool = False  # something of set_parameters is queued
+    episodes_missed: bool = False  # an episode began before a parameter or message that is due
+    scene_missed: bool = False  # so did the last RESET, and the scene may read them only there
 
     package: bool = False  # all its agents have the Unity package
+    loose_groups: bool = False  # some are in a group whose manager is no EpisodeArena
     launchable: bool = True
     launch_seed: int | None = None  # if we made the handshake
 
 
 class Plan(NamedTuple):
-    """`order` says whether the package is to begin each agent with the seeds and options."""
+    """What to do, and what will come of it.
+
+    Attributes:
+        order: the package is to begin each agent with the seeds and options.
+        seeded: the player takes the first seed.
+        inexact: the episodes will be disturbed, though nobody asked for a RESET.
+    """
 
     command: Command
     order: bool
     seeded: bool
-    for_messages: bool  # without the queued messages, no RESET would be needed
-    warnings: tuple[str, ...]
+    inexact: bool
 
 
 def decide(facts: Facts, past: History) -> Plan:
     again = facts.unplayed is Unplayed.RESAMPLE and past.resets and not past.sends and facts.fresh
-    unwanted = facts.acted or ((again or facts.unplayed is Unplayed.RESTART) and not past.retry)
-    unwanted = unwanted or past.outdated
+    replace = (again or facts.unplayed is Unplayed.RESTART) and not past.retry
+    unwanted = facts.acted or past.outdated or replace
     rebuilds = facts.scene_reset and (past.resets > 0 or facts.played)
-    stale = rebuilds or facts.failed or facts.messages
-    seeds = facts.seed is not None or facts.later_seeds
-    specific = seeds or facts.parameters or facts.other_options
+    quick = facts.quick_reset or rebuilds
+    specific = (
+        facts.seed is not None or facts.later_seeds or facts.parameters or facts.other_options
+    )
     has_seed = facts.seed is not None and facts.seed == facts.launch_seed and not facts.played
 
     if past.needs_launch:
         command = Command.RELAUNCH
-    elif facts.package:
-        command = Command.RESET if stale else Command.ADOPT
-        command = Command.BEGIN if not stale and (unwanted or specific) else command
-    elif has_seed and not (stale or facts.parameters or facts.settings):
-        command = Command.ADOPT
-    elif facts.seed is not None and facts.launchable:
-        command = Command.RELAUNCH
+    elif quick:
+        command = _quick(facts, unwanted, specific, has_seed, rebuilds)
     else:
-        command = Command.RESET if stale or facts.parameters or unwanted else Command.ADOPT
+        command = _exact(facts, past, unwanted, specific, has_seed)
 
-    launches_for_seed = command is Command.RELAUNCH and facts.seed is not None
-    seeded = facts.package or launches_for_seed or (command is Command.ADOPT and has_seed)
-    other_reason = unwanted or rebuilds or facts.failed or specific
-    for_messages = command is Command.RESET and not other_reason
-    order = facts.package and (command is Command.BEGIN or specific)
-
-    warnings: tuple[str, ...] = ()
-    if facts.seed is not None and not seeded:
-        warnings += ("unseeded",)
-    if facts.other_options and not facts.package:
-        warnings += ("options",)
-    if past.seed_relaunches + launches_for_seed >= _SEED_RELAUNCHES_BEFORE_WARNING:
-        warnings += ("seed relaunches",)
-    if not facts.single_step and _is_habit(past.resets_after_one_action, past):
-        warnings += ("single step",)
-    if for_messages and _is_habit(past.resets_for_messages + 1, past):
-        warnings += ("messages",)
-    return Plan(command, order, seeded, for_messages, warnings)
+    cleans_up = command is Command.RESET and not quick  # the package begins the agents once more
+    order = facts.package and (command is Command.BEGIN or specific or cleans_up)
+    in_handshake = has_seed if command is Command.ADOPT else command is Command.RELAUNCH
+    seeded = facts.package or (facts.seed is not None and in_handshake)
+    inexact = cleans_up and (facts.loose_groups or not facts.package)
+    return Plan(command, order, seeded, inexact)
 
 
-def _is_habit(times: int, past: History) -> bool:
-    """Whether it has happened often, and in a third of all resets."""
-    return times >= _HABIT and times >= (past.resets + 1) / 3
+def _exact(facts: Facts, past: History, unwanted: bool, specific: bool, has_seed: bool) -> Command:
+    needs_begin = unwanted or facts.episodes_missed
+    needs_scene = facts.failed or facts.scene_missed
+    # The package restarts agents and arenas, but it cannot reach any other manager.
+    if facts.package and not (facts.loose_groups and (needs_begin or needs_scene)):
+        if needs_scene:
+            return Command.RESET
+        return Command.BEGIN if needs_begin or specific else Command.ADOPT
+    if facts.seed is not None and facts.launchable and not facts.package:
+        is_as_launched = has_seed and not (facts.settings or facts.episodes_missed or needs_scene)
+        return Command.ADOPT if is_as_launched else Command.RELAUNCH
+    if not (needs_begin or needs_scene):
+        return Command.ADOPT
+    # Agents that have not spoken yet began too, and nothing would show when their episodes end.
+    misses_first = facts.episodes_missed and not facts.played and facts.launchable
+    if not (needs_scene or misses_first or facts.played_out or past.cannot_play_out):
+        return Command.PLAY_OUT
+    return Command.RELAUNCH if facts.launchable else Command.RESET
 
 
-WARNINGS: Final = {
-    "unseeded": "The seed was not applied: ML-Agents takes one only when it connects, and this "
-    "player is not ours to launch again. Set `seed` where you create it, or add the unitybridge "
-    "Unity package to the scene.",
-    "options": "The options {options!r:.200} were not sent: an unmodified build takes only numbers "
-    "with ASCII names. For the rest, add the unitybridge Unity package.",
-    "seed relaunches": "Each reset(seed=...) relaunches the player, which is slow. Seed the first "
-    "reset only, or add the unitybridge Unity package, which seeds single episodes.",
-    "single step": "This loop keeps resetting after one action, before its terminal has come. If "
-    "an episode is one action, pass single_step=True: step() then waits for the terminal.",
-    "messages": "This loop queues a side-channel message before most resets. The episode that "
-    "Unity has begun missed it, so each of those resets sends RESET and begins another. For "
-    "environment parameters use set_parameters(), which begins nothing. Send other messages "
-    "one step earlier, before the step() that ends the episode.",
-}
+def _quick(facts: Facts, unwanted: bool, specific: bool, has_seed: bool, rebuilds: bool) -> Command:
+    needs_scene = rebuilds or facts.failed or facts.messages
+    if facts.package:
+        if needs_scene:
+            return Command.RESET
+        return Command.BEGIN if unwanted or specific else Command.ADOPT
+    if has_seed and not (needs_scene or facts.parameters or facts.settings):
+        return Command.ADOPT
+    if facts.seed is not None and facts.launchable:
+        return Command.RELAUNCH
+    return Command.RESET if needs_scene or facts.parameters or unwanted else Command.ADOPT

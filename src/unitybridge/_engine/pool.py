@@ -20,9 +20,10 @@ from unitybridge._engine.connection import Pacing
 from unitybridge._engine.context import Context
 from unitybridge._engine.interrupts import Guard
 from unitybridge._engine.listening import listen
-from unitybridge._engine.plan import WARNINGS, Command, Unplayed
+from unitybridge._engine.plan import Command, Unplayed
 from unitybridge._engine.reset_options import ResetOptions
 from unitybridge._engine.reset_seeds import share_seeds
+from unitybridge._engine.resets import Reset
 from unitybridge._engine.scene_facts import SceneFacts, describe
 from unitybridge._engine.source_channels import SourceChannels, as_outgoing
 from unitybridge._engine.sources import Source, as_players, choose_seeds, release_seeds
@@ -50,6 +51,8 @@ class Pool:
         self, sources: Source | list[Source], options: Options, behaviors: Behaviors | None = None
     ) -> None:
         players = as_players(sources, options)
+        for source in players:
+            options = source._settle(options)
         self._context = context = Context(options, behaviors or Behaviors(), len(players))
         self.options, self.behaviors = options, context.behaviors
         self.guard, self.warn = Guard(), context.warn
@@ -120,6 +123,7 @@ class Pool:
         seconds, this gives what has arrived, which may be nothing.
         """
         backlog, chosen = self._context.backlog, self._chosen(players)
+        _refuse_unfinished_reset(chosen)
         deadline = time.perf_counter() + timeout
 
         def pending() -> list[Supervisor]:
@@ -172,6 +176,7 @@ class Pool:
             if (own := list(tracker.waiting.keys() & rows.keys()))
         }
         if sum(map(len, answered.values())) < len(rows):
+            _refuse_unfinished_reset(self._players)
             stale = sorted(set(rows).difference(*answered.values()))
             raise UsageError(
                 f"The episodes {stale[:20]} do not wait for an action: they have ended, have one "
@@ -214,41 +219,21 @@ class Pool:
         known = list(range(len(self._players)))
         if players is not None and not (isinstance(players, Collection) and {*players} <= {*known}):
             raise UsageError(f"players={players!r:.80} cannot be used. Pass a list of {known}.")
-        parsed = {player: ResetOptions(options, player.index) for player in self._players}
         chosen = self._chosen(None if players is None else sorted({*players}))
         slots = slots or [()] * len(known)
         counts = [len(slots[each.index]) or each.population or 1 for each in self._players]
         seeds = share_seeds(seed, counts)
-        self._wait(lambda: [each for each in chosen if not each.connection.holding])
-        for player in chosen:
-            player.raise_new_error()  # a reset recovers from one, but must not hide it
-            if options and resets.has_package(player.connection):
-                parsed[player].for_package()  # bad ones are refused before any player is touched
-        self.moves += 1
-        if self._evaluated:
-            self._evaluated -= {player.index for player in chosen}
-            if not self._evaluated:
-                self._context.metrics = self._metrics
-        plans = {
-            player: resets.reset(
-                player,
-                seeds[player.index],
-                slots[player.index],
-                parsed[player],
-                unplayed,
-                self._context,
-                seeded=seed is not None,
-            )
-            for player in chosen
-        }
-        for player, plan in plans.items():
-            self.guard.if_cut_off.append(player.history.will_retry)
-            if reissue and plan.command is Command.ADOPT:
-                player.connection.reissue()
+        everyones = [
+            Reset(player, seeds[at], slots[at], ResetOptions(options, at), unplayed, self._context)
+            for at, player in enumerate(self._players)
+        ]
+        unfinished = wanted = [everyones[player.index] for player in chosen]
+        while unfinished:
+            self._plan_and_carry_out(unfinished, reissue=reissue)
+            unfinished = [each for each in unfinished if each.plan.command is Command.PLAY_OUT]
         checks.check_seeds(self._context)
-        for player, plan in plans.items():
-            for cause in plan.warnings:
-                self.warn(WARNINGS[cause].format(options=parsed[player].left_out[:20]), once=cause)
+        for each in wanted:
+            each.warn()
 
     def due_for_reset(self) -> list[int]:
         """Under `scene_reset`, the players whose episodes have all ended. Reset those next."""
@@ -319,6 +304,21 @@ class Pool:
             self.guard.on_entry = None
             with self.guard:
                 self.guard.afterwards = self._close_now
+
+    def _plan_and_carry_out(self, wanted: list[Reset], *, reissue: bool) -> None:
+        self._wait(lambda: [each.player for each in wanted if not each.player.can_reset])
+        for each in wanted:  # any refusal comes before anything is sent to any player
+            each.make_plan()
+        self.moves += 1
+        if self._evaluated:
+            self._evaluated -= {each.player.index for each in wanted}
+            if not self._evaluated:
+                self._context.metrics = self._metrics
+        for each in wanted:
+            each.carry_out()
+            self.guard.if_cut_off.append(each.player.history.will_retry)
+            if reissue and each.plan.command is Command.ADOPT:
+                each.player.connection.reissue()
 
     def _close_now(self) -> None:
         release_seeds(self)
@@ -400,6 +400,14 @@ class Pool:
                 raise UsageError(f"The function in others for {name!r}: {error}") from None
             self._players[tracker.player].connection.played = True
             tracker.act(list(tracker.waiting), checked)
+
+
+def _refuse_unfinished_reset(players: list[Supervisor]) -> None:
+    if any(player.connection.play_out for player in players):
+        raise UsageError(
+            "The last reset() was cut short after it had given up the open episodes. Call it "
+            "again. Nothing was sent."
+        )
 
 
 def _rows_by_episode(episodes: Array | Sequence[int]) -> dict[int, int]:

@@ -57,6 +57,12 @@ class ResetOptions:
         """The names of the `parameters`."""
         return [name for name in self._values if name not in self.left_out]
 
+    def why_left_out(self) -> str:
+        return (
+            f"The options {self.left_out[:20]!r:.200} cannot be sent: an unmodified build takes "
+            "only numbers with ASCII names. For the rest, add the unitybridge Unity package."
+        )
+
     def for_package(self) -> dict[str, Option]:
         room = MAX_SIDE_BYTES
         for name, value in self._values.items():

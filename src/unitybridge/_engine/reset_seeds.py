@@ -12,11 +12,11 @@ from unitybridge._values.seeds import check_seed, nth_seed
 from unitybridge._values.steps import Info
 
 
-def share_seeds(seed: Any, counts: Sequence[int]) -> list[Sequence[int | None]]:
+def share_seeds(seed: Any, counts: Sequence[int]) -> list[Sequence[int | None] | None]:
     """For each player, a seed for each of its slots. One seed counts up over all of them."""
     seeds: Sequence[int | None]
     if seed is None:
-        return [(None,)] * len(counts)
+        return [None] * len(counts)
     if isinstance(seed, list | tuple):
         seeds = [None if each is None else check_seed(each) for each in seed]
         if len(seeds) != sum(counts):

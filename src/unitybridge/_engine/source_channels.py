@@ -22,10 +22,14 @@ _open: weakref.WeakSet[SourceChannels] = weakref.WeakSet()
 
 
 class Outgoing(NamedTuple):
-    """A message to send. Only those of `set_parameters` have a `value`, and need no RESET."""
+    """A message to send. Only those of `set_parameters` have a `value`, and need no RESET.
+
+    One that is `kept` was queued before a reset, so every later launch gets it too.
+    """
 
     message: SideMessage
     value: Any = None
+    kept: bool = False
 
     @property
     def is_sampler(self) -> bool:
@@ -43,22 +47,31 @@ class _Sent:
     """What a new launch needs of one channel.
 
     A custom channel's messages cannot be told from one-off commands. So only those that were
-    queued before the first launch are sent again, and `later` says that there have been others.
+    queued before the first launch or a reset are sent again. `later` says that others came after.
     """
 
     settings: dict[SideMessage, Outgoing] = field(default_factory=dict)
     initial: list[Outgoing] = field(default_factory=list)
+    size: int = 0  # the bytes of `initial`
     later: bool = False
+
+    def keep(self, each: Outgoing) -> None:
+        """A launch's first reply has to hold them all, so too many are as good as lost."""
+        self.size = _size(each) + (self.size if self.initial else 0)
+        self.initial.append(each)
+        if self.size > MAX_SIDE_BYTES:
+            self.initial, self.later = [], True
 
 
 class SourceChannels:
-    """The sources of one pool that share a user's channel all get its messages.
+    """All open sources that share a user's channel get its messages, in any env.
 
     Attributes:
         channels: the user's, by id.
         queued: what the next reply takes along.
         parameters: the environment parameters that this launch has been sent, in a new dict each
             time that they change.
+        parameters_at_reset: those that it had been sent at its last RESET.
         crashes: how many launches have been lost. Each one's samplers get other draws.
     """
 
@@ -66,6 +79,7 @@ class SourceChannels:
         self.channels: dict[uuid.UUID, Any] = {each.channel_id: each for each in channels}
         self.queued: list[Outgoing] = []
         self.parameters: dict[str, Any] = {}
+        self.parameters_at_reset = self.parameters
         self.crashes = self._seed = 0
         self._context = context
         self._launched = False
@@ -95,17 +109,8 @@ class SourceChannels:
                 messages = [Outgoing((channel_id, bytes(body))) for body in bodies]
                 sent = channel._unitybridge = getattr(channel, "_unitybridge", _Sent())
                 _remember(sent, messages, launched=self._launched)
-                sharing = self._sharing(channel)
-                for each in sharing:
-                    if each._context is self._context:
-                        each.queued += messages
-                if self._launched and any(each._context is not self._context for each in sharing):
-                    self._context.warn(
-                        f"Several open envs share one {type(channel).__name__}, and its messages "
-                        "go only to the env that is called next. Give each env a channel of its "
-                        "own, or call set_parameters on each.",
-                        once="shared side channel",
-                    )
+                for each in self._sharing(channel):
+                    each.queued += messages
 
     def set(self, messages: list[Outgoing]) -> None:
         """Queue settings in place of those for the same keys that have not gone out yet."""
@@ -167,10 +172,44 @@ class SourceChannels:
             settings |= each.value is not None
         return messages, settings
 
-    def take(self, *, reset: bool = False) -> list[SideMessage]:
+    def due(self, options: Iterable[SideMessage]) -> tuple[dict[str, Any], bool]:
+        """What a reset's episodes must begin with: the parameters, and whether any other message.
+
+        The engine's settings are neither, since no game reads them as it begins an episode.
+        """
         self.collect()
-        sizes = itertools.accumulate(len(each.message[1]) + _FRAME_BYTES for each in self.queued)
-        count = sum(size <= MAX_SIDE_BYTES for size in sizes)
+        due, has_others = dict(self.parameters), False
+        for each in [*self.queued, *map(Outgoing, options)]:
+            channel_id, body = each.message
+            if channel_id == side.PARAMETERS and (decoded := parameters.decode(body)):
+                due[decoded[0]] = each.shown()
+            elif channel_id != side.ENGINE:
+                has_others = True
+        return due, has_others
+
+    def keep_queued(self) -> None:
+        """Take the custom messages that are queued for the state that a new launch needs too."""
+        for channel_id, channel in self.channels.items():
+            if custom := self._queued_on(channel_id):
+                sent = self._sent[channel_id]
+                sent.later = False
+                # A later env on this channel starts from the same.
+                left = channel._unitybridge
+                left.initial, left.later = [*sent.initial, *custom], False
+        self.queued = [each._replace(kept=_is_custom(each)) for each in self.queued]
+
+    def lost_by_a_launch(self) -> list[str]:
+        """The class names of the channels that have sent what a new launch would not get."""
+        return [
+            type(channel).__name__
+            for channel_id, channel in self.channels.items()
+            if self._sent[channel_id].later and not self._queued_on(channel_id)
+        ]
+
+    def take(self, *, reset: bool = False, room: int = MAX_SIDE_BYTES) -> list[SideMessage]:
+        self.collect()
+        sizes = itertools.accumulate(map(_size, self.queued))
+        count = sum(size <= room for size in sizes)
         messages, self.queued = self.queued[:count], self.queued[count:]
         for each in messages:
             sent = self._sent.setdefault(each.message[0], _Sent())
@@ -183,35 +222,32 @@ class SourceChannels:
                 "Unity takes at once, so some arrive with later steps. Queue less at a time.",
                 once="split side channels",
             )
-        return list(map(self._on_the_wire, messages))
+        on_the_wire = list(map(self._on_the_wire, messages))
+        if reset:
+            self.parameters_at_reset = self.parameters
+        return on_the_wire
 
     def take_for_launch(self, seed: int) -> list[SideMessage]:
         """The messages for a new process.
 
-        They are the custom ones from before the first launch, the latest value of each stock
-        setting, and the queue.
+        They are the custom ones that were kept, the latest value of each stock setting, and the
+        queue.
         """
         self.collect()
-        self._seed, self.parameters, earlier, stale = seed, {}, [], []
-        for channel_id, sent in self._sent.items():
-            custom = [each for each in self.queued if _is_custom(each, channel_id)]
-            if custom and not self._launched:
-                sent.initial = []
-            earlier += [*sent.initial, *sent.settings.values()]
-            if sent.later and not custom:
-                stale.append(channel_id)
-        initial = {each: [m for m in self.queued if _is_custom(m, each)] for each in self._sent}
-        messages = list(map(self._on_the_wire, earlier)) + self.take(reset=True)
-        for channel_id, custom in initial.items():
-            if custom and not self._launched:
-                self._sent[channel_id].initial, self._sent[channel_id].later = custom, False
-        self._launched = True
-        for channel_id in stale:
+        lost = self.lost_by_a_launch()
+        if not self._launched:  # what is queued now replaces what an earlier env has left
+            for channel_id in filter(self._queued_on, self.channels):
+                self._sent[channel_id].initial = []
+            self.keep_queued()
+        self._seed, self.parameters, self._launched = seed, {}, True
+        earlier = [m for s in self._sent.values() for m in (*s.initial, *s.settings.values())]
+        messages = list(map(self._on_the_wire, earlier))
+        messages += self.take(reset=True, room=MAX_SIDE_BYTES - sum(map(_size, earlier)))
+        if lost:
             self._context.warn(
-                f"A new launch of the player got only those messages of the side channel "
-                f"{channel_id} that were queued before the first one, since later ones may be "
-                "one-off commands. If they chose a level or a setting, queue them again before a "
-                "seeded reset() or a new env, and after a relaunch.",
+                f"A new launch of the player got only those messages of your {lost[0]} that were "
+                "queued before a launch or a reset(), since the others may be one-off commands. If "
+                "they chose a level or a setting, queue them again.",
                 once="custom channel relaunched",
             )
         return messages
@@ -231,6 +267,9 @@ class SourceChannels:
                     once="unknown side channel",
                 )
 
+    def _queued_on(self, channel_id: uuid.UUID) -> list[Outgoing]:
+        return [each for each in self.queued if each.message[0] == channel_id and _is_custom(each)]
+
     def _sharing(self, channel: Any) -> list[SourceChannels]:
         return [each for each in list(_open) if any(c is channel for c in each.channels.values())]
 
@@ -249,7 +288,8 @@ class SourceChannels:
         channel_id, body = each.message
         if channel_id != side.PARAMETERS or (decoded := parameters.decode(body)) is None:
             return each.message
-        self.parameters = {**self.parameters, decoded[0]: each.shown()}
+        if self.parameters.get(decoded[0]) != each.shown():
+            self.parameters = {**self.parameters, decoded[0]: each.shown()}
         if not parameters.is_sampler(body):
             return each.message
         if each.value is not None and not parameters.has_seed(each.value):
@@ -285,13 +325,26 @@ def as_outgoing(values: Any, draw: int, player: int) -> list[Outgoing]:
             )
         if player and parameters.is_sampler(body) and parameters.has_seed(value):
             body = parameters.reseeded(body, player)
-        plain = copy.deepcopy(value) if isinstance(value, Mapping) else float(value)
+        plain = _plain(value) if isinstance(value, Mapping) else float(value)
         messages.append(Outgoing((channel_id, body), plain))
     return messages
 
 
-def _is_custom(each: Outgoing, channel_id: uuid.UUID) -> bool:
-    return each.message[0] == channel_id and not side.setting_key(each.message)
+def _plain(value: Any) -> Any:
+    """A copy of a sampler without arrays, so that it can be compared with another."""
+    if isinstance(value, Mapping):
+        return {key: _plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _size(each: Outgoing) -> int:
+    return len(each.message[1]) + _FRAME_BYTES
+
+
+def _is_custom(each: Outgoing) -> bool:
+    return side.setting_key(each.message) is None
 
 
 def _remember(sent: _Sent, messages: list[Outgoing], *, launched: bool) -> None:
@@ -299,6 +352,8 @@ def _remember(sent: _Sent, messages: list[Outgoing], *, launched: bool) -> None:
     for each in messages:
         if key := side.setting_key(each.message):
             sent.settings[key] = each
+        elif each.kept:
+            sent.keep(each)
         else:
             custom.append(each)
     if custom:

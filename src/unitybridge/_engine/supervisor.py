@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import logging
 import time
 from typing import Final
@@ -13,7 +14,7 @@ from unitybridge._engine.context import Context
 from unitybridge._engine.exception_watch import ExceptionWatch
 from unitybridge._engine.plan import History
 from unitybridge._engine.source_channels import SourceChannels
-from unitybridge._links.link import Explained, Gone, Oversized
+from unitybridge._links.link import Explained, Gone, Oversized, Stalled
 from unitybridge._links.player import Player
 from unitybridge._values.errors import BridgeError, PlayerError
 from unitybridge._values.seeds import fold_seed
@@ -21,6 +22,7 @@ from unitybridge._values.seeds import fold_seed
 _CHECK_SECONDS: Final = 0.1
 _FAREWELL_SECONDS: Final = 0.6  # for the exit code of a player that said that it is leaving
 _LAST_CALL_SECONDS: Final = 0.2
+_PLAY_OUT_SILENCE: Final = 3.0  # seconds
 _RELAUNCH_SEED_STEP: Final = 1_000_003
 
 
@@ -30,6 +32,7 @@ class Supervisor:
     Attributes:
         connection: the connection to the current launch.
         population: how many agents it showed at first, which is its share of a reset's seeds.
+        launch_seconds: how long the last launch took, up to its first decisions.
         wanted_since: since when the caller has waited for a step from it.
     """
 
@@ -40,7 +43,7 @@ class Supervisor:
         self.history = History()
         self._kept = SourceState(index, source, channels, {})
         self._raised: BridgeError | None = None
-        self.population = 0
+        self.population, self.launch_seconds = 0, 0.0
         self._context = context
         self._relaunches = 0
         self._first_counts: dict[str, int] = {}
@@ -57,6 +60,24 @@ class Supervisor:
     @property
     def failed(self) -> bool:
         return bool(self._fatal or self._timed_out or self.connection.error)
+
+    @property
+    def can_reset(self) -> bool:
+        """Whether it waits for us, or else has fallen silent while it was played out."""
+        play_out = self.connection.play_out
+        if play_out is None or self.connection.error:
+            return self.connection.holding
+        return not play_out.under_way
+
+    @property
+    def subscribes(self) -> bool | None:
+        """Whether the scene subscribes to `OnEnvironmentReset`, or None if nothing tells."""
+        told = self.connection.package.subscribed
+        return self._source_subscribes if told is None else told
+
+    @functools.cached_property
+    def _source_subscribes(self) -> bool | None:
+        return self.source._subscribes()
 
     def raise_failure(self) -> None:
         """A timeout is raised once, so that the call can be tried again. The others stay."""
@@ -87,9 +108,9 @@ class Supervisor:
         self._heard_at = self._checked_at = time.perf_counter()
         self.connection.reply()
 
-    def send_reset(self) -> None:
+    def send_reset(self, *, mid_game: bool) -> None:
         self._heard_at = self._checked_at = time.perf_counter()
-        self.connection.send_reset()
+        self.connection.send_reset(mid_game=mid_game)
 
     def attend(self, now: float) -> None:
         """Read the message that has come, or else see whether one still can."""
@@ -138,6 +159,7 @@ class Supervisor:
                 self.connection.link.close()
 
     def _launch(self, seed: int) -> Connection:
+        self._launched_at = time.perf_counter()
         link = self.source._open(self._context.bell, int(self._context.options.max_message_bytes))
         self.exceptions = ExceptionWatch(link, self._context)
         self._hung, self._timed_out = False, None
@@ -171,8 +193,10 @@ class Supervisor:
             self._timed_out = faults.from_other_behaviors(connection, wanted, self.source.timeout)
         if messages:
             self.channels.deliver(messages)
-        if is_starting and connection.trackers and connection.link.may_pause:
-            self._compare_with_last_play()
+        if is_starting and connection.trackers:
+            self.launch_seconds = now - self._launched_at
+            if connection.link.may_pause:
+                self._compare_with_last_play()
 
     def _compare_with_last_play(self) -> None:
         """In the Editor, people add, remove and rename agents between Stop and Play."""
@@ -193,6 +217,11 @@ class Supervisor:
         if connection.link.message is not None:
             return
         silence = now - self._heard_at
+        stalls = isinstance(trouble, Stalled) or silence > min(timeout, _PLAY_OUT_SILENCE)
+        if stalls and connection.play_out and self.source._launches:
+            # Zeros may bring a game to a halt, and a new launch serves the reset as well.
+            connection.play_out.given_up = self._hung = True
+            return
         if trouble is None and connection.phase is Phase.LEAVING:
             trouble = Gone() if silence > _FAREWELL_SECONDS else None
         elif trouble is None and self._may_take_any_time():

@@ -24,7 +24,8 @@ UNWANTED_DECISION: Final = "first decision of an episode that is to be played ou
 TERMINAL: Final = "terminal"
 ACTION: Final = "action"
 ONLY_ACTION: Final = "action under single_step"
-ABANDON: Final = "reset, restart or relaunch"
+ABANDON: Final = "RESET, restart or relaunch"
+DISCARD: Final = "reset that plays the episode out"
 
 FIRST, MID, LAST, ABORT = map(int, StepKind)
 NOTHING: Final = 4
@@ -39,14 +40,18 @@ TRANSITIONS: Final = {
     (FRESH,     ONLY_ACTION):       (REPEATING, NOTHING),
     (FRESH,     TERMINAL):          (IDLE,      NOTHING),  # a phantom, within one message
     (FRESH,     ABANDON):           (IDLE,      ABORT),
+    (FRESH,     DISCARD):           (DISCARDED, ABORT),
     (PLAYING,   DECISION):          (PLAYING,   MID),
     (PLAYING,   TERMINAL):          (IDLE,      LAST),
     (PLAYING,   ABANDON):           (IDLE,      ABORT),
+    (PLAYING,   DISCARD):           (DISCARDED, ABORT),
     (REPEATING, DECISION):          (REPEATING, NOTHING),
     (REPEATING, TERMINAL):          (IDLE,      LAST),
     (REPEATING, ABANDON):           (IDLE,      ABORT),
+    (REPEATING, DISCARD):           (DISCARDED, ABORT),
     (DISCARDED, DECISION):          (DISCARDED, NOTHING),
     (DISCARDED, TERMINAL):          (IDLE,      NOTHING),
     (DISCARDED, ABANDON):           (IDLE,      NOTHING),
+    (DISCARDED, DISCARD):           (DISCARDED, NOTHING),
 }
 # fmt: on

@@ -19,13 +19,19 @@ class TrackedAgent:
     Attributes:
         length, reward, group_reward: totals over the episode's records after its first.
         began, ended: when the episode's first and last records came.
-        parameters: what Unity had been sent when the open or the next episode began.
+        parameters: what Unity had been sent at the last end, or RESET. The open or the next
+            episode began then, or later if an end went unreported.
+        first_parameters: what the episode began with, or None if that cannot be known.
+        has_new_id: its id has had no terminal yet, so it may have begun at any time.
+        must_end: a reset is waiting for its next terminal.
+        has_repeated: under single_step, it decided again in the episode that it last ended.
         first_info: the info of the episode's FIRST row. That row holds this very dict.
         action: the one to repeat, under single_step.
         message, record: where the episode's latest decision is. An ABORT repeats it.
     """
 
     index: int
+    parameters: Mapping[str, Any]
     state: int = IDLE
     episode: int = -1
     length: int = 0
@@ -33,7 +39,10 @@ class TrackedAgent:
     group_reward: float = 0.0
     began: float = 0.0
     ended: float = 0.0
-    parameters: Mapping[str, Any] = field(default_factory=dict)
+    first_parameters: Mapping[str, Any] | None = None
+    has_new_id: bool = True
+    must_end: bool = False
+    has_repeated: bool = False
     first_info: Info = field(default_factory=dict)
     action: Actions | None = None
     message: Rows | None = None

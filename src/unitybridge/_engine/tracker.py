@@ -6,17 +6,17 @@ or clock here.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from unitybridge._engine import table
+from unitybridge._engine import checks, table
 from unitybridge._engine.context import Context
 from unitybridge._engine.exchange import Exchange, abort_rows
-from unitybridge._engine.first_round import FirstRound
 from unitybridge._engine.identity import Identities, Traits
 from unitybridge._engine.package import Package
+from unitybridge._engine.source_channels import SourceChannels
 from unitybridge._engine.starts import Starts
 from unitybridge._engine.table import ABORT, FIRST, FRESH, IDLE, LAST, NOTHING, PLAYING, REPEATING
 from unitybridge._engine.tracked_agent import TrackedAgent
@@ -32,7 +32,6 @@ class Tracker:
 
     Attributes:
         agents: by index.
-        parameters: the environment parameters that Unity has been sent.
         repeats: the most decisions that one action has answered, under single_step.
         grouped: whether any group reward has come.
 
@@ -51,23 +50,23 @@ class Tracker:
         player: int,
         who: Identities,
         package: Package,
-        first_round: FirstRound,
+        channels: SourceChannels,
         context: Context,
     ) -> None:
         self.spec, self.player, self.who = spec, player, who
         self.served = spec.name in context.behaviors.served
-        self.agents = [TrackedAgent(index) for index in range(len(who.agents))]
-        self.parameters: dict[str, Any] = {}
+        self.agents: list[TrackedAgent] = []
         self.repeats, self.grouped = 0, False
         self.waiting: dict[int, TrackedAgent] = {}
         self.parked: list[int] = []
         self.finished = self.phantoms = 0
         self.error: SceneError | None = None
-        self._package, self._first_round, self._context = package, first_round, context
+        self._package, self._channels, self._context = package, channels, context
         self._single_step = self.served and context.options.single_step
         self._needs_reply = False
         plays_out = self._single_step and not context.options.scene_reset
         self.starts = Starts(package, plays_out=plays_out)
+        self._track_new_indices()
 
     def read(
         self, message: Rows, now: float, early: Collection[int], *, after_reset: bool
@@ -88,16 +87,16 @@ class Tracker:
         for record in terminals:
             self._end(ids[record], record, now)
         for agent_id in decisions.keys() & early:
-            self.starts.note_early(agent_id, message, decisions.pop(agent_id), self.parameters)
+            self.starts.note_early(agent_id, message, decisions.pop(agent_id))
             self._context.stats.early_decisions += 1
         self._admit(decisions, now)
+        self._refuse_unsent_actions(decisions, now)
         self._decide(decisions, now)
         for record in late_terminals:
             self._withdraw_decision(ids[record], record)
             self._end(ids[record], record, now)
 
         self._context.stats.finished += self.finished
-        self._context.stats.phantoms += self.phantoms
         reported = self._exchange.reported()
         return self._steps(reported) if reported else None
 
@@ -114,6 +113,8 @@ class Tracker:
 
     def reply(self) -> Actions | None:
         """The actions for the player's latest message, if that had decisions of this behavior."""
+        if self._needs_reply and self.starts.discards:
+            self._exchange.answer_with_defaults()
         actions = self._exchange.reply() if self._needs_reply else None
         self._needs_reply, self.parked = False, []
         return actions
@@ -140,7 +141,8 @@ class Tracker:
     def show_parameters(self) -> None:
         """Add `parameters` to the infos of the FIRST rows that were made before anybody set any."""
         for agent in self.fresh():
-            agent.first_info.setdefault("parameters", dict(agent.parameters))
+            if agent.first_parameters is not None:
+                agent.first_info.setdefault("parameters", dict(agent.first_parameters))
 
     def abandon(self, ids: Collection[int] | None = None) -> Steps | None:
         """Abort the episodes of these ids, or of all, and return their ABORT rows."""
@@ -156,12 +158,23 @@ class Tracker:
         self._context.stats.aborted += len(aborted)
         return aborts
 
-    def on_reset(self, parameters: dict[str, Any]) -> None:
+    def discard(self, *, all_must_end: bool) -> Steps | None:
+        """Have the open episodes played out, and return their ABORT rows."""
+        playing = [agent for agent in self.agents if agent.state != IDLE]
+        aborted = [agent for agent in playing if agent.advance(table.DISCARD) == ABORT]
+        self._context.stats.aborted += len(aborted)
+        self.waiting, self.starts.discards = {}, True
+        for agent in self.agents:
+            agent.must_end = all_must_end
+        return abort_rows(aborted, self.player, self.spec.actions)
+
+    def on_reset(self, *, mid_game: bool) -> None:
         """Note a RESET, after `abandon`. It lands in mid-step and runs pending actions as zeros."""
         self.starts.disturbed = {*self.who.index, *self.who.former, *self.starts.early}
         self._needs_reply, self.parked, self.error = False, [], None
+        self.starts.mid_game, self.starts.discards = mid_game, False
         for agent in self.agents:
-            agent.parameters = parameters
+            agent.parameters, agent.has_repeated = self._channels.parameters, False
 
     def reissue(self) -> Steps | None:
         """Give the episodes, which are all unplayed, new ids. Returns the old ones' ABORTs."""
@@ -208,14 +221,29 @@ class Tracker:
         # These agents may have left. The package would have said so of one that has it.
         idle = {self.id_of(agent): agent for agent in self.agents if agent.state == IDLE}
         away = {key: idle[key] for key in idle if key not in decisions and key not in hooked}
-        holders = {agent.index: key for key, agent in away.items() if key in who.index}
         who.admit(newcomers, {a.index: (a.began, a.ended) for a in away.values()}, now)
-        self.agents += map(TrackedAgent, range(len(self.agents), len(who.agents)))
+        self._track_new_indices()
         for agent_id in newcomers:
-            agent = self.agents[who.index[agent_id]]
-            if agent.index in holders:  # that id may only be between two episodes
-                self._first_round.keep(holders[agent.index], agent.parameters)
-            agent.parameters = self._first_round.parameters_of(agent_id, self.parameters)
+            self.agents[who.index[agent_id]].has_new_id = True
+
+    def _track_new_indices(self) -> None:
+        for index in range(len(self.agents), len(self.who.agents)):
+            self.agents.append(TrackedAgent(index, self._channels.parameters_at_reset))
+
+    def _refuse_unsent_actions(self, decisions: dict[int, int], now: float) -> None:
+        """Take out the first decision of a one-action episode that zeros may have played already.
+
+        A Decision Requester acts between decisions by default, with zeros before the first one.
+        The wire's only sign of that is an episode with more decisions, whose terminal came alone.
+        """
+        if not (self._single_step and self._context.options.actions_between_decisions):
+            return
+        for agent_id in decisions.keys() - self._package.hooked.keys():
+            agent = self.agents[self.who.index[agent_id]]
+            came_alone = agent.state == IDLE and agent.has_repeated and agent.ended < now
+            if came_alone and not self.starts.discards:
+                del decisions[agent_id]
+                self.error = checks.unsent_action(agent_id, self.spec)
 
     def _decide(self, decisions: dict[int, int], now: float) -> None:
         exchange, message, index_of = self._exchange, self._exchange.message, self.who.index
@@ -246,14 +274,23 @@ class Tracker:
             return kind
         agent.open(context.new_episode(), now)
         agent.first_info = self.starts.describe(agent_id, agent, message)
-        if context.shows_parameters:
-            agent.first_info["parameters"] = dict(agent.parameters)
+        agent.first_parameters = self._first_parameters(agent, agent_id)
+        if context.shows_parameters and agent.first_parameters is not None:
+            agent.first_info["parameters"] = dict(agent.first_parameters)
         # The reward that comes with a first observation belongs to no action.
         message.reward[record] = message.group_reward[record] = 0.0
         if kind == FIRST:
             self._exchange.infos[record] = agent.first_info
             context.stats.begun += 1
         return kind
+
+    def _first_parameters(self, agent: TrackedAgent, agent_id: int) -> Mapping[str, Any] | None:
+        """Only the package says when an episode began. Without it, they must not have changed."""
+        if (hooked := self._package.hooked.get(agent_id)) and hooked.parameters is not None:
+            agent.parameters = hooked.parameters
+            return hooked.parameters
+        earliest = self._channels.parameters_at_reset if agent.has_new_id else agent.parameters
+        return earliest if earliest is self._channels.parameters else None
 
     def _repeat(self, agent: TrackedAgent) -> None:
         assert agent.action is not None
@@ -289,10 +326,10 @@ class Tracker:
         agent = self.agents[self.who.index[agent_id]] if agent_id in self.who.index else None
         if agent is None:
             self.who.remember(agent_id)
-            self._first_round.keep(agent_id, self.parameters)
             self.starts.early.pop(agent_id, None)
         else:
-            agent.parameters = self.parameters  # EndEpisode has begun the next episode already
+            agent.parameters = self._channels.parameters  # EndEpisode has begun the next episode
+            agent.has_new_id = agent.must_end = False
         if agent is None or agent.state == IDLE:
             if agent_id not in self._package.between:
                 self.phantoms += 1
@@ -303,6 +340,7 @@ class Tracker:
         restarted = self._package.restarted(agent_id) and not decided_here
         kind = agent.advance(table.ABANDON if restarted else table.TERMINAL)
         agent.close(now)
+        agent.has_repeated = self._single_step and agent.length > 0
         if kind == NOTHING:
             self.phantoms += 1
             return
@@ -335,6 +373,7 @@ class Tracker:
             totals = self._context.metrics.finished[self.spec.name]
             totals.add(total, length, group_reward if self.grouped else None)
         self.finished += 1
+        self.starts.mid_game = False
         return info
 
     def _steps(self, records: list[int]) -> Steps:

@@ -24,14 +24,12 @@ class Case(NamedTuple):
     Attributes:
         shared: the options in which cases must agree to begin with one reset, as a key. A player
             has one value for each parameter, and a library's batch has one dict of options.
-        left_out: the names of the options that cannot be sent.
     """
 
     number: int
     seed: int | None
     options: Info
     shared: str
-    left_out: list[str]
 
 
 class Round(NamedTuple):
@@ -68,14 +66,10 @@ def _read(number: int, given: Any, layout: EnvLayout) -> Case:
             "The envs are in other processes, where their parameters cannot be restored after "
             "these options. Evaluate on UnityVectorEnv([path] * n), or on sb3.UnityVecEnv."
         )
-    parameters, left_out = set[str](), set[str]()
-    for player in layout.players:
-        numbers, unsent = player.baseline.check(options)
-        parameters.update(numbers)
-        left_out.update(unsent)
+    parameters = {name for player in layout.players for name in player.baseline.check(options)}
     shared = _as_key({name: options[name] for name in (parameters if layout.direct else options)})
     seed = None if seed is None else check_seed(seed)
-    return Case(number, seed, dict(options), shared, sorted(left_out))
+    return Case(number, seed, dict(options), shared)
 
 
 def _as_key(options: Mapping[str, Any]) -> str:

@@ -13,7 +13,7 @@ import numpy as np
 from unitybridge._evaluate.cases import read_cases
 from unitybridge._evaluate.layout import EnvLayout, layout_of
 from unitybridge._evaluate.result import Evaluation
-from unitybridge._evaluate.selection import DISTURBED, Played, Selection
+from unitybridge._evaluate.selection import Played, Selection
 from unitybridge._front.agent_pool import AgentPool
 from unitybridge._readers import reader_type
 from unitybridge._readers.reader import front_ends
@@ -25,11 +25,6 @@ _REBUILT: Final = (
     "{:,} of them began with the RESET for scene_reset. If an agent was waiting for an action "
     "then, Unity gave it zeros, and that step is in neither its return nor its length. An "
     "EpisodeAgent from the Unity package always starts cleanly."
-)
-_TIME_LIMIT: Final = (
-    "Some of the evaluated episodes began with a reset in mid-episode, which may have disturbed "
-    "them. In place of a wrapper such as TimeLimit, use the agent's Max Step. Or add the Unity "
-    "package's EpisodeAgent, and for a group its EpisodeArena."
 )
 
 
@@ -44,9 +39,9 @@ def evaluate(
     """Play whole episodes with a policy. Afterwards the env needs a `reset()` before its next step.
 
     The policy always gets Gymnasium's form of `info`, also from an SB3 env. An aborted episode is
-    played again. A first episode that a RESET disturbed, or that missed `set_parameters`, is played
-    out and left out, so groups wait for games that begin by themselves. On a pool, as on a
-    `UnityGroupEnv`, a group is scored by its games. Nothing of this shows in `env.metrics()`.
+    played again. In the Editor or under `quick_reset`, a first episode that a RESET disturbed, or
+    that missed `set_parameters`, is left out. On a pool, as on a `UnityGroupEnv`, a group is scored
+    by its games. Nothing of this shows in `env.metrics()`.
 
     Options that are numbers are also environment parameters, so cases that differ in one do not
     share a player. ML-Agents cannot unset a parameter that had no value, so the player is launched
@@ -96,8 +91,7 @@ def _check_policy(policy: Any, arguments: int) -> None:
 
 def _sum_up(played: list[Played], layout: EnvLayout) -> Evaluation:
     scores, notes = [score for score, _ in played], list(layout.notes)
-    disturbed = any(DISTURBED in faults for _, faults in played)
-    for text in layout.notes + [_TIME_LIMIT] * disturbed:
+    for text in layout.notes:
         if layout.players:
             layout.players[0].pool.warn(text, once=text)
         else:

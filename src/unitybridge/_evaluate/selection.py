@@ -187,7 +187,6 @@ def _case_faults(case: Case, first: Info, seeded: bool, unrestored: bool) -> lis
     faults = {
         "the seed did not reach the game": missed and case.seed is not None,
         "the options did not reach the game": missed and case.seed is None,
-        f"the options {case.left_out} need the Unity package": bool(case.left_out),
         "a parameter kept its value from an earlier case": unrestored,
     }
     return [text for text, holds in faults.items() if holds]

@@ -33,6 +33,10 @@ class AgentPool(FrontEnd):
         single_step: one action is one episode. Later decisions get the same action again, and
             their rewards are added to the terminal's.
         scene_reset: every `reset` sends RESET. For scenes that rebuild in `OnEnvironmentReset`.
+        quick_reset: where no unplayed episodes are at hand, `reset` sends ML-Agents' RESET, and
+            does not play out or launch again. That disturbs the episodes which it begins.
+        actions_between_decisions: pass False to tell `single_step` that the Decision Requester's
+            *Take Actions Between Decisions* is off.
         relaunch: how often each player is replaced after a crash or a hang.
         max_repeats: with `single_step`, the most decisions that may precede a terminal.
         image_layout: how images are handed out, whichever way the player declares them.
@@ -51,6 +55,8 @@ class AgentPool(FrontEnd):
         others: Mapping[str, Policy] | None = None,
         single_step: bool = Options.single_step,
         scene_reset: bool = Options.scene_reset,
+        quick_reset: bool = Options.quick_reset,
+        actions_between_decisions: bool = Options.actions_between_decisions,
         relaunch: int = Options.relaunch,
         max_repeats: int = Options.max_repeats,
         image_layout: Literal["chw", "hwc"] = Options.image_layout,
@@ -62,6 +68,8 @@ class AgentPool(FrontEnd):
         options = Options(
             single_step=single_step,
             scene_reset=scene_reset,
+            quick_reset=quick_reset,
+            actions_between_decisions=actions_between_decisions,
             relaunch=relaunch,
             max_repeats=max_repeats,
             image_layout=image_layout,

@@ -39,10 +39,11 @@ class FrontEnd:
             return self._pool.metrics()
 
     def set_parameters(self, parameters: Mapping[str, Any]) -> None:
-        """Change environment parameters, with no RESET. Each is a number or a sampler.
+        """Change environment parameters. Each is a number or a sampler.
 
-        Unity is one episode ahead, so the episodes that have begun keep their old values. From now
-        on, `info["parameters"]` on an episode's first step gives those that it began with.
+        They reach the episodes that the next `reset` returns. Without a reset, the episodes that
+        Unity has begun keep their old values. From now on, `info["parameters"]` on an episode's
+        first step gives those that it began with, wherever that can be known.
         """
         with self._pool.guard:
             self._pool.set_parameters(parameters)

@@ -20,6 +20,7 @@ from mlagents_envs.environment import UnityEnvironment
 from mlagents_envs.exception import UnityEnvironmentException, UnityTimeOutException
 
 from unitybridge._links import logs
+from unitybridge._links.assemblies import subscribes_to_reset
 from unitybridge._links.bell import Bell
 from unitybridge._links.connection_watch import ConnectionWatch
 from unitybridge._links.link import Explained, Gone, Link, Stalled, Trouble
@@ -79,6 +80,12 @@ class LiveSource(Player):
     @property
     def _can_reconnect(self) -> bool:
         return False
+
+    def _subscribes(self) -> bool | None:
+        if self._env._process is not None:
+            return subscribes_to_reset(self._env._process.args[0])
+        # A fake's communicator knows its scene. The stock one has the Editor, which nobody can ask.
+        return getattr(self._env._communicator, "subscribes", None)
 
     def _open(self, bell: Bell, max_message_bytes: int) -> Link:
         _in_use.add(self._env)

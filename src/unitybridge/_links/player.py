@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import Any, Final
 
 from unitybridge._links import player_checks as checks
+from unitybridge._links.assemblies import subscribes_to_reset
 from unitybridge._links.bell import Bell
 from unitybridge._links.build import find_executable, find_for_command
 from unitybridge._links.link import Link
 from unitybridge._links.process import CommandLine
 from unitybridge._protocol import side
 from unitybridge._values.errors import UsageError
+from unitybridge._values.options import Options
 from unitybridge._values.seeds import check_seed
 
 EDITOR_PORT: Final = 5004
@@ -192,6 +194,14 @@ class Player:
     def _can_reconnect(self) -> bool:
         """Whether another player can take a lost one's place, launched by us or by the user."""
         return True
+
+    def _subscribes(self) -> bool | None:
+        """Whether the game subscribes to `OnEnvironmentReset`, or None if its files do not tell."""
+        return None if self.path is None else subscribes_to_reset(self.path)
+
+    def _settle(self, options: Options) -> Options:
+        """The options that this source has to be played with."""
+        return options
 
     def _open(self, bell: Bell, max_message_bytes: int) -> Link:
         if self.path is None and (self.command or self.env or self.log_dir):

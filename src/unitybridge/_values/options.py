@@ -17,11 +17,14 @@ class Options:
 
     `stock_images` is for `wrap`: floats, in the declared layout. With `by_group`, the front end
     counts its groups' games, so agents' episodes are left out of the metrics. Without
-    `takes_relaunch`, no error advises that option.
+    `takes_relaunch`, no error advises that option. With `asks_for_scene_reset`, the user has not
+    chosen that one, and a scene that subscribes to `OnEnvironmentReset` is refused until they do.
     """
 
     single_step: bool = False
     scene_reset: bool = False
+    quick_reset: bool = False
+    actions_between_decisions: bool = True
     relaunch: int = 0
     max_repeats: int = 10_000
     image_layout: Literal["chw", "hwc"] = "chw"
@@ -32,6 +35,7 @@ class Options:
     group_reward_weight: float | None = None
     stock_images: bool = dataclasses.field(default=False, metadata={"internal": True})
     takes_relaunch: bool = dataclasses.field(default=True, metadata={"internal": True})
+    asks_for_scene_reset: bool = dataclasses.field(default=False, metadata={"internal": True})
     by_group: bool = dataclasses.field(default=False, metadata={"internal": True})
 
     @classmethod
@@ -48,6 +52,8 @@ class Options:
         for name, allowed in (
             ("single_step", (False, True)),
             ("scene_reset", (False, True)),
+            ("quick_reset", (False, True)),
+            ("actions_between_decisions", (False, True)),
             ("episode_stats", (False, True)),
             ("image_layout", ("chw", "hwc")),
             ("raw_order", ("auto", "chw", "hwc")),

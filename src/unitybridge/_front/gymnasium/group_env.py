@@ -9,7 +9,7 @@ import numbers
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Final
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces as gym_spaces
@@ -30,13 +30,6 @@ from unitybridge._values.metrics import Metrics
 from unitybridge._values.options import Options
 from unitybridge._values.specs import without_team
 from unitybridge._values.steps import Array, Info, take
-
-_MID_GAME: Final = (
-    "reset() came in the middle of a game. ML-Agents' RESET reaches the agents but not their "
-    "manager, so the game may run on from where it was, and info['clean_start'] is false. Reset "
-    "only once, since groups that end begin again by themselves. Or put the Unity package's "
-    "EpisodeArena on each arena, or pass scene_reset=True if the scene uses OnEnvironmentReset."
-)
 
 
 class UnityGroupEnv(VectorFrontEnd):
@@ -108,7 +101,6 @@ class UnityGroupEnv(VectorFrontEnd):
             self._spec = spec = behaviors.specs[behaviors.served[0]]
             self.member_observation_space = spaces.observation_space(spec)
             self.member_action_space = spaces.action_space(spec.actions, flattened=flatten_branches)
-        self._warns_of_mid_game = True
         self._games = Games(pool, spec, places)
         self.metadata = camera.metadata(render_mode, [spec])
         self.metadata["autoreset_mode"] = self.autoreset_mode
@@ -160,17 +152,15 @@ class UnityGroupEnv(VectorFrontEnd):
             self._started = False
             games.start_over()
             played = (places.sizes > 0) & (self._length > 0)
-            places.sizes[:] = 0
             games.fill(stepping=False)
-            starts, rebuilds = self._starts(), self._pool.options.scene_reset
+            places.sizes[:] = 0
+            starts, chosen = self._starts(), self._pool.options
             for slot, start in starts.items():
                 # The package begins each agent cleanly, but only an arena begins the game anew.
-                if played[slot] and "episode_seed" in start and "arena" not in start:
-                    start["clean_start"] &= rebuilds
+                in_old_game = played[slot] and "episode_seed" in start and "arena" not in start
+                if in_old_game and chosen.quick_reset and not chosen.scene_reset:
+                    start["clean_start"] = False
             self._started = True
-            clean = rebuilds or all(start["clean_start"] for start in starts.values())
-            if self._warns_of_mid_game and not clean:
-                self._pool.warn(_MID_GAME, once="mid-game reset")
             return self._observe(starts)
 
     def step(self, actions: Any) -> Outcome:
@@ -205,13 +195,12 @@ class UnityGroupEnv(VectorFrontEnd):
 
     @contextlib.contextmanager
     def _evaluating(self) -> Iterator[None]:
-        """`evaluate` leaves out the games that its reset disturbs, so that needs no warning."""
-        kept, self._metrics, self._warns_of_mid_game = self._metrics, Metrics(), False
+        kept, self._metrics = self._metrics, Metrics()
         try:
             with self._pool.evaluating():
                 yield
         finally:
-            self._metrics, self._warns_of_mid_game = kept, True
+            self._metrics = kept
 
     def _send(self, actions: Actions) -> None:
         self._games.send(actions)

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 _OPTIONS: Final = (
     "single_step",
     "scene_reset",
+    "quick_reset",
+    "actions_between_decisions",
     "max_repeats",
     "image_layout",
     "raw_order",
@@ -24,7 +26,7 @@ _OPTIONS: Final = (
 
 
 def wrap(
-    env: Source, *, single_step: bool = False, scene_reset: bool = False, **options: Any
+    env: Source, *, single_step: bool = False, scene_reset: bool | None = None, **options: Any
 ) -> WrappedEnv:
     """Give a `UnityEnvironment` exact episodes, with the same interface and step classes.
 
@@ -46,10 +48,12 @@ def wrap(
         env: a `UnityEnvironment`, which is taken over as it stands. Or a `Player` or a build's
             path, which gives the same interface on unitybridge's own, faster transport.
         single_step: one action is one episode, so `step()` waits for its terminal.
-        scene_reset: every `reset()` sends RESET.
-        **options: `AgentPool`'s `max_repeats`, `raw_order` and limits, and `image_layout`, without
-            which images stay as the player declares them. The group's reward always stays apart,
-            and `group_reward_weight=0` ends the warning about a scene that pays no other.
+        scene_reset: whether every `reset()` sends RESET. A game that is known to subscribe to
+            `OnEnvironmentReset` needs True or False here, and any other gets False.
+        **options: `AgentPool`'s `quick_reset`, `actions_between_decisions`, `max_repeats`,
+            `raw_order` and limits, and `image_layout`, without which images stay as the player
+            declares them. The group's reward always stays apart, and `group_reward_weight=0` ends
+            the warning about a scene that pays no other.
     """
     # This import is here so that `import unitybridge` stays free of `mlagents_envs`.
     from unitybridge._front.stock.wrapped_env import WrappedEnv
@@ -67,7 +71,11 @@ def wrap(
             "to launch (seed, timeout, no_graphics and so on) goes in Player(path, ...)."
         )
     checked = Options.from_keywords(
-        {"single_step": single_step, "scene_reset": scene_reset, **options}
+        {
+            "single_step": single_step,
+            "scene_reset": False if scene_reset is None else scene_reset,
+            **options,
+        }
     )
     if checked.group_reward_weight:
         raise UsageError(
@@ -77,7 +85,11 @@ def wrap(
     return WrappedEnv(
         env,
         dataclasses.replace(
-            checked, stock_images=True, takes_relaunch=False, group_reward_weight=0
+            checked,
+            stock_images=True,
+            takes_relaunch=False,
+            asks_for_scene_reset=scene_reset is None,
+            group_reward_weight=0,
         ),
         layout=options.get("image_layout"),
         warns_of_group=checked.group_reward_weight is None,

@@ -18,7 +18,7 @@ from unitybridge._links.process import CommandLine, PlayerProcess
 from unitybridge._values.errors import UsageError
 from unitybridge.testing._players.fake_build import dump_scene, write_build
 from unitybridge.testing._players.journal import Folder, JournalLog, journal_path, reserve_launch
-from unitybridge.testing._players.local_link import LocalLink
+from unitybridge.testing._players.local_link import LocalLink, subscribes
 from unitybridge.testing._unity.agent import Agent
 from unitybridge.testing._unity.log import GameLog
 from unitybridge.testing._unity.scene import Scene, as_scene
@@ -129,6 +129,9 @@ class FakePlayer(Player):
     @property
     def _launches(self) -> bool:
         return True
+
+    def _subscribes(self) -> bool:
+        return subscribes(self.scene)
 
     @contextlib.contextmanager
     def _closing_links(self) -> Iterator[None]:

@@ -118,3 +118,8 @@ class LocalLink(Link):
         with contextlib.suppress(StopIteration, Hung):
             while self._game.send(None):
                 pass
+
+
+def subscribes(scene: Scene) -> bool:
+    """Whether any script that the scene starts with has an `on_environment_reset`."""
+    return any(script._overrides("on_environment_reset") for script in (scene, *scene.scripts))

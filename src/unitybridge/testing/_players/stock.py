@@ -13,7 +13,7 @@ from mlagents_envs.exception import UnityEnvironmentException, UnityTimeOutExcep
 
 from unitybridge._links.link import Gone, Stalled
 from unitybridge._values.errors import UsageError
-from unitybridge.testing._players.local_link import LocalLink
+from unitybridge.testing._players.local_link import LocalLink, subscribes
 from unitybridge.testing._unity.agent import Agent
 from unitybridge.testing._unity.scene import Scene, as_scene
 
@@ -24,6 +24,7 @@ class FakeCommunicator(Communicator):  # type: ignore[misc]
     Attributes:
         scene: the scene that is running.
         log: what the game saw.
+        subscribes: whether any of its scripts has an `on_environment_reset`.
     """
 
     def __init__(self, scene: Scene | Agent, *, timeout_wait: float = 60.0) -> None:
@@ -31,6 +32,7 @@ class FakeCommunicator(Communicator):  # type: ignore[misc]
         self._link = LocalLink(as_scene(scene))
         self.scene = self._link.scene
         self.log = self._link.log
+        self.subscribes = subscribes(self.scene)
 
     def initialize(self, inputs: Any, poll_callback: Callable[[], None] | None = None) -> Any:
         """Start the scene, and do the handshake."""

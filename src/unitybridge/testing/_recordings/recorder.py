@@ -62,8 +62,12 @@ class RecordingPlayer(Player):
     def _renders(self) -> bool:
         return self._source._renders
 
+    def _subscribes(self) -> bool | None:
+        return self._source._subscribes()
+
     def _open(self, bell: Bell, max_message_bytes: int) -> Link:
         facts = {"ours": self._launches, "seed": self.seed, "settings": _settings_of(self)}
+        facts |= {"exact_resets": True, "subscribes": self._subscribes()}
         if not (self._is_seeded or self._has_opened):
             facts["picked_seed"] = True
         link = self._source._open(bell, max_message_bytes)

@@ -43,6 +43,8 @@ class Launch:
         seed: the source's own. The one that was sent is in the handshake.
         picked_seed: true on the first launch of a source that left its seed to the env.
         settings: the source's engine settings, by `Player`'s names.
+        exact_resets: false if a release made it whose resets were those of `quick_reset`.
+        subscribes: what the source's files said of `OnEnvironmentReset`, if anything.
         ended: whether the file goes on to the launch's end.
         trouble: what stopped the player, if Python did not.
     """
@@ -53,6 +55,8 @@ class Launch:
     replies: list[bytes] = field(default_factory=list)
     picked_seed: bool = False
     settings: dict[str, Any] = field(default_factory=dict)
+    exact_resets: bool = False
+    subscribes: bool | None = None
     ended: bool = False
     trouble: Trouble | None = None
     log_tail: str = ""
@@ -153,6 +157,8 @@ def _begin(facts: Mapping[str, Any]) -> Launch:
         facts["seed"],
         picked_seed=bool(facts.get("picked_seed")),
         settings={name: given[name] for name in ENGINE_SETTINGS if name in given},
+        exact_resets=bool(facts.get("exact_resets")),
+        subscribes=facts.get("subscribes"),
     )
 
 

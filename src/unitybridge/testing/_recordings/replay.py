@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import numbers
 import os
 from collections import Counter
@@ -14,6 +15,7 @@ from unitybridge._links.link import Explained, Link, Oversized, Trouble
 from unitybridge._links.player import Player
 from unitybridge._protocol import replies
 from unitybridge._values.errors import UsageError
+from unitybridge._values.options import Options
 from unitybridge.testing._recordings import departures, recording
 from unitybridge.testing._recordings.recording import Launch
 
@@ -33,6 +35,7 @@ class ReplayPlayer(Player):
     - "side_channels": environment parameters, reset options and your own channels' messages. The
       time scale is never compared.
 
+    A recording from before resets were exact is replayed with `quick_reset=True`, as it was made.
     A recorded crash or hang is replayed as one. The whole file is held in memory.
 
     Args:
@@ -86,6 +89,14 @@ class ReplayPlayer(Player):
     @property
     def _launches(self) -> bool:
         return self._recorded[0].ours
+
+    def _subscribes(self) -> bool | None:
+        return self._recorded[0].subscribes
+
+    def _settle(self, options: Options) -> Options:
+        if self._recorded[0].exact_resets:
+            return options
+        return dataclasses.replace(options, quick_reset=True, actions_between_decisions=False)
 
     def _open(self, bell: Bell, max_message_bytes: int) -> Link:
         return _ReplayLink(self, max_message_bytes)
