@@ -16,13 +16,13 @@ if TYPE_CHECKING:
 
 @pytest.fixture
 def fake_player() -> Iterator[Callable[..., FakePlayer]]:
-    """`fake_player(scene, **options)` makes a FakePlayer. Its games stop when the test ends."""
+    """`fake_player(scene, **options)` makes a FakePlayer of seed 0, which stops with the test."""
     from unitybridge.testing import FakePlayer
 
     with contextlib.ExitStack() as cleanup:
 
         def make(scene: Scene | Agent, **options: Any) -> FakePlayer:
-            player = FakePlayer(scene, **options)
+            player = FakePlayer(scene, **{"seed": 0, **options})
             cleanup.enter_context(player._closing_links())
             return player
 

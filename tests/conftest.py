@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import warnings
+from unittest import mock
 
 import pytest
 
@@ -32,11 +33,18 @@ def pytest_collection():
 
 
 @pytest.fixture(autouse=True)
-def no_seed_is_held():
-    """An env that an earlier test left open would move this test's unseeded players off seed 0."""
-    from unitybridge._engine import sources  # here, so that numpy sees the variables above
+def drawn_seeds_are_0(request):
+    """So that tests repeat. One that is about the draws asks for `real_draws`."""
+    if "real_draws" in request.fixturenames:
+        yield
+        return
+    with mock.patch("unitybridge._values.seeds.draw_seed", return_value=0):
+        yield
 
-    sources._held.clear()
+
+@pytest.fixture
+def real_draws():
+    """Sources without a seed draw theirs at random, as they do for users."""
 
 
 @pytest.fixture

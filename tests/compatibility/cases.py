@@ -64,7 +64,7 @@ def scene(player):
 
 
 def sources(case):
-    return [FakePlayer(scene(player), timeout=30) for player in case["players"]]
+    return [FakePlayer(scene(player), seed=0, timeout=30) for player in case["players"]]
 
 
 def _player(rng, front, kind, alike, *, branches, opponent, level):

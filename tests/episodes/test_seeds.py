@@ -12,29 +12,29 @@ from unitybridge import AgentPool, UnityEnv, UnityVectorEnv, UsageError
 from unitybridge.testing import EpisodeAgent, FakePlayer, RecordingPlayer, ReplayPlayer, Scene
 
 
-def test_unseeded_envs_take_the_lowest_free_seeds_and_an_explicit_one_is_kept():
-    player, chosen = FakePlayer(Dice()), FakePlayer(Dice(), seed=1)
+def test_unseeded_runs_differ_and_the_seeds_that_an_env_shows_repeat_it(real_draws):
+    def run(sources):
+        with UnityVectorEnv(sources) as env:
+            return env.player_seeds, env.reset()[0].tolist()
 
-    with UnityEnv(player), UnityEnv(chosen), UnityEnv(chosen):
-        with UnityVectorEnv([player] * 2):
-            pass
-        with UnityEnv(player):
-            pass
-    with UnityEnv(player):
-        pass
+    player = FakePlayer(Dice())
+    (seeds, first), (other_seeds, other) = run([player] * 2), run([player] * 2)
 
-    assert [log.seed for log in player.logs] == [0, 2, 3, 2, 0]
+    assert len({*seeds, *other_seeds}) == 4 and first != other
+    assert run([FakePlayer(Dice(), seed=seed) for seed in seeds]) == (seeds, first)
+
+
+def test_a_chosen_seed_is_kept_unless_its_env_has_it_twice(real_draws):
+    chosen = FakePlayer(Dice(), seed=1)
+    with UnityEnv(chosen), UnityVectorEnv([chosen, FakePlayer(Dice(), seed=1)]) as env:
+        assert env.player_seeds == [1, 2]
+
     assert [log.seed for log in chosen.logs] == [1, 1]
 
 
-def test_an_env_that_was_dropped_unclosed_holds_no_seed():
-    player = FakePlayer(Dice())
-    cycle = [UnityEnv(player)]
-    cycle.append(cycle)
-    del cycle
-
-    with UnityEnv(player):
-        assert player.log.seed == 0
+def test_the_pytest_fixture_uses_seed_0(fake_player, real_draws):
+    with UnityEnv(fake_player(Dice())) as env:
+        assert env.player_seeds == [0]
 
 
 def make_dice():
@@ -42,7 +42,7 @@ def make_dice():
 
 
 @pytest.mark.parametrize("workers", [False, True], ids=["one_process", "workers"])
-def test_copies_in_gymnasiums_vector_envs_play_other_episodes(workers):
+def test_copies_in_gymnasiums_vector_envs_play_other_episodes(workers, real_draws):
     if workers:
         start = "fork" if "fork" in multiprocessing.get_all_start_methods() else "spawn"
         env = gymnasium.vector.AsyncVectorEnv(
@@ -56,19 +56,16 @@ def test_copies_in_gymnasiums_vector_envs_play_other_episodes(workers):
     assert len(np.unique(obs)) == 3
 
 
-@pytest.mark.parametrize("open_at", ["recording", "replay"])
-def test_a_replay_matches_its_recording_while_another_env_is_open(open_at, tmp_path):
-    seen = {}
-    for stage in ("recording", "replay"):
-        other = make_dice() if stage == open_at else None
-        path = tmp_path / "run.rec"
-        source = ReplayPlayer(path) if seen else RecordingPlayer(FakePlayer(Dice()), path)
-        with UnityVectorEnv([source] * 2) as env:
-            seen[stage] = env.reset()[0].tolist(), env.step([[0], [1]])[0].tolist()
-        if other:
-            other.close()
+def test_a_replay_gives_unseeded_envs_the_seeds_that_they_drew(tmp_path, real_draws):
+    def two_runs(source):
+        for _ in range(2):
+            with UnityVectorEnv([source] * 2) as env:
+                yield env.reset()[0].tolist(), env.step([[0], [1]])[0].tolist()
 
-    assert seen["replay"] == seen["recording"]
+    recorded = list(two_runs(RecordingPlayer(FakePlayer(Dice()), tmp_path / "run.rec")))
+
+    assert list(two_runs(ReplayPlayer(tmp_path / "run.rec"))) == recorded
+    assert recorded[0] != recorded[1]
 
 
 def test_each_slot_gets_its_seed_after_an_agent_came_back_under_a_new_id(warned):

@@ -130,6 +130,7 @@ def test_a_seeded_reset_has_them_even_with_the_seed_of_the_launch(level):
         (np.float32(2), "float_parameter", [2]),
         (sampler("constant", value=3), "float_parameter", [3]),
         (sampler(min_value=0.1, max_value=2, seed=7), "uniform_sampler_parameters", [0.1, 2, 7]),
+        (sampler("gaussian", seed=7), "gaussian_sampler_parameters", [1, 1, 7]),
         (sampler(seed=0), "uniform_sampler_parameters", [0, 1, 0]),
         (sampler("gaussian", mean=-1, st_dev=3, seed=7), "gaussian_sampler_parameters", [-1, 3, 7]),
         (

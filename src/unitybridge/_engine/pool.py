@@ -26,7 +26,7 @@ from unitybridge._engine.reset_seeds import share_seeds
 from unitybridge._engine.resets import Reset
 from unitybridge._engine.scene_facts import SceneFacts, describe
 from unitybridge._engine.source_channels import SourceChannels, as_outgoing
-from unitybridge._engine.sources import Source, as_players, choose_seeds, release_seeds
+from unitybridge._engine.sources import Source, as_players, choose_seeds
 from unitybridge._engine.supervisor import Supervisor
 from unitybridge._engine.tracker import Tracker
 from unitybridge._values.actions import Actions, check_actions
@@ -57,6 +57,7 @@ class Pool:
         self.options, self.behaviors = options, context.behaviors
         self.guard, self.warn = Guard(), context.warn
         self.exceptions = context.exceptions
+        self.seeds = choose_seeds(players)
         self._players: list[Supervisor] = []
         self._owner = os.getpid()
         # It runs when the pool is collected, and at exit.
@@ -71,8 +72,7 @@ class Pool:
         self._draws = itertools.count()  # so that each `set_parameters` gives samplers new seeds
         try:
             with self.guard:
-                seeds = choose_seeds(players, self)
-                for index, (source, seed) in enumerate(zip(players, seeds, strict=True)):
+                for index, (source, seed) in enumerate(zip(players, self.seeds, strict=True)):
                     channels = SourceChannels(source.side_channels, context)
                     self._players.append(Supervisor(index, source, seed, channels, context))
         except BaseException:
@@ -321,7 +321,6 @@ class Pool:
                 each.player.connection.reissue()
 
     def _close_now(self) -> None:
-        release_seeds(self)
         if self._finalizer.detach():
             lifetime.stop(self._players, self._owner, borrowed=True)
 

@@ -2,13 +2,7 @@
 
 from __future__ import annotations
 
-import gc
-import itertools
-import multiprocessing
 import os
-import threading
-import weakref
-import zlib
 from typing import Any, TypeAlias
 
 from unitybridge._links.player import Player
@@ -18,10 +12,6 @@ from unitybridge._values.seeds import fold_seed
 
 # A path, a Player or a live UnityEnvironment, which has no type information to name here.
 Source: TypeAlias = str | os.PathLike[str] | Player | Any
-
-_held: weakref.WeakKeyDictionary[Any, list[int]] = weakref.WeakKeyDictionary()
-_in_use: weakref.WeakSet[Any] = weakref.WeakSet()
-_lock = threading.RLock()
 
 
 def as_players(sources: Source | list[Source], options: Options) -> list[Player]:
@@ -40,44 +30,19 @@ def as_players(sources: Source | list[Source], options: Options) -> list[Player]
     return players
 
 
-def choose_seeds(players: list[Player], owner: object) -> list[int]:
+def choose_seeds(players: list[Player]) -> list[int]:
     """Give each player a seed of its own, or copies of a build would play the same episodes.
 
-    A seed that the user chose is kept, or the next one up if the list has it twice. The other
-    players get the lowest run of seeds that no open env holds, until `release_seeds(owner)`.
+    A source has the user's seed, or else draws one. If that is taken, it gets the next one up.
     """
-    seeds: dict[int, int] = {}
-    for at, player in enumerate(players):
-        if player._is_seeded:
-            seed = fold_seed(player.seed)
-            while seed in seeds.values():
-                seed = fold_seed(seed + 1)
-            seeds[at] = seed
-    unseeded = [at for at in range(len(players)) if at not in seeds]
-    # A worker's envs cannot see its siblings', so each worker starts at a seed of its own.
-    worker = multiprocessing.current_process()._identity
-    start = zlib.crc32(repr(worker).encode()) >> 2 if worker else 0
-    holders = [env for env, own in list(_held.items()) if start in own and env not in _in_use]
-    if unseeded and holders:
-        # An env that was dropped unclosed must not decide the seed by when it is collected.
-        # A collection is slow, so each holder is put to that test once.
-        _in_use.update(holders)
-        del holders
-        gc.collect()
-    with _lock:
-        held = {seed for each in _held.values() for seed in each}
-        for first in itertools.count(start):
-            free = (seed for seed in itertools.count(first) if seed not in seeds.values())
-            run = dict(zip(unseeded, free, strict=False))
-            if held.isdisjoint(run.values()):
-                break
-        seeds |= run
-        _held[owner] = list(seeds.values())
-    return [seeds[at] for at in range(len(players))]
-
-
-def release_seeds(owner: object) -> None:
-    _held.pop(owner, None)
+    wanted = {player: player._first_seed() for player in dict.fromkeys(players)}
+    seeds: list[int] = []
+    for player in players:
+        seed = fold_seed(wanted[player])
+        while seed in seeds:
+            seed = fold_seed(seed + 1)
+        seeds.append(seed)
+    return seeds
 
 
 def _as_player(source: Source, options: Options) -> Player:

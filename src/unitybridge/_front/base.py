@@ -29,6 +29,11 @@ class FrontEnd:
         """Running totals, over all players."""
         return dataclasses.replace(self._pool.stats)
 
+    @property
+    def player_seeds(self) -> list[int]:
+        """The seed that each source was opened with. Give them to `Player`s to repeat a run."""
+        return list(self._pool.seeds)
+
     def metrics(self) -> dict[str, float]:
         """What has happened since the last call, as a flat dict that TensorBoard can take.
 

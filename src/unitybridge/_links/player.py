@@ -15,9 +15,9 @@ from unitybridge._links.build import find_executable, find_for_command
 from unitybridge._links.link import Link
 from unitybridge._links.process import CommandLine
 from unitybridge._protocol import side
+from unitybridge._values import seeds
 from unitybridge._values.errors import UsageError
 from unitybridge._values.options import Options
-from unitybridge._values.seeds import check_seed
 
 EDITOR_PORT: Final = 5004
 ENGINE_SETTINGS: Final = (
@@ -38,7 +38,7 @@ class Player:
             With no path, wait for the Editor, or for a player that you start yourself.
         args: more command-line arguments for the build.
         seed: for `UnityEngine.Random`. Sources of one pool that share a seed get the next ones up.
-            Without one, each env picks a seed that no other open env has, starting from 0.
+            Without one, each env draws one at random, and shows it in `player_seeds`.
         port: the port to listen on. By default the system picks one for a build, and
             the Editor's is 5004.
         no_graphics: run the build without rendering. Camera sensors then see nothing.
@@ -152,18 +152,17 @@ class Player:
         return f"{type(self).__name__}({self.path!r}, seed={self.seed})"
 
     @property
-    def seed(self) -> int:
-        """The seed that was given, or 0 if none was."""
-        return self._seed or 0
+    def seed(self) -> int | None:
+        """The seed that was given, if any."""
+        return self._seed
 
     @seed.setter
     def seed(self, seed: int | None) -> None:
-        self._seed = None if seed is None else check_seed(seed)
+        self._seed = None if seed is None else seeds.check_seed(seed)
 
-    @property
-    def _is_seeded(self) -> bool:
-        """Whether the user chose the seed, so that no env may pick another."""
-        return self._seed is not None
+    def _first_seed(self) -> int:
+        """The seed for a new env's first launch."""
+        return seeds.draw_seed() if self._seed is None else self._seed
 
     @property
     def _renders(self) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import numbers
+import secrets
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +15,11 @@ def check_seed(seed: Any) -> int:
     if not isinstance(seed, numbers.Integral) or int(seed) < 0:
         raise UsageError(f"The seed {seed!r:.200} cannot be used. Pass a whole number, 0 or more.")
     return int(seed)
+
+
+def draw_seed() -> int:
+    """From the system, since forked workers share the state of Python's and numpy's generators."""
+    return secrets.randbits(31)
 
 
 def fold_seed(seed: int) -> int:

@@ -28,7 +28,7 @@ class RecordingPlayer(Player):
     """
 
     _sped_up_frame_rate = None  # the source has settled that
-    _has_opened = False
+    _has_drawn_seed = False
 
     def __init__(
         self, source: Player | str | os.PathLike[str], path: str | os.PathLike[str]
@@ -43,7 +43,7 @@ class RecordingPlayer(Player):
             raise UsageError(f"RecordingPlayer got path={path!r}. Pass the file to write.")
         self._source = given = source if isinstance(source, Player) else Player(source)
         super().__init__(
-            seed=given.seed if given._is_seeded else None,
+            seed=given.seed,
             num_areas=given.num_areas,
             timeout=given.timeout,
             side_channels=given.side_channels,
@@ -65,13 +65,17 @@ class RecordingPlayer(Player):
     def _subscribes(self) -> bool | None:
         return self._source._subscribes()
 
+    def _first_seed(self) -> int:
+        self._has_drawn_seed = self.seed is None
+        return super()._first_seed()
+
     def _open(self, bell: Bell, max_message_bytes: int) -> Link:
-        facts = {"ours": self._launches, "seed": self.seed, "settings": _settings_of(self)}
+        facts = {"ours": self._launches, "seed": self.seed or 0, "settings": _settings_of(self)}
         facts |= {"exact_resets": True, "subscribes": self._subscribes()}
-        if not (self._is_seeded or self._has_opened):
+        if self._has_drawn_seed:
             facts["picked_seed"] = True
         link = self._source._open(bell, max_message_bytes)
-        self._has_opened = True
+        self._has_drawn_seed = False
         return _RecordingLink(link, self._file, json.dumps(facts, default=float).encode())
 
 

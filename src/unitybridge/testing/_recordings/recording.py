@@ -41,7 +41,7 @@ class Launch:
     Attributes:
         ours: whether Python launched the player, so that a seed could launch it again.
         seed: the source's own. The one that was sent is in the handshake.
-        picked_seed: true on the first launch of a source that left its seed to the env.
+        picked_seed: true on an env's first launch of a source that had no seed.
         settings: the source's engine settings, by `Player`'s names.
         exact_resets: false if a release made it whose resets were those of `quick_reset`.
         subscribes: what the source's files said of `OnEnvironmentReset`, if anything.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import numbers
 import os
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, Final
@@ -74,10 +74,11 @@ class ReplayPlayer(Player):
             raise UsageError(f"{self._name} ends before the player's handshake. Record it again.")
         self._seeds: list[int] = [departures.seed_of(each.replies[0]) for each in self._recorded]
         first = self._recorded[0]
-        picked = (
+        self._drawn_seeds: deque[int] = deque(
             s for s, each in zip(self._seeds, self._recorded, strict=True) if each.picked_seed
         )
-        super().__init__(None, **{"seed": next(picked, first.seed), **first.settings, **options})
+        seed = None if self._drawn_seeds else first.seed
+        super().__init__(None, **{"seed": seed, **first.settings, **options})
         self.compare: tuple[str, ...] = tuple(compare)
         self.tolerance: float = float(tolerance)
         self.cut_short = not all(each.ended for each in launches)
@@ -97,6 +98,13 @@ class ReplayPlayer(Player):
         if self._recorded[0].exact_resets:
             return options
         return dataclasses.replace(options, quick_reset=True, actions_between_decisions=False)
+
+    def _first_seed(self) -> int:
+        """Envs that drew their seeds get them again, in the order in which they were opened."""
+        if self.seed is not None or not self._drawn_seeds:
+            return super()._first_seed()
+        self._drawn_seeds.rotate(-1)
+        return self._drawn_seeds[-1]
 
     def _open(self, bell: Bell, max_message_bytes: int) -> Link:
         return _ReplayLink(self, max_message_bytes)
