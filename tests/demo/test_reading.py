@@ -188,16 +188,14 @@ def test_images_over_the_limit_name_it(read):
     assert len(read(data, max_image_bytes=120_000)) == 3
 
 
-def test_a_raw_image_whose_order_is_unknown_gets_a_warning(read):
+def test_a_raw_image_whose_order_is_unknown_is_refused(read):
     observation = {"shape": [2, 1, 3], "dimension_properties": [1, 2, 2]}
     data = build(
         [record(0, [0.0], observation={**observation, "float_data": {"data": range(6)}})] * 2
     )
-    with pytest.warns(BridgeWarning, match="raw_order='chw' for a later version"):
-        guessed = read(data).obs
-    assert (
-        guessed.tolist() == read(data, raw_order="hwc").obs.tolist() == [[[[0, 2, 4]], [[1, 3, 5]]]]
-    )
+    with pytest.raises(UsageError, match="raw_order='chw' for a later version"):
+        read(data)
+    assert read(data, raw_order="hwc").obs.tolist() == [[[[0, 2, 4]], [[1, 3, 5]]]]
     assert read(data, raw_order="chw").obs.tolist() == [[[[0, 1, 2]], [[3, 4, 5]]]]
 
 

@@ -61,7 +61,7 @@ def read(
             Unity does not record. By default they are worked out from the masks and the choices.
         flatten_branches, image_layout: as for `UnityEnv`.
         raw_order: the order of an uncompressed image's floats. Where that depends on the package's
-            version, which Unity does not record, "auto" takes "hwc" and warns.
+            version, which Unity does not record, "auto" is refused.
         max_image_bytes: the most that one file's PNGs may take once decoded.
 
     Raises:
@@ -143,7 +143,7 @@ class _DemoReader:
 
     def _demo(self, path: Path, contents: Contents, actions: ActionSpec) -> Demo:
         spec = _records.describe_behavior(contents, actions, self.options)
-        self._note_doubts(path, contents, spec)
+        self._check_contents(path, contents, spec)
         rows = _records.decode_infos(spec, contents, self.options)
         # What a file says of itself counts first, so a folder may mix ours with Unity's.
         action_record = contents.action_record or self.action_record
@@ -152,7 +152,7 @@ class _DemoReader:
             self.warnings.append(f"{path} {doubt}")
         return demo
 
-    def _note_doubts(self, path: Path, contents: Contents, spec: BehaviorSpec) -> None:
+    def _check_contents(self, path: Path, contents: Contents, spec: BehaviorSpec) -> None:
         if contents.shortfall:
             count = len(contents.records)
             self.warnings.append(f"{path} {contents.shortfall}. Read {count:,} whole records.")
@@ -160,11 +160,11 @@ class _DemoReader:
             return
         for sensor in spec.sensors:
             if may_be_scrambled(sensor, None):
-                self.warnings.append(
-                    f"The sensor {sensor.key!r} holds uncompressed images, whose order depends on "
-                    "the version of ML-Agents that recorded them, and a demo does not say which. "
-                    "They were read as raw_order='hwc', which is right for 3.0.0 to 4.0.0. Pass "
-                    "that to confirm it, or raw_order='chw' for a later version."
+                raise UsageError(
+                    f"In {path}, the sensor {sensor.key!r} holds uncompressed images, whose order "
+                    "depends on the version of ML-Agents that recorded them, and a demo does not "
+                    "say which. Pass raw_order='hwc' for 3.0.0 to 4.0.0, or raw_order='chw' for a "
+                    "later version."
                 )
 
 
