@@ -29,7 +29,9 @@ __all__ = ["UnityVecEnv"]
 _KEEP_FLOATS: Final = (
     "Pass images='float32', and for a CNN also policy_kwargs={'normalize_images': False}."
 )
-_SHARED_ATTRIBUTES: Final = ("action_space", "behavior", "observation_space", "render_mode")
+_IMAGES: Final = ("auto", "uint8", "float32")
+# A camera's values are whole levels of 255, and its grey is the mean of three of them.
+_CAMERA_LEVELS: Final = 3 * 255
 _SHARED_METHODS: Final = ("metrics", "set_parameters")
 
 
@@ -45,9 +47,9 @@ class UnityVecEnv(VectorAdapter, VecEnv):
 
     Args:
         sources, behavior, others, flatten_branches: as in `UnityVectorEnv`.
-        images: "uint8" gives every image as 0 to 255, which is what SB3's policies take for an
-            image; floats from 0 to 1 are rounded to that. "float32" leaves floats as they are,
-            and gives PNGs as 0 to 1.
+        images: "auto" gives every image as 0 to 255, which is what SB3's policies take for an
+            image, and refuses floats that are finer than a camera's, such as depths. "uint8"
+            rounds those too. "float32" leaves floats as they are, and gives PNGs as 0 to 1.
         **options: those of `UnityVectorEnv`, such as `render_mode` and `episode_stats`.
     """
 
@@ -58,11 +60,11 @@ class UnityVecEnv(VectorAdapter, VecEnv):
         behavior: str | None = None,
         others: Mapping[str, Policy] | None = None,
         flatten_branches: bool = False,
-        images: Literal["uint8", "float32"] = "uint8",
+        images: Literal["auto", "uint8", "float32"] = "auto",
         **options: Any,
     ) -> None:
-        if images not in ("uint8", "float32"):
-            raise UsageError(f"images={images!r:.80} is not one of ('uint8', 'float32').")
+        if images not in _IMAGES:
+            raise UsageError(f"images={images!r:.80} is not one of {_IMAGES}.")
         env = self._launch(
             sources, behavior=behavior, others=others, flatten_branches=flatten_branches, **options
         )
@@ -125,17 +127,14 @@ class UnityVecEnv(VectorAdapter, VecEnv):
         return self._unity.render()
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
-        """All envs share their attributes, apart from `action_masks`."""
+        """All envs share this object's attributes, and each has `action_masks` of its own."""
         slots = self._get_indices(indices)
-        if attr_name in _SHARED_ATTRIBUTES + _SHARED_METHODS:
-            return [getattr(self, attr_name) for _ in slots]
         if attr_name == "action_masks" and not isinstance(self.action_space, spaces.Box):
             return [functools.partial(self._mask, slot) for slot in slots]
-        raise AttributeError(
-            f"The envs of a UnityVecEnv have no {attr_name!r:.80}. They have "
-            f"{', '.join(_SHARED_ATTRIBUTES + _SHARED_METHODS)} and, with discrete actions, "
-            "action_masks."
-        )
+        if callable(getattr(VecEnv, attr_name, None)):  # it would run for all envs, once for each
+            raise AttributeError(f"{attr_name}() covers all envs at once. Call it on the VecEnv.")
+        value = getattr(self, attr_name)
+        return [value for _ in slots]
 
     def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
         """Raise an error, since the envs live in Unity. Use `set_parameters` instead."""
@@ -147,7 +146,10 @@ class UnityVecEnv(VectorAdapter, VecEnv):
     def env_method(
         self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any
     ) -> list[Any]:
-        """`metrics` and `set_parameters` run once, for all envs, and each env gets the result."""
+        """Call a method that was set on this object or its subclass, once for each env.
+
+        `metrics` and `set_parameters` run once, for all envs, and each env gets the result.
+        """
         methods = self.get_attr(method_name, indices)
         if method_name not in _SHARED_METHODS:
             return [method(*args, **kwargs) for method in methods]
@@ -200,9 +202,10 @@ class _Sensors:
         return spaces.Box(0, 255, space.shape, np.uint8)
 
     def _values(self, key: str, values: Array) -> Array:
-        if len(self._given[key].shape) != 3 or values.dtype == self._images:
+        dtype = "float32" if self._images == "float32" else "uint8"
+        if len(self._given[key].shape) != 3 or values.dtype == dtype:
             return values
-        if self._images == "float32":
+        if dtype == "float32":
             return values / np.float32(255)
         levels = np.rint(values * 255)
         if levels.min() < 0 or levels.max() > 255:
@@ -210,8 +213,18 @@ class _Sensors:
                 f"The image from {key} has values from {values.min():g} to {values.max():g}, and "
                 f"only 0 to 1 can become uint8. {_KEEP_FLOATS}"
             )
+        if self._images == "auto" and not _has_camera_levels(values):
+            raise SceneError(
+                f"The image from {key} has finer values than a camera's, which uint8 would round "
+                f"to 256 levels. {_KEEP_FLOATS} To have them rounded, pass images='uint8'."
+            )
         pixels: Array = levels.astype(np.uint8)
         return pixels
+
+
+def _has_camera_levels(values: Array) -> bool:
+    levels = values * _CAMERA_LEVELS
+    return bool(np.abs(levels - np.rint(levels)).max() < 1e-3)  # float32's own error is 1e-4
 
 
 def _module_names(keys: Iterable[str]) -> dict[str, str]:

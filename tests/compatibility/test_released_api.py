@@ -17,6 +17,7 @@ CHANGED_DEFAULTS = {
     ("unitybridge:wrap", "scene_reset"): "None",  # a game that subscribes needs a choice
     ("unitybridge.onnx:export", "clip"): "None",  # a model clips where its trainer did
     ("unitybridge.demo:write", "action_record"): "'same'",  # as mlagents-learn reads it
+    ("unitybridge.sb3:UnityVecEnv", "images"): "'auto'",  # depths are not rounded unasked
 }
 
 

@@ -222,6 +222,45 @@ def test_an_image_that_uint8_would_spoil_is_refused_with_the_cure():
         UnityVecEnv(FakePlayer(deep))
 
 
+def filming(image):
+    agent = Watcher({}, observation_size=0)
+    agent.camera = ImageSensor(image.shape, name="Depth", png=False)
+    agent.camera.image = image
+    return FakePlayer(agent)
+
+
+def test_depths_are_rounded_to_bytes_only_on_request():
+    depths = np.linspace(0, 0.004, 64, dtype=np.float32).reshape(1, 8, 8)
+    with UnityVecEnv(filming(depths)) as env, pytest.raises(SceneError, match=r"finer.*float32"):
+        env.reset()
+    with UnityVecEnv(filming(depths), images="float32") as env:
+        assert env.reset().tolist() == [depths.tolist()]
+    with UnityVecEnv(filming(depths), images="uint8") as env:
+        assert np.unique(env.reset()).tolist() == [0, 1]
+
+
+def test_an_uncompressed_grey_camera_gives_the_bytes_of_its_png():
+    sums = np.arange(766, dtype=np.float32).reshape(1, 2, -1)  # of red, green and blue
+    with UnityVecEnv(filming(sums / 3 / 255)) as env:
+        assert env.reset().tolist() == [np.rint(sums / 3).tolist()]
+
+
+def test_env_method_finds_what_was_set_on_the_env_or_its_class():
+    class Goals(UnityVecEnv):
+        def distance(self, achieved, desired):
+            return abs(achieved - desired)
+
+    with Goals([FakePlayer(Countdown())] * 2) as env:
+        env.compute_reward, env.goal = lambda achieved, desired, info: achieved - desired, 3
+        wrapped = VecMonitor(env)
+
+        assert wrapped.env_method("compute_reward", 5, 3, [{}], indices=[0]) == [2]
+        assert wrapped.env_method("distance", 1, desired=4) == wrapped.get_attr("goal") == [3, 3]
+        assert not wrapped.has_attr("compute_truncated")
+        with pytest.raises(AttributeError, match="Call it on the VecEnv"):
+            wrapped.env_method("reset", indices=[0])
+
+
 def test_hybrid_actions_are_refused_and_the_player_is_stopped():
     player = FakePlayer(probe_scene("k2"))
 
