@@ -122,9 +122,9 @@ class UnityVecEnv(VectorAdapter, VecEnv):
             each["TimeLimit.truncated"] = cut_short
         return self._sensors.convert(obs), reward.astype(np.float32), done, infos
 
-    def get_images(self) -> Sequence[Array]:
+    def get_images(self) -> Sequence[Array | None]:
         """Each env's camera, which `render()` tiles into one picture."""
-        return self._unity.render()
+        return self._unity.render() or [None] * self.num_envs
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
         """All envs share this object's attributes, and each has `action_masks` of its own."""

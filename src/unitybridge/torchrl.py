@@ -96,9 +96,11 @@ class UnityTorchRLEnv(VectorAdapter, EnvBase):  # type: ignore[misc]
         super().close()
         self.is_closed = True
 
-    def render(self) -> Array:
+    def render(self) -> Array | None:
         """Each row's camera, for `PixelRenderTransform`. An ended row shows its last picture."""
-        frames = np.stack(self._unity.render())
+        if (shown := self._unity.render()) is None:
+            return None
+        frames = np.stack(shown)
         for row in np.flatnonzero(self._ended).tolist():
             obs = self._finals[row]
             obs = take(obs["members"], int(obs["alive"].argmax())) if self._groups else obs

@@ -9,7 +9,7 @@ import unitybridge
 from support.agents import Countdown
 from support.extras import need_pettingzoo
 from unitybridge import SceneError, UnityEnv, UnityVectorEnv, UsageError
-from unitybridge.testing import FakePlayer, ImageSensor, Scene
+from unitybridge.testing import FakePlayer, ImageSensor, Scene, scenes
 
 RGB = {"render_mode": "rgb_array"}
 
@@ -150,11 +150,32 @@ def test_each_refusal_names_its_cure(name):
         make(FakePlayer(Filmed()), render_mode="human")
     for agent, options, error, cure in [
         (Countdown(), RGB, SceneError, "Add a Camera Sensor"),
-        (Filmed(), {}, UsageError, "render_mode='rgb_array'"),
         (Filmed(), RGB, UsageError, r"Call reset\(\)"),
     ]:
         with make(FakePlayer(agent), **options) as env, pytest.raises(error, match=cure):
             env.render()
+
+
+@pytest.mark.parametrize("agent", [Countdown, Filmed])
+@pytest.mark.parametrize("name", ["UnityEnv", "UnityVectorEnv", "UnityParallelEnv", "UnityAECEnv"])
+def test_without_a_mode_nothing_is_rendered(name, agent):
+    need_pettingzoo()
+    with getattr(unitybridge, name)(FakePlayer(agent())) as env:
+        env.reset()
+        assert env.render() is None
+
+
+def test_nor_is_it_for_groups_or_by_the_trainers_envs():
+    for library in ("stable_baselines3", "torchrl", "ray.rllib"):
+        pytest.importorskip(library)
+    with unitybridge.UnityGroupEnv(FakePlayer(scenes.make("dungeon"))) as env:
+        assert env.render() is None
+    with unitybridge.sb3.UnityVecEnv(pair()) as env:
+        assert env.get_images() == [None, None]
+    with unitybridge.torchrl.UnityTorchRLEnv(pair()) as env:
+        assert env.render() is None
+    with unitybridge.rllib.UnityMultiAgentEnv({"source": pair()}) as env:
+        assert env.render() is None
 
 
 @pytest.mark.filterwarnings("ignore:.*(Box observation space|relaunches the player)")

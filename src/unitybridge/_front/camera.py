@@ -37,9 +37,9 @@ def metadata(mode: str | None, specs: Iterable[BehaviorSpec]) -> dict[str, Any]:
     return METADATA | {"render_modes": ["rgb_array"] if offered else []}
 
 
-def frames(mode: str | None, spec: BehaviorSpec, obs: Any) -> Array:
+def frames(spec: BehaviorSpec, obs: Any) -> Array:
     """The RGB frame in one observation, or the frames in a batch. `obs` is None before a reset."""
-    _require(mode, [spec], started=obs is not None)
+    _require([spec], started=obs is not None)
     sensor = _camera(spec)
     assert sensor is not None
     pixels = obs[sensor.key] if isinstance(obs, dict) else obs
@@ -53,22 +53,20 @@ def frames(mode: str | None, spec: BehaviorSpec, obs: Any) -> Array:
     return np.ascontiguousarray(pixels, np.uint8)
 
 
-def first_frame(mode: str | None, specs: Mapping[str, BehaviorSpec], rows: list[Row]) -> Array:
+def first_frame(specs: Mapping[str, BehaviorSpec], rows: list[Row]) -> Array:
     """The frame of the first of these agents that has a camera."""
-    _require(mode, [specs[row.behavior] for row in rows] or specs.values(), started=bool(rows))
+    _require([specs[row.behavior] for row in rows] or specs.values(), started=bool(rows))
     row = next(row for row in rows if _camera(specs[row.behavior]))
-    return frames(mode, specs[row.behavior], row.obs)
+    return frames(specs[row.behavior], row.obs)
 
 
-def _require(mode: str | None, specs: Iterable[BehaviorSpec], *, started: bool) -> None:
+def _require(specs: Iterable[BehaviorSpec], *, started: bool) -> None:
     by_name = {spec.name: spec for spec in specs}
     if not any(map(_camera, by_name.values())):
         raise SceneError(
             f"render() shows an agent's camera, and the agents of {list(by_name)[:20]} have none. "
             "Add a Camera Sensor component to the agent in Unity."
         )
-    if mode is None:
-        raise UsageError("This env has no render_mode. Make it with render_mode='rgb_array'.")
     if not started:
         raise refusals.needs_reset("render")
 

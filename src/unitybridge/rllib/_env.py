@@ -141,10 +141,12 @@ class UnityMultiAgentEnv(FrontEnd, MultiAgentEnv):
         )
         return outcome
 
-    def render(self) -> Array:  # type: ignore[override]
+    def render(self) -> Array | None:  # type: ignore[override]
         """The newest picture of the first agent that has a camera, whatever its name is by now."""
+        if self.render_mode is None:
+            return None
         rows = [self._shown[agent] for agent in sorted(self._shown)]
-        return camera.first_frame(self.render_mode, self._specs, rows)
+        return camera.first_frame(self._specs, rows)
 
     def _own_seed(self, seed: int) -> int:
         """RLlib's seeds are consecutive, and overlap between runners that hold several envs."""

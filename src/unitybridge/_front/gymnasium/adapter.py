@@ -29,7 +29,7 @@ class VectorAdapter(FrontEnd):
     def _frame(self, obs: Any) -> Array:
         """The camera's picture in one agent's observation."""
         behaviors = self._pool.behaviors
-        return camera.frames(self._unity.render_mode, behaviors.specs[behaviors.served[0]], obs)
+        return camera.frames(behaviors.specs[behaviors.served[0]], obs)
 
     @property
     def behavior(self) -> str:

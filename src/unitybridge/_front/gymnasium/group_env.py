@@ -176,12 +176,14 @@ class UnityGroupEnv(VectorFrontEnd):
         outcome: Outcome = self._retry.step([checked], send, self._outcome)
         return outcome
 
-    def render(self) -> tuple[Any, ...]:
+    def render(self) -> tuple[Any, ...] | None:
         """One frame for each slot: the camera of its first living member, or black if none is."""
+        if self.render_mode is None:
+            return None
         first = self._places.alive.reshape(self.num_envs, -1).argmax(1)
         obs, _ = self._games.observe()
         obs = take(obs, first + np.arange(self.num_envs) * self.max_members)
-        return tuple(camera.frames(self.render_mode, self._spec, obs if self._started else None))
+        return tuple(camera.frames(self._spec, obs if self._started else None))
 
     def metrics(self) -> dict[str, float]:
         """As for the other envs, but each `episode/` figure is about a group's games."""

@@ -95,10 +95,12 @@ class UnityEnv(FrontEnd, gymnasium.Env[Any, Any]):
         )
         return outcome
 
-    def render(self) -> Array:  # type: ignore[override]
+    def render(self) -> Array | None:  # type: ignore[override]
         """The camera's picture in the newest observation, as height x width x 3 bytes."""
+        if self.render_mode is None:
+            return None
         obs = self._shown and take(self._shown[0].obs, self._shown[1])
-        return camera.frames(self.render_mode, self._spec, obs)
+        return camera.frames(self._spec, obs)
 
     def _outcome(self) -> Outcome:
         episodes: list[int] = []

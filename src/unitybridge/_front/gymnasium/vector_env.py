@@ -131,11 +131,13 @@ class UnityVectorEnv(VectorFrontEnd):
         outcome: Outcome = self._retry.step([checked], lambda: self._send(checked), self._outcome)
         return outcome
 
-    def render(self) -> tuple[Any, ...]:
+    def render(self) -> tuple[Any, ...] | None:
         """One frame for each slot: the camera's picture in the observation that it last gave."""
+        if self.render_mode is None:
+            return None
         show_ends = self.autoreset_mode is not AutoresetMode.SAME_STEP
         obs = self._slots.observe(None, show_ends=show_ends)[0] if self._started else None
-        return tuple(camera.frames(self.render_mode, self._spec, obs))
+        return tuple(camera.frames(self._spec, obs))
 
     def _checked(self, actions: Any) -> Actions:
         if not self._started:

@@ -101,15 +101,17 @@ class PettingZooEnv(FrontEnd):
         """The action space of the agent with this name."""
         return self._described(agent)[2]
 
-    def render(self) -> Array:
+    def render(self) -> Array | None:
         """The newest picture of one agent's camera, as height x width x 3 bytes.
 
         It is that of `agent_selection` if the env has one, or else of the first in `agents`.
         """
+        if self.render_mode is None:
+            return None
         latest = self._game.latest
         names = [getattr(self, "agent_selection", ""), *self.agents, *self._in_order(latest)]
         rows = [latest[name] for name in names if name in latest]
-        return camera.first_frame(self.render_mode, self._pool.behaviors.specs, rows)
+        return camera.first_frame(self._pool.behaviors.specs, rows)
 
     def _new_game(self, seed: int | None, options: Mapping[str, Any] | None) -> dict[str, Row]:
         """Returns the first row of each agent that starts it."""
