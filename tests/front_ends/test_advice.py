@@ -226,9 +226,9 @@ def test_wrap_lists_only_the_options_that_it_takes():
         wrap(probes(), singlestep=True)
     listed = str(caught.value).split("wrap takes ")[1].split(".")[0].split(", ")
     values = {"image_layout": "hwc", "raw_order": "hwc", "single_step": True, "scene_reset": True}
-    values |= {"quick_reset": True, "actions_between_decisions": False}
+    values |= {"quick_reset": True, "actions_between_decisions": False, "blank_cameras": True}
 
-    assert len(listed) == 9
+    assert len(listed) == 10
     wrap(probes(), **{name: values.get(name, 2**20) for name in listed}).close()
 
 

@@ -7,7 +7,7 @@ from mlagents_envs.base_env import ActionTuple
 
 from support.agents import Countdown
 from support.probe import probe_scene, scene_from
-from unitybridge import AgentPool, BridgeWarning, UnityEnv, UsageError, wrap
+from unitybridge import AgentPool, UnityEnv, UsageError, wrap
 from unitybridge.testing import Scene
 
 BOX = spaces.Box(-1, 1, (2,), np.float32)
@@ -180,13 +180,6 @@ def test_the_raw_order_can_be_overridden(fake_player):
     assert (
         env.reset()[0]["Camera"].ravel().tolist() == picture(3).transpose(1, 2, 0).ravel().tolist()
     )
-
-
-def test_a_live_env_does_not_know_its_version_and_says_what_it_assumes(fake_unity_environment):
-    with pytest.warns(BridgeWarning, match=r"\['Camera'\].*raw_order"):
-        env = UnityEnv(fake_unity_environment(camera(3, png=False, version="3.0.0")))
-
-    assert env.reset()[0]["Camera"].tolist() == picture(3).tolist()
 
 
 @pytest.mark.parametrize(("version", "axes"), [("2.0.1", (1, 2, 0)), ("3.0.0", (0, 1, 2))])

@@ -9,7 +9,7 @@ from support.agents import Countdown
 from support.extras import need_pettingzoo
 from support.side_channel_agents import Pair, Reader
 from unitybridge import AgentPool, UnityEnv, UnityVectorEnv, UsageError, wrap
-from unitybridge.testing import FakePlayer, ImageSensor
+from unitybridge.testing import FakePlayer
 
 
 def single(**options):
@@ -79,27 +79,6 @@ def test_single_step_in_a_scene_with_long_episodes_is_named(steps, options, warn
             env.step([0.5])
 
     assert ["single_step" in text for text in warned()] == [True] * warnings
-
-
-@pytest.mark.parametrize(
-    ("name", "picture", "launch", "warnings"),
-    [
-        ("Eye", 0.0, {"no_graphics": True}, 1),
-        ("Eye", 0.8, {"args": ["-nographics"]}, 1),
-        ("Eye", 0.0, {}, 0),
-        ("Eye", np.eye(4), {"no_graphics": True}, 0),
-        ("GridSensor-OneHot", 0.0, {"no_graphics": True}, 0),
-    ],
-)
-def test_a_blank_camera_without_graphics_is_named(name, picture, launch, warnings, warned):
-    agent = Countdown()
-    agent.camera = ImageSensor((3, 4, 4), name=name)
-    agent.camera.image = np.zeros((3, 4, 4)) + picture
-    with UnityVectorEnv([FakePlayer(agent, **launch)] * 2) as env:
-        env.reset()
-        env.step(np.zeros((2, 1)))
-
-    assert ["no_graphics" in text for text in warned()] == [True] * warnings
 
 
 class Scorer(Reader):

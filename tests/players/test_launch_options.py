@@ -208,7 +208,7 @@ def test_a_subclasses_property_reaches_the_launch():
     assert "-nographics" in arguments(player)
 
 
-def test_a_stock_subclasses_close_is_called_and_its_skipped_methods_are_named():
+def test_a_stock_subclasses_close_is_called():
     class Tidy(FakeUnityEnvironment):
         closes = 0
 
@@ -216,13 +216,7 @@ def test_a_stock_subclasses_close_is_called_and_its_skipped_methods_are_named():
             self.closes += 1
             super().close()
 
-    class Counting(Tidy):
-        def step(self):
-            super().step()
-
     tidy = Tidy(Countdown(steps=1))
     wrap(tidy).close()
-    with pytest.warns(BridgeWarning, match="never calls step as Counting"):
-        wrap(Counting(Countdown(steps=1))).close()
 
     assert tidy.closes == 1

@@ -2,7 +2,6 @@
 
 import base64
 import json
-import warnings
 
 import numpy as np
 import pytest
@@ -16,7 +15,7 @@ from support import script_player
 from support.outside import TRACES, data_file
 from support.probe import load_trace
 from support.stock import stock_env
-from unitybridge import BridgeWarning, PlayerError, UnityEnv, wrap
+from unitybridge import PlayerError, UnityEnv, wrap
 
 NEVER = {path.stem: json.loads(path.read_bytes()) for path in TRACES.glob("*__never.json")}
 ONE_AGENT = sorted(name for name, trace in NEVER.items() if len(trace["scene"]["agents"]) == 1)
@@ -117,8 +116,9 @@ def test_wrap_yields_the_rows_of_the_trace(tmp_path, name):
     build, actions, seen = build_of(trace, tmp_path), iter(recorded_actions(trace)), []
     expected = recorded_rows(trace)
 
-    with wrap(stock_env(build)) as env, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "ML-Agents 3.0.0 to 4.0.0 scrambles", BridgeWarning)
+    as_stock = {} if name.startswith("v2") else {"raw_order": "chw"}
+
+    with wrap(stock_env(build), **as_stock) as env:
         env.reset()
         [behavior] = env.behavior_specs
         while True:

@@ -11,7 +11,6 @@ import gymnasium
 import numpy as np
 
 from unitybridge._engine import Pool
-from unitybridge._protocol.describe import may_be_scrambled
 from unitybridge._values.actions import Actions
 from unitybridge._values.errors import UsageError
 from unitybridge._values.specs import ActionSpec, BehaviorSpec, Layout, SensorSpec, without_team
@@ -79,13 +78,6 @@ def find_behavior(env: Any, behavior: str | None) -> EnvBehavior:
     specs = {own.name: own} if isinstance(own, BehaviorSpec) else pool.behaviors.specs
     spec = _choose(specs, behavior)
     teams = tuple(each for each in specs.values() if _share_a_model(each, spec))
-    as_stock = pool is not None and pool.options.stock_images and pool.options.raw_order == "auto"
-    if as_stock and any(may_be_scrambled(sensor, None) for sensor in spec.sensors):
-        raise UsageError(
-            f"{spec.name!r} has uncompressed images, which wrap() hands out as the stock library "
-            "does. ML-Agents 3.0.0 to 4.0.0 scrambles them for Python, but not for a model. Train "
-            "with wrap(..., raw_order='hwc') on those versions, or raw_order='chw' on later ones."
-        )
     if layout := getattr(env, "_layout", None):  # `wrap` moves the channels by itself
         spec = replace(spec, sensors=tuple(_in_layout(each, layout) for each in spec.sensors))
     settings = env

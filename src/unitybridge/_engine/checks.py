@@ -5,8 +5,6 @@ from __future__ import annotations
 from typing import Final
 
 from unitybridge._engine.context import Context
-from unitybridge._protocol import describe
-from unitybridge._protocol.rows import Rows
 from unitybridge._values.errors import SceneError
 from unitybridge._values.metrics import MOST_KEYS
 from unitybridge._values.specs import BehaviorSpec
@@ -35,36 +33,6 @@ MISSED_ORDER: Final = (
     "action. Derive the agent from the Unity package's EpisodeAgent, and keep it enabled between "
     "episodes."
 )
-
-
-def check_images(
-    spec: BehaviorSpec, rows: Rows, version: tuple[int, ...] | None, renders: bool, context: Context
-) -> None:
-    """Warn of scrambled or blank images in a behavior's first rows of a launch."""
-    options = context.options
-    keys = [each.key for each in spec.sensors if describe.may_be_scrambled(each, version)]
-    if keys and options.raw_order == "auto" and (options.stock_images or not version):
-        done = (
-            "wrap leaves them as the stock library does"
-            if options.stock_images
-            else "A live UnityEnvironment does not keep the version, so that is assumed and undone"
-        )
-        context.warn(
-            f"ML-Agents 3.0.0 to 4.0.0 scrambles uncompressed images, such as {keys}. {done}. "
-            "Pass raw_order='hwc' for those versions, or raw_order='chw' for later ones.",
-            once="raw order",
-        )
-    if renders:
-        return
-    for sensor in spec.observed:
-        pixels = rows.obs[sensor.key] if isinstance(rows.obs, dict) else rows.obs
-        if sensor.is_camera and pixels.min() == pixels.max():
-            context.warn(
-                f"The camera {sensor.key!r} of {spec.name!r} is blank, because the player runs "
-                "without graphics. Leave out no_graphics=True and -nographics. On a machine "
-                "without a display, pass Player(command=['xvfb-run', '-a']).",
-                once="no graphics",
-            )
 
 
 def check_metrics(context: Context) -> None:

@@ -90,7 +90,7 @@ class Connection:
         self.trackers: dict[str, Tracker] = {}
         self.served: list[Tracker] = []
         self.first_agents: dict[str, list[int]] = {}
-        self.decoder = Decoder(context.options)
+        self.decoder = Decoder(context.options, renders=kept.source._renders)
         self.options = context.options
         self._player, self.source, self._channels, self._identities = kept
         self._context = context
@@ -269,15 +269,12 @@ class Connection:
                 "The scene ends each one as it starts: look for an end condition that is still "
                 "true after OnEpisodeBegin, or agents that are disabled as soon as they appear."
             )
-        self._check(message.rows, new)
+        self._check(message.rows)
         return messages
 
-    def _check(self, batches: dict[str, Rows], new: list[BehaviorSpec]) -> None:
+    def _check(self, batches: dict[str, Rows]) -> None:
         """Give warnings. They follow the bookkeeping, since a filter may turn them into errors."""
         context, options = self._context, self.options
-        for spec in new:
-            renders = self.source._renders
-            checks.check_images(spec, batches[spec.name], self.decoder.package, renders, context)
         for tracker in self.served:
             if tracker.grouped and options.group_reward_weight is None:
                 checks.warn_of_group_reward(tracker.spec, context)

@@ -140,7 +140,7 @@ class Reset:
                 for agent in connection.served_agents()
             ),
             launchable=player.source._launches,
-            launch_seed=None if connection.decoder.package is None else connection.seed,
+            launch_seed=None if connection.link.borrowed else connection.seed,
         )
 
     def _refuse_losses(self) -> None:

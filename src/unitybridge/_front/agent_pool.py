@@ -42,6 +42,7 @@ class AgentPool(FrontEnd):
         image_layout: how images are handed out, whichever way the player declares them.
         raw_order: the order of an uncompressed image's floats on the wire. "auto" goes by the
             version of ML-Agents, which is right unless a sensor writes by flat index.
+        blank_cameras: accept a camera that is blank because the player has no graphics.
         max_message_bytes: the largest message that a player may send.
         max_image_bytes: the most that one behavior's PNGs in one message may decode to.
         episode_stats: put an episode's return `r`, length `l` and seconds `t` in
@@ -61,6 +62,7 @@ class AgentPool(FrontEnd):
         max_repeats: int = Options.max_repeats,
         image_layout: Literal["chw", "hwc"] = Options.image_layout,
         raw_order: Literal["auto", "chw", "hwc"] = Options.raw_order,
+        blank_cameras: bool = Options.blank_cameras,
         max_message_bytes: int = Options.max_message_bytes,
         max_image_bytes: int = Options.max_image_bytes,
         episode_stats: bool = Options.episode_stats,
@@ -74,6 +76,7 @@ class AgentPool(FrontEnd):
             max_repeats=max_repeats,
             image_layout=image_layout,
             raw_order=raw_order,
+            blank_cameras=blank_cameras,
             max_message_bytes=max_message_bytes,
             max_image_bytes=max_image_bytes,
             episode_stats=episode_stats,

@@ -31,14 +31,24 @@ class ConnectionWatch:
         return visible and not self._is_in(table) and not self._is_in(_table())
 
     def _is_in(self, table: list[Any]) -> bool:
-        return any(
-            each.status == psutil.CONN_ESTABLISHED
-            and each.laddr
-            and each.raddr
-            and each.laddr.port == self._port
-            and self._peer_port in (None, each.raddr.port)
-            for each in table
-        )
+        clients = _clients(table, self._port)
+        return bool(clients) if self._peer_port is None else self._peer_port in clients
+
+
+def client_ports(port: int) -> set[int]:
+    """The ports of those who are connected to this one of ours."""
+    return _clients(_table(), port)
+
+
+def _clients(table: list[Any], port: int) -> set[int]:
+    return {
+        each.raddr.port
+        for each in table
+        if each.status == psutil.CONN_ESTABLISHED
+        and each.laddr
+        and each.raddr
+        and each.laddr.port == port
+    }
 
 
 @functools.lru_cache(maxsize=1)

@@ -1,8 +1,8 @@
 """A link through a user's own `UnityEnvironment`.
 
 It exchanges raw messages through that env's communicator, because the stock `step()` loses the
-order of the rows and fails on the other package generation's PNGs. Only this file and
-`stock_pipe` know the stock class's private names, which are the same in 0.28.0 and 1.1.0.
+order of the rows and fails on the other package generation's PNGs. The stock class's private names
+are the same in 0.28.0 and 1.1.0.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from mlagents_envs.environment import UnityEnvironment
 from mlagents_envs.exception import UnityEnvironmentException, UnityTimeOutException
 
 from unitybridge._links import logs
-from unitybridge._links.assemblies import subscribes_to_reset
+from unitybridge._links.assemblies import ml_agents_version, subscribes_to_reset
 from unitybridge._links.bell import Bell
 from unitybridge._links.connection_watch import ConnectionWatch
 from unitybridge._links.link import Explained, Gone, Link, Stalled, Trouble
@@ -43,13 +43,20 @@ _REAL_TIME: Final = (
     "times as fast. Pass Player(path) in place of the UnityEnvironment, which does so too, or set "
     "time_scale on an EngineConfigurationChannel. A scale of 1 also ends this warning."
 )
-_BYPASSED: Final = (
+# The stock methods that this link does without. `wrap` calls the first kind itself.
+_INTERFACE: Final = (
     "reset",
     "step",
     "get_steps",
     "set_actions",
     "set_action_for_agent",
     "behavior_specs",
+)
+_INTERNALS: Final = (
+    "_generate_reset_input",
+    "_generate_step_input",
+    "_update_behavior_specs",
+    "_update_state",
 )
 _in_use: weakref.WeakSet[Any] = weakref.WeakSet()
 _close_at_exit: set[LiveLink] = set()
@@ -65,13 +72,11 @@ class LiveSource(Player):
         channels = env._side_channel_manager._side_channels_dict.values()
         super().__init__(time_scale=None, timeout=env._timeout_wait, side_channels=channels)
         self._env = env
-        if skipped := _overridden_methods(env):
-            warn(
-                f"unitybridge talks to the player itself, so it never calls {', '.join(skipped)} "
-                f"as {type(env).__name__} defines them. Move that code into a wrapper around the "
-                "new env."
-            )
-        self._as_stock = options.stock_images and options.raw_order == "auto"
+        self._as_stock = options.stock_images
+        _refuse_overrides(env, _INTERNALS, "Do that in an override of set_actions or get_steps.")
+        if not self._as_stock:
+            cure = "Use wrap(env), which does. Or move that code into a wrapper around this env."
+            _refuse_overrides(env, _INTERFACE, cure)
 
     @property
     def _renders(self) -> bool:
@@ -120,7 +125,7 @@ class LiveLink(Link):
         self.message = _greeting(env).SerializeToString()
         # Stock's `exchange` cannot be tried again after a timeout, so use the pipe beneath it.
         servicer = getattr(env._communicator, "unity_to_external", None)
-        self._pipe = replace_pipe(servicer) if hasattr(servicer, "parent_conn") else None
+        self._pipe = replace_pipe(env._communicator) if hasattr(servicer, "parent_conn") else None
         self.may_pause = self._pipe is not None and env._process is None
         self._watch = ConnectionWatch(env._port) if self.may_pause else None
         # Stock starts its player in a session of its own, so the pid names the group too.
@@ -219,11 +224,15 @@ class LiveLink(Link):
         return message
 
 
-def _overridden_methods(env: Any) -> list[str]:
+def _refuse_overrides(env: Any, names: tuple[str, ...], cure: str) -> None:
     def is_overridden(name: str) -> bool:
         return name in vars(env) or getattr(type(env), name) is not getattr(UnityEnvironment, name)
 
-    return list(filter(is_overridden, _BYPASSED))
+    if skipped := list(filter(is_overridden, names)):
+        raise UsageError(
+            f"This {type(env).__name__} overrides {', '.join(skipped)}. unitybridge talks to the "
+            f"player itself here, so it would never run that code. {cure}"
+        )
 
 
 def _close_open_links() -> None:
@@ -247,9 +256,17 @@ if hasattr(os, "register_at_fork"):
 def _greeting(env: Any) -> Any:
     hello = {
         "communication_version": replies.PROTOCOL_VERSION,
+        "package_version": _package_version(env),
         "capabilities": env.academy_capabilities,
     }
     return UnityMessageProto(header=_OK, unity_output={"rl_initialization_output": hello})
+
+
+def _package_version(env: Any) -> str:
+    """Stock has not kept it. A build's assembly tells, and so does a fake, but not the Editor."""
+    if env._process is not None:
+        return ml_agents_version(env._process.args[0])
+    return getattr(env._communicator, "package_version", "")
 
 
 def _brain(name: str, spec: Any) -> dict[str, Any]:

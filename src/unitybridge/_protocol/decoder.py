@@ -35,13 +35,13 @@ class Decoder:
     """Decodes one connection's messages, and learns its behaviors as they appear.
 
     Attributes:
-        package: the version of ML-Agents in the player, where the handshake was ours to see.
+        package: the version of ML-Agents in the player, where that is known.
     """
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, *, renders: bool = True) -> None:
         self.specs: dict[str, BehaviorSpec] = {}
         self.package: tuple[int, ...] | None = None
-        self._options = options
+        self._options, self._renders = options, renders
         self._actions: dict[str, ActionSpec] = {}
         self._pngs: dict[str, dict[str, PngReader]] = {}
         self._templates: dict[bytes, tuple[str, Template]] = {}
@@ -103,17 +103,51 @@ class Decoder:
 
     def _rows(self, name: str, records: Any) -> Rows:
         if name not in self.specs:
-            if name not in self._actions:
-                raise _malformed(f"it has rows of {name[:80]!r}, whose spec was never sent")
-            sensors = describe.describe_sensors(records[0], self.package, self._options)
-            self.specs[name] = BehaviorSpec(name, sensors, self._actions[name])
-            self._pngs[name] = png_readers(self.specs[name])
-        spec = self.specs[name]
-        rows = decode_rows(spec, records, self._options.max_image_bytes, self._pngs[name])
+            return self._first_rows(name, records)
+        limit = self._options.max_image_bytes
+        return decode_rows(self.specs[name], records, limit, self._pngs[name])
+
+    def _first_rows(self, name: str, records: Any) -> Rows:
+        if name not in self._actions:
+            raise _malformed(f"it has rows of {name[:80]!r}, whose spec was never sent")
+        sensors = describe.describe_sensors(records[0], self.package, self._options)
+        spec = BehaviorSpec(name, sensors, self._actions[name])
+        if self.package is None and self._options.raw_order == "auto":
+            _refuse_unknown_order(spec)
+        pngs = png_readers(spec)
+        rows = decode_rows(spec, records, self._options.max_image_bytes, pngs)
+        if not (self._renders or self._options.blank_cameras):
+            _refuse_blank_cameras(spec, rows)
+        self.specs[name], self._pngs[name] = spec, pngs
         # Not sooner: only now are the declared shapes known to be those of real data.
-        if name.encode() not in self._templates and Template.fits(spec):
+        if Template.fits(spec):
             self._templates[name.encode()] = name, Template(spec)
         return rows
+
+
+def _refuse_unknown_order(spec: BehaviorSpec) -> None:
+    if keys := [each.key for each in spec.sensors if describe.may_be_scrambled(each, None)]:
+        raise SceneError(
+            f"ML-Agents 3.0.0 to 4.0.0 scrambles uncompressed images, such as {keys} of "
+            f"{spec.name!r}, and a UnityEnvironment does not keep its player's version. Pass a "
+            "Player in its place. Or pass raw_order='hwc' for those versions, and raw_order='chw' "
+            "for later ones. Once that env has been reset, its PNGs count as uncompressed too."
+        )
+
+
+def _refuse_blank_cameras(spec: BehaviorSpec, rows: Rows) -> None:
+    """Each plane is judged alone, since a stack has black frames before the camera's flat grey."""
+    for sensor in spec.observed:
+        if sensor.is_camera:
+            pixels = rows.obs[sensor.key] if isinstance(rows.obs, dict) else rows.obs
+            plane = (2, 3) if sensor.layout == "chw" else (1, 2)
+            if (pixels.min(plane) == pixels.max(plane)).all():
+                raise SceneError(
+                    f"The camera {sensor.key!r} of {spec.name!r} is blank, because the player runs "
+                    "without graphics. Leave out no_graphics=True and -nographics. On a machine "
+                    "without a display, pass Player(command=['xvfb-run', '-a']). If you do not use "
+                    "that picture, or it needs no graphics, pass blank_cameras=True."
+                )
 
 
 def _cut(data: bytes) -> tuple[dict[bytes, tuple[int, int]], bytes]:

@@ -121,6 +121,6 @@ def _raw_order(
         return None
     if options.raw_order != "auto":
         return options.raw_order
-    if options.stock_images or (package and package > _LAST_SCRAMBLED):
+    if package and package > _LAST_SCRAMBLED:
         return declared
     return "hwc"

@@ -24,7 +24,6 @@ class WrapReader(KeyedReader):
             raise UsageError(
                 "A stock UnityEnvironment loses and invents episode ends. Pass wrap(env) instead."
             )
-        env.warns_of_group_reward = False  # that is the Collector's to add or to warn of
         if not env.behavior_specs:
             env.reset()
         self._behavior = _only(env.behavior_specs)

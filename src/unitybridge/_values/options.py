@@ -29,6 +29,7 @@ class Options:
     max_repeats: int = 10_000
     image_layout: Literal["chw", "hwc"] = "chw"
     raw_order: Literal["auto", "chw", "hwc"] = "auto"
+    blank_cameras: bool = False
     max_message_bytes: int = 256 * 2**20
     max_image_bytes: int = 512 * 2**20
     episode_stats: bool = False
@@ -54,6 +55,7 @@ class Options:
             ("scene_reset", (False, True)),
             ("quick_reset", (False, True)),
             ("actions_between_decisions", (False, True)),
+            ("blank_cameras", (False, True)),
             ("episode_stats", (False, True)),
             ("image_layout", ("chw", "hwc")),
             ("raw_order", ("auto", "chw", "hwc")),

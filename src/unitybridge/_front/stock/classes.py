@@ -59,6 +59,13 @@ def in_layout(spec: BehaviorSpec, steps: Any, layout: Layout) -> Any:
     return moved
 
 
+def is_reordered(sensor: SensorSpec) -> bool:
+    """Whether it is an image whose floats, if it sends any, are not in the order it declares."""
+    if sensor.declared_layout is None or sensor.raw_order == sensor.declared_layout:
+        return False
+    return sensor.declared_shape[sensor.declared_layout.index("c")] > 1
+
+
 def _axes(sensor: SensorSpec, layout: Layout | None) -> list[int]:
     """For each axis that is handed out, the declared axis that it is."""
     if layout is None or sensor.declared_layout is None:

@@ -20,6 +20,7 @@ _OPTIONS: Final = (
     "max_repeats",
     "image_layout",
     "raw_order",
+    "blank_cameras",
     "max_message_bytes",
     "max_image_bytes",
 )
@@ -39,10 +40,13 @@ def wrap(
     - If the wait in `step()` fails, the terminals so far are still delivered, and the next call
       raises. Under `scene_reset` it stops at the terminal of the last open episode.
     - Actions are checked. Those left unset are zeros, as in stock, with one warning.
-    - The PNGs of every ML-Agents release decode. Rewards and uncompressed images stay as sent.
+    - The PNGs of every ML-Agents release decode, and uncompressed images are unscrambled.
     - An env that was already reset has none of the Unity package's features, which are agreed on
-      the first reset. Its open episodes count as not yet acted in.
-    - A subclass has its `close()` called. A warning names its other overrides, which are skipped.
+      the first reset. Its open episodes count as not yet acted in. They are restarted if their
+      images may be scrambled.
+
+    A subclass's overrides run, with their own arguments, and their `super()` calls are the exact
+    ones. The group's reward stays apart from `reward`, in the steps' `group_reward`.
 
     Args:
         env: a `UnityEnvironment`, which is taken over as it stands. Or a `Player` or a build's
@@ -51,9 +55,8 @@ def wrap(
         scene_reset: whether every `reset()` sends RESET. A game that is known to subscribe to
             `OnEnvironmentReset` needs True or False here, and any other gets False.
         **options: `AgentPool`'s `quick_reset`, `actions_between_decisions`, `max_repeats`,
-            `raw_order` and limits, and `image_layout`, without which images stay as the player
-            declares them. The group's reward always stays apart, and `group_reward_weight=0` ends
-            the warning about a scene that pays no other.
+            `raw_order`, `blank_cameras` and limits, and `image_layout`, without which images have
+            the shape that the player declares.
     """
     # This import is here so that `import unitybridge` stays free of `mlagents_envs`.
     from unitybridge._front.stock.wrapped_env import WrappedEnv
@@ -65,7 +68,12 @@ def wrap(
         )
     if "episode_stats" in options:
         raise UsageError("wrap takes no episode_stats: its steps have no info. Use metrics().")
-    if unknown := sorted(options.keys() - {*_OPTIONS, "group_reward_weight"}):
+    if options.pop("group_reward_weight", 0):
+        raise UsageError(
+            "wrap takes no group_reward_weight but 0, since the stock steps hold the group's "
+            "reward apart. Add their `group_reward` in your loop, or use a Gymnasium env."
+        )
+    if unknown := sorted(options.keys() - set(_OPTIONS)):
         raise UsageError(
             f"There is no option {', '.join(unknown):.200}. wrap takes {', '.join(_OPTIONS)}. How "
             "to launch (seed, timeout, no_graphics and so on) goes in Player(path, ...)."
@@ -77,12 +85,12 @@ def wrap(
             **options,
         }
     )
-    if checked.group_reward_weight:
-        raise UsageError(
-            "wrap takes no group_reward_weight but 0, since the stock steps hold the group's "
-            "reward apart. Add their `group_reward` in your loop, or use a Gymnasium env."
-        )
-    return WrappedEnv(
+    kind: type[WrappedEnv] = WrappedEnv
+    if hasattr(env, "_communicator"):
+        from unitybridge._front.stock.subclass import WrappedLiveEnv
+
+        kind = WrappedLiveEnv
+    return kind(
         env,
         dataclasses.replace(
             checked,
@@ -92,5 +100,4 @@ def wrap(
             group_reward_weight=0,
         ),
         layout=options.get("image_layout"),
-        warns_of_group=checked.group_reward_weight is None,
     )

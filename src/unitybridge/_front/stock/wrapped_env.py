@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from mlagents_envs import base_env
@@ -11,7 +11,6 @@ from mlagents_envs import base_env
 from unitybridge._engine import Source, Unplayed
 from unitybridge._front.base import FrontEnd
 from unitybridge._front.stock import classes as stock
-from unitybridge._front.stock.cautions import GroupRewardOnly
 from unitybridge._values.actions import Actions, check_actions
 from unitybridge._values.errors import BridgeError, PlayerError, UsageError
 from unitybridge._values.options import Options
@@ -22,31 +21,24 @@ from unitybridge._values.steps import Array, StepKind, Steps, join
 class WrappedEnv(FrontEnd, base_env.BaseEnv):  # type: ignore[misc]
     """What `wrap` returns. Attributes that it lacks are those of the wrapped env.
 
-    Attributes:
-        warns_of_group_reward: a loop that adds the steps' `group_reward` may set this to False.
+    `_env_state` and `_env_specs` have the stock names and contents, since people's code reads them.
     """
 
-    def __init__(
-        self, source: Source, options: Options, *, layout: Layout | None, warns_of_group: bool
-    ) -> None:
-        self.warns_of_group_reward = warns_of_group
+    def __init__(self, source: Source, options: Options, *, layout: Layout | None) -> None:
         self._layout, self._connected = layout, False
         self._arrived: dict[str, list[Steps]] = {}
         self._waiting: dict[str, Array] = {}  # the episodes of the decisions that are shown
         self._actions: dict[str, Actions] = {}
         self._unset: dict[str, set[int]] = {}
         self._late_error: BridgeError | None = None
-        with self._open_pool(source, options) as pool:
-            self._group_only = GroupRewardOnly(pool)
-            self._source = stock_env = cast(Any, source)
-            # An env that was already reset is shown as it stands.
-            self._specs = dict(getattr(source, "behavior_specs", {}))
-            self._shown: dict[str, tuple[Any, Any]] = {
-                n: stock_env.get_steps(n) for n in self._specs
-            }
-            if layout and self._specs:  # only the pool can tell which of its sensors are images
-                self._specs = {}
-                self._take_over()
+        self._source: Any = source
+        # An env that was already reset is shown as it stands.
+        self._env_specs: dict[str, Any] = dict(getattr(source, "_env_specs", {}))
+        self._env_state: dict[str, tuple[Any, Any]] = dict(getattr(source, "_env_state", {}))
+        with self._open_pool(source, options):
+            sensors = [o for spec in self._env_specs.values() for o in spec.observation_specs]
+            if any(len(sensor.shape) == 3 for sensor in sensors):
+                self._take_over_images()
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -56,7 +48,7 @@ class WrappedEnv(FrontEnd, base_env.BaseEnv):  # type: ignore[misc]
     @property
     def behavior_specs(self) -> Mapping[str, Any]:
         """The stock `BehaviorSpec` of each behavior that has spoken, by name."""
-        specs: Mapping[str, Any] = base_env.BehaviorMapping(self._specs)
+        specs: Mapping[str, Any] = base_env.BehaviorMapping(self._env_specs)
         return specs
 
     @property
@@ -76,7 +68,7 @@ class WrappedEnv(FrontEnd, base_env.BaseEnv):  # type: ignore[misc]
             with self._pool.guard:
                 self._pool.connect()
                 # The RESET that connects has just begun the episodes, so `force` needs no other.
-                restart = force and (self._connected or bool(self._shown))
+                restart = force and (self._connected or bool(self._env_state))
                 self._pool.reset(unplayed=Unplayed.RESTART if restart else Unplayed.KEEP)
                 self._retry.forget()
                 self._begin()
@@ -86,11 +78,9 @@ class WrappedEnv(FrontEnd, base_env.BaseEnv):  # type: ignore[misc]
     def step(self) -> None:
         """Send the actions, and go on until some agent needs another."""
         self._raise_late_error()
-        if not self._connected and not any(len(each[0]) for each in self._shown.values()):
+        if not self._connected and not any(len(each[0]) for each in self._env_state.values()):
             self.reset()  # as the stock class does
             return
-        if self.warns_of_group_reward:
-            self._group_only.warn()
         self._take_over()
         unset = [name for name, rows in self._unset.items() if rows]
         if unset and self._retry.sent is None:
@@ -109,12 +99,12 @@ class WrappedEnv(FrontEnd, base_env.BaseEnv):  # type: ignore[misc]
         self._require(behavior_name)
         if self._waiting:  # an interrupted step whose outcome is being read needs no retry
             self._retry.forget()
-        return self._shown[behavior_name]
+        return self._env_state[behavior_name]
 
     def set_actions(self, behavior_name: str, action: Any) -> None:
         """Set the actions of a behavior's deciding agents, for the next `step`."""
         self._require(behavior_name)
-        count = len(self._shown[behavior_name][0])
+        count = len(self._env_state[behavior_name][0])
         checked = self._checked(behavior_name, action, count)
         if count:
             self._take_over()
@@ -124,11 +114,12 @@ class WrappedEnv(FrontEnd, base_env.BaseEnv):  # type: ignore[misc]
     def set_action_for_agent(self, behavior_name: str, agent_id: int, action: Any) -> None:
         """Set one deciding agent's action, for the next `step`."""
         self._require(behavior_name)
-        row = self._shown[behavior_name][0].agent_id_to_index.get(agent_id)
+        decisions, _ = self._env_state[behavior_name]
+        row = decisions.agent_id_to_index.get(agent_id)
         if row is None:
             raise stock.StockAgentError(
                 f"Agent {agent_id!s:.80} of {behavior_name!r} has not asked for a decision. Set "
-                f"actions for these only: {self._shown[behavior_name][0].agent_id[:20].tolist()}."
+                f"actions for these only: {decisions.agent_id[:20].tolist()}."
             )
         checked = self._checked(behavior_name, action, 1)
         self._take_over()
@@ -136,12 +127,6 @@ class WrappedEnv(FrontEnd, base_env.BaseEnv):  # type: ignore[misc]
             self._actions[behavior_name] = Actions(*map(np.copy, self._actions[behavior_name]))
         self._actions[behavior_name].put([row], checked)
         self._unset[behavior_name].discard(row)
-
-    def close(self) -> None:
-        """Stop the player. Safe to call twice."""
-        super().close()
-        if self.warns_of_group_reward:
-            self._group_only.warn(closing=True)
 
     def _actions_given(self) -> list[Actions] | None:
         """Returns None for a retry in which the caller has set no action again."""
@@ -151,15 +136,17 @@ class WrappedEnv(FrontEnd, base_env.BaseEnv):  # type: ignore[misc]
         return list(self._actions.values())
 
     def _require(self, name: str) -> None:
-        if name not in self._specs:
-            cure = f"Use one of {list(self._specs)}." if self._specs else "Call reset() first."
+        if name not in self._env_specs:
+            cure = (
+                f"Use one of {list(self._env_specs)}." if self._env_specs else "Call reset() first."
+            )
             raise stock.StockActionError(f"No behavior named {name!r:.80} has spoken. {cure}")
 
     def _checked(self, name: str, action: Any, count: int) -> Actions:
         if isinstance(action, base_env.ActionTuple):
             parts = {"continuous": action.continuous, "discrete": action.discrete}
             action = {key: part for key, part in parts.items() if part is not None}
-        spec = self._specs[name].action_spec
+        spec = self._env_specs[name].action_spec
         try:
             return check_actions(ActionSpec(*spec), action, count)
         except UsageError as error:
@@ -173,14 +160,22 @@ class WrappedEnv(FrontEnd, base_env.BaseEnv):  # type: ignore[misc]
     def _take_over(self) -> None:
         """Adopt the decisions that an env which was already reset is holding."""
         if not self._connected:
-            standing = dict(self._shown)
+            standing = dict(self._env_state)
             with self._pool.guard:
                 self._pool.connect()
                 self._begin()
             for name, (_, ended) in standing.items():
                 if self._layout:
                     ended = stock.in_layout(self._pool.behaviors.specs[name], ended, self._layout)
-                self._shown[name] = self._shown[name][0], ended
+                self._env_state[name] = self._env_state[name][0], ended
+
+    def _take_over_images(self) -> None:
+        """Stock has not kept which images were PNGs, so those that it holds may be scrambled."""
+        self._env_specs.clear()  # only the pool can give them the layout
+        self._take_over()
+        specs = self._pool.behaviors.specs.values()
+        if any(stock.is_reordered(sensor) for spec in specs for sensor in spec.sensors):
+            WrappedEnv.reset(self, force=True)
 
     def _begin(self) -> None:
         self._waiting, self._arrived = {}, {}
@@ -212,24 +207,27 @@ class WrappedEnv(FrontEnd, base_env.BaseEnv):  # type: ignore[misc]
 
     def _show(self, batch: dict[str, Steps]) -> None:
         self._actions, self._unset = {}, {}
-        if self.warns_of_group_reward:
-            self._group_only.look(batch)
         for name, spec in self._pool.behaviors.specs.items():
-            if name not in self._specs:
-                self._specs[name] = stock.stock_spec(spec, self._layout)
+            if name not in self._env_specs:
+                self._env_specs[name] = stock.stock_spec(spec, self._layout)
             if (steps := batch.get(name)) is None:
-                decisions = base_env.DecisionSteps.empty(self._specs[name])
-                self._shown[name] = decisions, base_env.TerminalSteps.empty(self._specs[name])
+                decisions = base_env.DecisionSteps.empty(self._env_specs[name])
+                self._env_state[name] = (
+                    decisions,
+                    base_env.TerminalSteps.empty(self._env_specs[name]),
+                )
                 continue
             rows = steps.waiting.nonzero()[0]
             ended = (steps.kind == int(StepKind.LAST)).nonzero()[0]
-            self._shown[name] = (
+            self._env_state[name] = (
                 stock.decision_steps(spec, steps, rows),
                 stock.terminal_steps(spec, steps, ended),
             )
             if self._layout:
-                moved = [stock.in_layout(spec, each, self._layout) for each in self._shown[name]]
-                self._shown[name] = moved[0], moved[1]
+                moved = [
+                    stock.in_layout(spec, each, self._layout) for each in self._env_state[name]
+                ]
+                self._env_state[name] = moved[0], moved[1]
             if len(rows):
                 self._waiting[name] = steps.episode[rows]
                 self._actions[name] = Actions.zeros(spec.actions, len(rows))

@@ -25,6 +25,7 @@ class FakeCommunicator(Communicator):  # type: ignore[misc]
         scene: the scene that is running.
         log: what the game saw.
         subscribes: whether any of its scripts has an `on_environment_reset`.
+        package_version: the release of ML-Agents that the scene plays.
     """
 
     def __init__(self, scene: Scene | Agent, *, timeout_wait: float = 60.0) -> None:
@@ -33,6 +34,7 @@ class FakeCommunicator(Communicator):  # type: ignore[misc]
         self.scene = self._link.scene
         self.log = self._link.log
         self.subscribes = subscribes(self.scene)
+        self.package_version = self.scene.package_version
 
     def initialize(self, inputs: Any, poll_callback: Callable[[], None] | None = None) -> Any:
         """Start the scene, and do the handshake."""
