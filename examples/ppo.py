@@ -120,7 +120,7 @@ def learn(rollout):
 run = Run(args)
 with AgentPool([run.player(args.scene)] * args.players) as pool:
     initial = torch.zeros(WIDTH, device=args.device) if args.recurrent else None
-    options = {"share_policy": True, "group_reward_weight": 1, "min_rows": args.min_rows}
+    options = {"share_policy": True, "min_rows": args.min_rows}
     collector = Collector(pool, frames=args.frames, state=initial, **options)
     require(collector.action_space, Discrete, MultiDiscrete, Box)
     model = ActorCritic(collector.observation_space, collector.action_space).to(args.device)

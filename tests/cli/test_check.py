@@ -95,7 +95,7 @@ def test_groups_are_counted_and_one_that_grows_gets_its_max_members():
 def test_agents_that_are_each_a_group_get_a_line_that_adds_its_reward():
     report = quick_report(player := FakePlayer(drawn.scene(drawn.Rules(), [[1], [1]])))
 
-    assert report["advice"]["python"].endswith("UnityVectorEnv('SOURCE', group_reward_weight=1)")
+    assert report["advice"]["python"].endswith("UnityVectorEnv('SOURCE')")
     assert codes(report)["group_reward"] == "note" and follow(report, player).finished
 
 

@@ -36,6 +36,8 @@ def draw_case(front, number):
     mode = rng.choice(["SAME_STEP", "SAME_STEP", "NEXT_STEP", "DISABLED"])
     if front == "vector" and mode != "SAME_STEP" and shared["level"] < 2 and kind == TOGETHER:
         kind = ALONE
+    if front == "vector" and mode == "DISABLED" and shared["level"] < 2:
+        kind = ALONE  # the release refused every other scene, and so has no result to compare
     count = rng.choice([1, 1, 2, 3]) if front in SEVERAL_PLAYERS else 1
     players = [_player(rng, front, kind, bool(options), **shared) for _ in range(count)]
     if "scene_reset" in options and front in ("vector", "sb3", "torchrl"):

@@ -81,6 +81,8 @@ def upgraded(case, calls):
     """The case with the changelog's upgrade steps. A plain loop needs no `quick_reset`."""
     if calls == "plain":
         case["calls"][1:] = ["step"] * 30
+    if case["front"] not in ("pool", "wrap"):
+        case["options"] |= {"group_reward_weight": 0}
     if "quick_reset" in inspect.signature(unitybridge.AgentPool).parameters:
         case["options"] |= {"quick_reset": calls != "plain", "actions_between_decisions": False}
     return case

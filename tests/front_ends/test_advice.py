@@ -136,8 +136,6 @@ def fitting(name):
 @pytest.mark.parametrize(("name", "play"), [(n, p) for n in scenes.names() for p in fitting(n)])
 def test_a_built_in_scene_gives_no_warning(name, play):
     options = {"single_step": True} if name == "arm" else {}
-    if name in WITH_GROUPS and play not in (play_pool, play_groups):
-        options["group_reward_weight"] = 0 if play is play_wrap else 1
     if play is play_rllib and name == "tictactoe":
         options["late_behaviors"] = ["TicTacToe?team=1"]
     scene = scenes.make(name, **{"arenas": 1} if name != "arm" else {})

@@ -42,13 +42,13 @@ def aec(**options):
 
 
 @pytest.mark.parametrize("play", [single, vector, parallel, aec])
-@pytest.mark.parametrize("weight", [None, 0, 0.5])
-def test_the_groups_reward_is_added_by_its_weight_or_named(play, weight, warned):
-    rewards = play(**({} if weight is None else {"group_reward_weight": weight}))
+@pytest.mark.parametrize("weight", [1, 0, 0.5])
+def test_the_groups_reward_is_added_by_its_weight_which_is_1_by_default(play, weight, warned):
+    rewards = play(**({} if weight == 1 else {"group_reward_weight": weight}))
 
     assert rewards[0][1] == 10
-    assert [own for own, _ in rewards] == [1 + (weight or 0) * group for _, group in rewards]
-    assert ["group_reward_weight=1" in text for text in warned()] == [True] * (weight is None)
+    assert [own for own, _ in rewards] == [1 + weight * group for _, group in rewards]
+    assert not warned()
 
 
 def test_the_pool_and_wrap_keep_the_two_rewards_apart(warned):
@@ -63,7 +63,7 @@ def test_the_pool_and_wrap_keep_the_two_rewards_apart(warned):
         wrap(FakePlayer(Pair()), group_reward_weight=1)
 
 
-@pytest.mark.parametrize("weight", ["1", float("nan"), [1]])
+@pytest.mark.parametrize("weight", ["1", float("nan"), [1], None])
 def test_a_weight_that_is_no_number_is_refused(weight):
     with pytest.raises(UsageError, match="group_reward_weight"):
         UnityEnv(FakePlayer(Pair(1)), group_reward_weight=weight)

@@ -35,7 +35,7 @@ def with_groups(player, others, act):
 
 def with_parallel(player, others, act):
     need_pettingzoo()
-    with unitybridge.UnityParallelEnv(player, others=others, group_reward_weight=1) as env:
+    with unitybridge.UnityParallelEnv(player, others=others) as env:
         for _ in range(STEPS):
             if not env.agents:
                 obs, _ = env.reset()
@@ -45,7 +45,7 @@ def with_parallel(player, others, act):
 
 def with_aec(player, others, act):
     need_pettingzoo()
-    with unitybridge.UnityAECEnv(player, others=others, group_reward_weight=1) as env:
+    with unitybridge.UnityAECEnv(player, others=others) as env:
         names = set()
         for _ in range(2 * STEPS):
             if not env.agents:

@@ -13,7 +13,6 @@ from unitybridge import SceneError
 from unitybridge.testing import FakePlayer
 
 need_pettingzoo()
-pytestmark = pytest.mark.filterwarnings("ignore:The agents of .* earn a group reward")
 
 
 def drive(front_end, player, **options):

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import warnings
 
 import pytest
 import torch
@@ -304,29 +303,21 @@ class Team(Scene):
 
 
 @pytest.mark.parametrize("front_end", [AgentPool, wrap])
-@pytest.mark.parametrize(("weight", "reward"), [(None, 20), (0, 20), (0.5, 21)])
-def test_a_group_reward_is_added_by_its_weight_or_else_named_once(front_end, weight, reward):
+@pytest.mark.parametrize(("weight", "reward"), [(None, 22), (0, 20), (0.5, 21)])
+def test_a_group_reward_is_added_by_its_weight_which_is_1_by_default(front_end, weight, reward):
     with front_end(FakePlayer(Team(*agents([LONG], Log())))) as env:
         collector = Collector(env, group_reward_weight=weight)
         collector.reset()
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            rows = Transitions.cat([collector.step(0) for _ in range(3)])
+        rows = Transitions.cat([collector.step(0) for _ in range(3)])
     assert rows.reward[1] == reward
-    assert sum("Collector's transitions" in str(each.message) for each in caught) == (
-        weight is None
-    )
 
 
-@pytest.mark.parametrize(("weight", "reward", "count"), [(None, 0, 1), (0, 0, 0), (1, 2, 0)])
-def test_wrap_leaves_the_warning_of_a_group_reward_to_the_collector(weight, reward, count):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        with wrap(fixed_rewards(3, pay=0.0, group_pay=2.0)) as env:
-            collector = Collector(env, group_reward_weight=weight)
-            collector.reset()
-            assert collector.step([[0.0]]).reward.tolist() == [reward]
-    assert sum("group reward" in str(each.message) for each in caught) == count
+@pytest.mark.parametrize("front_end", [AgentPool, wrap, UnityEnv, UnityVectorEnv])
+def test_a_group_reward_counts_once_on_each_front_end(front_end):
+    with front_end(fixed_rewards(3, pay=1.0, group_pay=2.0)) as env:
+        collector = Collector(env)
+        collector.reset()
+        assert collector.step([[0.0]]).reward.tolist() == [3]
 
 
 def test_a_part_that_misses_a_call_says_which():

@@ -131,7 +131,8 @@ def config_for(player, policies, kind=UnityMultiAgentEnv, **env_config):
 def test_rllibs_runner_stores_what_the_game_logged(prefix):
     player = FakePlayer(probe_scene(prefix))
     late = ["Late"] if prefix == "j" else []
-    config = config_for(player, ["Probe", *late], Recorded, late_behaviors=late, horizon=9)
+    options = {"late_behaviors": late, "horizon": 9, "group_reward_weight": 0}  # as in the log
+    config = config_for(player, ["Probe", *late], Recorded, **options)
     runner = MultiAgentEnvRunner(config.debugging(seed=1).environment(disable_env_checking=True))
     env = runner.env.envs[0].unwrapped
 
@@ -261,7 +262,7 @@ def test_an_unannounced_behavior_and_a_crowd_name_their_cures():
         env.reset()
 
 
-def test_group_rewards_are_added_only_on_request():
+def test_group_rewards_are_added_by_their_weight():
     def total(**config):
         env, _ = make(probe_scene("j", continuous=1, branches=[], behavior="Probe"), **config)
         with env:
@@ -269,7 +270,7 @@ def test_group_rewards_are_added_only_on_request():
         infos = [i for each in episodes for own in each.agent_episodes.values() for i in own.infos]
         return sum(e.get_return() for e in episodes), sum(i.get("group_reward", 0) for i in infos)
 
-    (own, group), (both, _) = total(), total(group_reward_weight=0.5)
+    (own, group), (both, _) = total(group_reward_weight=0), total(group_reward_weight=0.5)
 
     assert group and both == pytest.approx(own + group / 2)
 

@@ -7,7 +7,7 @@ import pytest
 
 import unitybridge
 from support.reward_agents import FixedReward, fixed_rewards
-from unitybridge import BridgeWarning, UsageError
+from unitybridge import UsageError
 from unitybridge.testing import FakePlayer
 
 pytestmark = pytest.mark.filterwarnings(
@@ -130,21 +130,19 @@ def test_rllibs_totals_hold_the_weighted_group_reward_across_a_cut(episode_stats
 
 
 @pytest.mark.parametrize("library", ["stable_baselines3", "torchrl", "ray.rllib"])
-def test_without_a_weight_each_leaves_the_group_reward_out_with_one_warning(library):
+def test_without_a_weight_each_adds_the_whole_group_reward(library):
     pytest.importorskip(library)
     source = fixed_rewards(5, group_pay=4)
-    with pytest.warns(BridgeWarning, match="group_reward_weight=1") as caught:
-        if library == "torchrl":
-            with unitybridge.torchrl.UnityTorchRLEnv(source) as env:
-                rewards = env.rollout(3)["next", "reward"]
-        elif library == "ray.rllib":
-            with unitybridge.rllib.UnityMultiAgentEnv({"source": source}) as env:
-                [name] = env.reset()[0]
-                rewards = [env.step({name: ZEROS[0]})[1][name] for _ in range(3)]
-        else:
-            with unitybridge.sb3.UnityVecEnv(source) as env:
-                env.reset()
-                rewards = [env.step(ZEROS[:1])[1] for _ in range(3)]
+    if library == "torchrl":
+        with unitybridge.torchrl.UnityTorchRLEnv(source) as env:
+            rewards = env.rollout(3)["next", "reward"]
+    elif library == "ray.rllib":
+        with unitybridge.rllib.UnityMultiAgentEnv({"source": source}) as env:
+            [name] = env.reset()[0]
+            rewards = [env.step({name: ZEROS[0]})[1][name] for _ in range(3)]
+    else:
+        with unitybridge.sb3.UnityVecEnv(source) as env:
+            env.reset()
+            rewards = [env.step(ZEROS[:1])[1] for _ in range(3)]
 
-    assert np.ravel(rewards).tolist() == [1, 1, 1]
-    assert [each.category for each in caught].count(BridgeWarning) == 1
+    assert np.ravel(rewards).tolist() == [5, 5, 5]

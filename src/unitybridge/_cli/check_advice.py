@@ -26,7 +26,6 @@ _WHY_SEVERAL: Final = "The behaviors do not play one game together. The pool ser
 _WHY_OPTION: Final = {
     "others": "The other behaviors get zeros. Give each a policy, such as onnx.Policy(path).",
     "max_members": "A group grew, so max_members leaves room for the largest that was seen.",
-    "group_reward_weight": "group_reward_weight adds the group's reward to each agent's own.",
     "scene_reset": "The game needs a RESET between episodes, which scene_reset sends.",
     "quality_level": "quality_level lifts vSync.",
     "target_frame_rate": "target_frame_rate lifts the game's own frame cap.",
@@ -52,8 +51,7 @@ def choose(run: Run, behaviors: Mapping[str, Any], findings: Sequence[Finding]) 
         front_end, why = "UnityGroupEnv", _WHY["UnityGroupEnv"]
     else:
         front_end, why = _front_end(run, behaviors)
-        paid = front_end != "AgentPool" and any(row.group_reward for row in run.rows)
-        options = {"group_reward_weight": 1} if paid else {}
+        options = {}
     if timing.went_silent_at_the_end(run):
         options["scene_reset"] = True
     options |= {name: value for each in findings for name, value in each.options.items()}

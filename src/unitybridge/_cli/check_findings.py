@@ -94,9 +94,8 @@ def _about_behavior(name: str, facts: Mapping[str, Any]) -> Iterator[Finding]:
         yield Finding(
             "note",
             "group_reward",
-            f"{name} earns a group reward, which is no part of its agents' own, so a loop that "
-            "reads only `reward` misses it. UnityGroupEnv adds it, and so do the other envs with "
-            "group_reward_weight=1. AgentPool and wrap keep it apart, as group_reward.",
+            f"{name} earns a group reward, which the envs add to `reward`. AgentPool and wrap keep "
+            "it apart, so a loop on those has to add `group_reward`.",
         )
     if ends["begun"] and not ends["finished"]:
         yield Finding(

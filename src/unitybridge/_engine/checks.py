@@ -78,15 +78,6 @@ def check_seeds(context: Context) -> None:
         )
 
 
-def warn_of_group_reward(spec: BehaviorSpec, context: Context) -> None:
-    context.warn(
-        f"The agents of {spec.name!r} earn a group reward, which is in info['group_reward'] and "
-        "not in their reward. Pass group_reward_weight=1 to add it, as mlagents-learn does, or "
-        "group_reward_weight=0 to leave it out with no warning.",
-        once="group reward",
-    )
-
-
 def warn_of_unheard_others(context: Context) -> None:
     behaviors = context.behaviors
     context.warn(

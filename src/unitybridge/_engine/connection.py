@@ -276,8 +276,6 @@ class Connection:
         """Give warnings. They follow the bookkeeping, since a filter may turn them into errors."""
         context, options = self._context, self.options
         for tracker in self.served:
-            if tracker.grouped and options.group_reward_weight is None:
-                checks.warn_of_group_reward(tracker.spec, context)
             long = tracker.repeats >= _REPEATS_BEFORE_WARNING
             if long and options.max_repeats == Options.max_repeats:
                 checks.warn_of_repeats(tracker.spec, tracker.repeats, context)

@@ -358,7 +358,7 @@ class Tracker:
         options, message = self._context.options, self._exchange.message
         reward = agent.reward + message.reward.item(record)
         group_reward = agent.group_reward + message.group_reward.item(record)
-        total = reward + (options.group_reward_weight or 0) * group_reward
+        total = reward + options.group_reward_weight * group_reward
         length = 1 if self._single_step else agent.length + 1
         info: Info = {}
         if self._package.present:

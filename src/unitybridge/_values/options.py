@@ -33,7 +33,7 @@ class Options:
     max_message_bytes: int = 256 * 2**20
     max_image_bytes: int = 512 * 2**20
     episode_stats: bool = False
-    group_reward_weight: float | None = None
+    group_reward_weight: float = 1
     stock_images: bool = dataclasses.field(default=False, metadata={"internal": True})
     takes_relaunch: bool = dataclasses.field(default=True, metadata={"internal": True})
     asks_for_scene_reset: bool = dataclasses.field(default=False, metadata={"internal": True})
@@ -63,7 +63,7 @@ class Options:
             if getattr(self, name) not in allowed:
                 raise UsageError(f"{name}={getattr(self, name)!r:.200} is not one of {allowed}.")
         weight = self.group_reward_weight
-        if weight is not None and not (isinstance(weight, numbers.Real) and math.isfinite(weight)):
+        if not (isinstance(weight, numbers.Real) and math.isfinite(weight)):
             raise UsageError(f"group_reward_weight={weight!r:.200} cannot be used. Pass a number.")
         for name, low, high in (
             ("relaunch", 0, 2**63),

@@ -13,7 +13,6 @@ from unitybridge._readers.pool_reader import PoolReader, several_behaviors
 from unitybridge._readers.reader import Batch, Reader
 from unitybridge._values.errors import BridgeError, SceneError, UsageError
 from unitybridge._values.steps import Array, Info, Steps, copy, join
-from unitybridge._values.warn import warn
 from unitybridge.torch._memory import FrameStack, RecurrentState
 from unitybridge.torch._observer import CheckedObserver
 from unitybridge.torch._parts import Parts, describe, require_rows, whole_number
@@ -58,7 +57,7 @@ class Collector:
         min_rows: for a pool, wait until this many agents need an action, or no more can. Larger
             batches cost the policy less, but the players that answer first then wait.
         group_reward_weight: for a pool or `wrap`, add this much of the group's reward to each
-            member's. Other envs take this option themselves.
+            member's. It is 1 by default. Other envs take this option themselves.
 
     Attributes:
         observation_space: one agent's, with frames stacked.
@@ -82,8 +81,9 @@ class Collector:
         self._reader = reader = _reader_for(env, share_policy, group_reward_weight, min_rows)
         reader.observe = CheckedObserver(reader.observation_space, reader.action_space)
         self._share_policy = share_policy
-        # An env has put the group's reward into its own already.
-        self._group_weight = group_reward_weight if "group_reward_weight" in reader.options else 0
+        if group_reward_weight is None:  # an env has put the group's reward into its own already
+            group_reward_weight = 1 if "group_reward_weight" in reader.options else 0
+        self._group_weight = group_reward_weight
         self._behaviors: list[str] = []
         self._admit_behaviors()
         self._stack = FrameStack(reader.observation_space, frames) if stacked else None
@@ -231,12 +231,6 @@ class Collector:
 
     def _with_group_reward(self, steps: Steps) -> Steps:
         """The pool and `wrap` report a group's reward apart, and a transition has only one."""
-        if self._group_weight is None and steps.group_reward.any():
-            self._group_weight = 0.0
-            warn(
-                "This scene pays a group reward, which the Collector's transitions leave out. Pass "
-                "group_reward_weight=1 to add it, as mlagents-learn does, or 0 to go without it."
-            )
         steps.reward = steps.reward.astype(np.float32, copy=False)
         if self._group_weight:
             steps.reward = steps.reward + np.float32(self._group_weight) * steps.group_reward

@@ -90,7 +90,7 @@ class UnityGroupEnv(VectorFrontEnd):
         if max_members is not None and not is_count:
             raise UsageError(f"max_members={max_members!r:.80} cannot be used. Pass 1 or more.")
         given = Options.from_keywords(options)
-        self._weight = 1 if given.group_reward_weight is None else given.group_reward_weight
+        self._weight = given.group_reward_weight
         self.autoreset_mode = AutoresetMode.SAME_STEP
         self.render_mode = camera.check_mode(render_mode)
         self.flatten_branches = flatten_branches

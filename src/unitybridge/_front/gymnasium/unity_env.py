@@ -32,8 +32,7 @@ class UnityEnv(FrontEnd, gymnasium.Env[Any, Any]):
         flatten_branches: offer the discrete branches as one `Discrete` of all combinations.
         render_mode: "rgb_array" lets `render()` give the agent's camera.
         **options: those of `AgentPool`, such as `single_step`, and `group_reward_weight`: how much
-            of the group's reward is added to the agent's own. If it is not given, none is added,
-            and the first group reward gets a warning.
+            of the group's reward is added to the agent's own. It is 1 by default.
     """
 
     metadata = camera.METADATA
