@@ -1,6 +1,7 @@
 """`others=` on every front end for several agents: an opponent is any function of `Steps`."""
 
 import copy
+import re
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ import unitybridge
 from support.extras import need_pettingzoo
 from support.outside import data_file
 from support.unity_examples import GROUP_EXAMPLES, Member
-from unitybridge import AgentPool, BridgeWarning, SceneError, StepKind, UnityGroupEnv
+from unitybridge import AgentPool, SceneError, StepKind, UnityGroupEnv
 from unitybridge.testing import FakePlayer, scenes
 
 pytestmark = pytest.mark.filterwarnings("error::unitybridge.BridgeWarning")
@@ -153,21 +154,34 @@ def test_an_opponent_can_change_at_each_episode(drive):
     )
 
 
-@pytest.mark.parametrize("kind", [AgentPool, UnityGroupEnv])
-def test_an_opponent_whose_name_is_misspelled_gets_one_warning(kind):
+@every_front_end
+@pytest.mark.parametrize("name", ["Runer?team=1", "Runner?team=2", "opponent"])
+def test_an_opponent_whose_name_matches_nothing_is_refused(drive, name):
+    if drive is with_pool:
+        drive = with_pool_of_several
     player = FakePlayer(scenes.make("duel", arenas=1))
-    with (
-        kind(player, others={"Runer?team=1": print}) as env,
-        pytest.warns(BridgeWarning, match=r"Runer.*Runner\?team=1") as caught,
-    ):
+    with pytest.raises(SceneError, match=rf"{re.escape(name)}.*Runner\?team=1.*Spell"):
+        drive(player, {name: print}, lambda obs: np.zeros(obs.shape[:-1], int))
+
+
+def with_pool_of_several(player, others, act):
+    with AgentPool(player, others=others) as pool:
+        pool.reset()
+        for _ in range(STEPS):
+            for steps in pool.recv().values():
+                pool.send(steps.episode[steps.waiting], act(steps.obs[steps.waiting]))
+
+
+def test_a_group_env_that_names_its_behavior_takes_a_stranger_but_no_misspelled_team():
+    player = FakePlayer(scenes.make("duel", arenas=1))
+    with pytest.raises(SceneError, match="Spell"):
+        UnityGroupEnv(player, behavior="Runner", others={"Runer?team=1": print})
+    with UnityGroupEnv(player, behavior="Runner", others={"Boss": print}) as env:
         env.reset()
         for _ in range(STEPS):
-            if kind is UnityGroupEnv:
-                env.step(np.zeros((2, 2), int))
-            for steps in env.recv().values() if kind is AgentPool else ():
-                env.send(steps.episode[steps.waiting], np.zeros(steps.waiting.sum(), int))
+            env.step(np.zeros((2, 2), int))
 
-    assert len(caught) == 1
+        assert env.stats.finished
 
 
 def test_others_that_take_every_team_are_named_as_the_cause():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -20,7 +21,6 @@ class Behaviors:
     Attributes:
         specs: the spec of each behavior that has spoken, by its full name.
         served: the full names of those whose rows go to the front end.
-        unheard: the names in `others` that none has had, while several behaviors are served.
         began_with_zeros: those that have begun an episode with zeros for every sensor, which a
             recurrent model cannot tell from an episode's end.
     """
@@ -41,7 +41,6 @@ class Behaviors:
             )
         self.specs: dict[str, BehaviorSpec] = {}
         self.served: list[str] = []
-        self.unheard: list[str] = []
         self.began_with_zeros: set[str] = set()
         self.wanted = wanted
         self._others = others
@@ -64,9 +63,8 @@ class Behaviors:
         fitting = list(filter(self._fits, self.specs))
         if self._teams and (self.served or len({*map(without_team, fitting)}) == 1):
             self._serve_teams(fitting)
-        several = len(self.served if self._single else fitting) > 1
-        spoken = {*self.specs, *map(without_team, self.specs)}
-        self.unheard = [name for name in self._others if several and name not in spoken]
+            if error := self.unmatched_others():
+                raise error
         if self._single and self.served:
             return
         if self._single and len(fitting) > 1:
@@ -79,6 +77,25 @@ class Behaviors:
                 f"{teams}"
             )
         self.served = fitting
+
+    def unmatched_others(self) -> SceneError | None:
+        """The error for names in `others` that none has had, while several behaviors are served."""
+        if len(self.served) < 2:
+            return None
+        spoken = {*self.specs, *map(without_team, self.specs)}
+        names = [name for name in self._others if name not in spoken]
+        if self.wanted is not None:  # then a name that is unlike the served ones may join later
+            names = [name for name in names if difflib.get_close_matches(str(name), self.served)]
+        if not names:
+            return None
+        cure = "leave it out of others and answer its rows yourself"
+        if self._teams:
+            cure = f"pass behavior={without_team(self.served[0])!r}, or the full name of one team"
+        return SceneError(
+            f"others names {names!r:.200}, but no such behavior has spoken, so your own actions "
+            f"would play all of {self.served}. Spell it as one of those. If it is another behavior "
+            f"that joins later, {cure}."
+        )
 
     def note_starts(self, name: str, steps: Steps) -> None:
         first = steps.kind == StepKind.FIRST

@@ -78,16 +78,6 @@ def check_seeds(context: Context) -> None:
         )
 
 
-def warn_of_unheard_others(context: Context) -> None:
-    behaviors = context.behaviors
-    context.warn(
-        f"others names {behaviors.unheard!r:.200}, but no such behavior has spoken, so your own "
-        f"actions go to all of {behaviors.served}. Unless it joins the scene later, spell its name "
-        "as one of those.",
-        once="unheard others",
-    )
-
-
 def warn_of_repeats(spec: BehaviorSpec, repeats: int, context: Context) -> None:
     context.warn(
         f"With single_step=True, one action of {spec.name!r} has been repeated for {repeats} "

@@ -281,8 +281,6 @@ class Connection:
                 checks.warn_of_repeats(tracker.spec, tracker.repeats, context)
         if context.phantom_statistics and side.STATS in self._channels.channels:
             context.warn(checks.PHANTOM_STATISTICS, once="phantom statistics")
-        if context.behaviors.unheard and any(self.trackers[name].finished for name in batches):
-            checks.warn_of_unheard_others(context)  # by an episode's end, all have had a turn
         if self.package.missed:
             context.warn(checks.MISSED_ORDER, once="missed order")
         checks.check_seeds(context)
@@ -312,6 +310,8 @@ class Connection:
         self._mark_seeded()
         if self.play_out:
             self.play_out.after_tracking(self.served)
+        if has_finished:  # by an episode's end, all have had a turn
+            self.error = self.error or self._context.behaviors.unmatched_others()
         if has_finished and self.options.scene_reset:
             self.due_for_reset = not any(tracker.has_acted() for tracker in self.served)
         if not self.first_agents:
