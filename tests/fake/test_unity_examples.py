@@ -70,8 +70,10 @@ def test_a_walker_begins_more_often_than_it_ends():
     assert log.begins > log.count("terminal") + 20
 
 
-def test_an_agent_that_asks_before_the_step_ends_and_decides_in_one_message():
-    assert {kinds["decision"] for kinds in kinds_by_message(play("GridWorld")[0])} == {3}
+def test_one_grid_agent_asks_a_step_early_and_then_all_decide_in_each_message():
+    first, *later = (kinds["decision"] for kinds in kinds_by_message(play("GridWorld")[0]))
+
+    assert (first, set(later)) == (1, {3})
 
 
 def test_basic_has_a_new_id_for_each_episode():

@@ -9,7 +9,7 @@ import pytest
 import unitybridge
 from support.extras import need_pettingzoo
 from support.outside import data_file
-from support.unity_examples import GROUP_EXAMPLES, Member
+from support.unity_examples import GROUP_EXAMPLES, Member, Soccer
 from unitybridge import AgentPool, SceneError, StepKind, UnityGroupEnv
 from unitybridge.testing import FakePlayer, scenes
 
@@ -88,6 +88,7 @@ def team(player, number):
 def test_a_model_from_mlagents_learn_plays_the_other_team(drive, monkeypatch):
     runtime = pytest.importorskip("onnxruntime")
     path = data_file("3dball_continuous.onnx")
+    monkeypatch.setattr(Soccer, "kind", Member)
     for name, value in {
         "observation_size": 8,
         "continuous_actions": 2,

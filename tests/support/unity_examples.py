@@ -153,7 +153,10 @@ class Asker(Body):
 
 
 class GridAgent(Asker):
-    """Its stamp is a goal signal. The sensors of the one in the second arena have other names."""
+    """Its stamp is a goal signal. The sensors of the one in the second arena have other names.
+
+    As in ML-Agents before 2.3, only the first agent's FixedUpdate runs before the Academy's step.
+    """
 
     behavior_name = "GridWorld"
     observation_size = 0
@@ -296,18 +299,32 @@ class Member(Body):
         )
 
 
+class Footballer(Member):
+    """The two teams' sensors differ in name."""
+
+    observation_size = 0
+
+    def initialize(self):
+        colour = ("Blue", "Purple")[self.team_id]
+        self.rays = VectorSensor(len(Stamp._fields), name=f"{colour}RayPerceptionSensor")
+
+    def collect_observations(self, sensor):
+        super().collect_observations(self.rays)
+
+
 class Manager(MonoBehaviour):
     """One arena of a group scene. Like theirs, it never hears of a RESET."""
 
     execution_order = -1
     roles = ()  # each member's behavior and team
+    kind = Member
     time_limit = 45
     step_reward = 0
 
     def __init__(self, arena):
         self.arena, self.game = arena, -1
         self.members = [
-            Member(behavior_name=name, team_id=team, arena=arena, member=place, manager=self)
+            self.kind(behavior_name=name, team_id=team, arena=arena, member=place, manager=self)
             for place, (name, team) in enumerate(self.roles)
         ]
 
@@ -362,6 +379,7 @@ class Collab(Manager):
 
 class Soccer(Manager):
     roles = (("SoccerTwos", 0),) * 2 + (("SoccerTwos", 1),) * 2
+    kind = Footballer
 
     def on_collision(self):
         if self.by_chance(20):
@@ -373,6 +391,7 @@ class Soccer(Manager):
 
 class Strikers(Soccer):
     roles = (("Striker", 0), ("Striker", 0), ("Goalie", 1))
+    kind = Member
 
 
 class Escape(Manager):
@@ -466,6 +485,11 @@ def _basic(arenas=1, **fields):
     return _scene(reloader, reloader.agent, **fields)
 
 
+def _grid_world(arenas=3, **fields):
+    agents = (GridAgent(arena=n, execution_order=0 if n else -1) for n in range(arenas))
+    return _scene(*agents, **{"package_version": "2.0.1", **fields})
+
+
 def _food_collector(arenas=3, **fields):
     bodies = (Collector(arena=n, member=m) for n in range(arenas) for m in range(2))
     return _scene(*bodies, **fields)
@@ -496,7 +520,7 @@ EXAMPLES = {
     "PushBlock": _one_each(Pusher),
     "Hallway": _one_each(Hallway),
     "Walker": _one_each(Walker),
-    "GridWorld": _one_each(GridAgent),
+    "GridWorld": _grid_world,
     "Basic": _basic,
     "FoodCollector": _food_collector,
     "Match3": _match3,

@@ -8,7 +8,7 @@ from typing import Any
 
 from unitybridge._cli import check_timing as timing
 from unitybridge._cli.play import PlayedRow
-from unitybridge._values.specs import ActionSpec, BehaviorSpec, without_team
+from unitybridge._values.specs import ActionSpec, BehaviorSpec, alike, without_team
 from unitybridge._values.steps import StepKind
 
 
@@ -55,8 +55,7 @@ def arguments(
 def _teams(name: str, specs: Mapping[str, BehaviorSpec]) -> list[str]:
     """All teams of this behavior, if they can share a batch."""
     teams = [each for each in specs if without_team(each) == without_team(name)]
-    alike = len({(specs[each].sensors, specs[each].actions) for each in teams}) == 1
-    return teams if alike else [name]
+    return teams if all(alike(specs[name], specs[each]) for each in teams) else [name]
 
 
 def _sizes(rows: Sequence[PlayedRow]) -> list[Counter[int]]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from unitybridge._values.errors import SceneError, UsageError
-from unitybridge._values.specs import BehaviorSpec, SensorSpec, without_team
+from unitybridge._values.specs import BehaviorSpec, SensorSpec, alike, without_team
 from unitybridge._values.steps import StepKind, Steps, all_zeros
 
 Policy: TypeAlias = Callable[[Steps], Any]
@@ -16,7 +16,7 @@ Policy: TypeAlias = Callable[[Steps], Any]
 class Behaviors:
     """Serves every behavior that is not in `others`, or with `single` the one that `wanted` names.
 
-    With `teams`, all teams of a behavior count as one.
+    With `teams`, all teams of a behavior count as one, even if their sensors have other names.
 
     Attributes:
         specs: the spec of each behavior that has spoken, by its full name.
@@ -103,9 +103,18 @@ class Behaviors:
         if all_zeros(batch[first] for batch in batches).any():
             self.began_with_zeros.add(name)
 
+    def with_served_keys(self, name: str, steps: Steps) -> Steps:
+        """With `teams`, give a team's sensors the first served team's keys, in place."""
+        if self._teams and self.served and isinstance(steps.obs, dict) and name != self.served[0]:
+            first = self.specs[self.served[0]]
+            if without_team(name) == without_team(first.name) and alike(self.specs[name], first):
+                keys = (sensor.key for sensor in first.observed)
+                steps.obs = dict(zip(keys, steps.obs.values(), strict=True))
+        return steps
+
     def policy(self, name: str) -> Policy:
         if policy := self._others.get(name) or self._others.get(without_team(name)):
-            return policy
+            return lambda steps: policy(self.with_served_keys(name, steps))
         if not self.served:
             raise UsageError(
                 f"No behavior named {self.wanted!r:.200} has spoken; the scene has "
@@ -122,7 +131,7 @@ class Behaviors:
         first = self.specs[(self.served or fitting)[0]]
         teams = [name for name in fitting if without_team(name) == without_team(first.name)]
         for spec in map(self.specs.__getitem__, teams):
-            if (spec.sensors, spec.actions) != (first.sensors, first.actions):
+            if not alike(spec, first):
                 raise SceneError(
                     f"{first.name!r} has {_outline(first)}, but {spec.name!r} has "
                     f"{_outline(spec)}, so they cannot share a batch. Pass "

@@ -11,6 +11,7 @@ from unitybridge._engine.behaviors import refuse_change
 from unitybridge._engine.context import Context
 from unitybridge._engine.early import early_agents
 from unitybridge._engine.identity import Identities, Identity
+from unitybridge._engine.look_ahead import LookAhead
 from unitybridge._engine.package import Package
 from unitybridge._engine.play_out import PlayOut
 from unitybridge._engine.reset_seeds import ResetSeeds
@@ -59,6 +60,7 @@ class SourceState(NamedTuple):
     source: Player
     channels: SourceChannels
     identities: dict[str, Identities]
+    look_ahead: LookAhead
 
 
 class Connection:
@@ -92,7 +94,8 @@ class Connection:
         self.first_agents: dict[str, list[int]] = {}
         self.decoder = Decoder(context.options, renders=kept.source._renders)
         self.options = context.options
-        self._player, self.source, self._channels, self._identities = kept
+        self._player, self.source, self._channels, self._identities, self._look_ahead = kept
+        self._look_ahead.launched()
         self._context = context
         self._after_reset = False
         self._phantom_run = 0  # messages in a row that have had phantoms, and no row
@@ -251,10 +254,17 @@ class Connection:
             ours = [body for channel_id, body in messages if channel_id == channel.CHANNEL_ID]
             self.error = self.package.read(ours, self._channels.parameters) or self.error
             messages = [each for each in messages if each[0] != channel.CHANNEL_ID]
+        early: Collection[int] = ()
+        if self.trackers:
+            self._look_ahead.later_step(message.rows)
+        elif not self.package.present:
+            early = self._look_ahead.first_step(message.rows, self.decoder.package)
+        if self._look_ahead.failed:
+            return []
         if new := [self.decoder.specs[n] for n in message.rows if n not in self.trackers]:
             self._meet(new)
         plays_out = self.play_out is not None and self.play_out.discarding
-        has_rows = self._track(message.rows, now)
+        has_rows = self._track(message.rows, early, now)
         if plays_out:  # nobody asked for these episodes, so nothing of them is counted
             messages = [each for each in messages if each[0] != side.STATS]
         elif phantoms := sum(self.trackers[name].phantoms for name in message.rows):
@@ -285,10 +295,9 @@ class Connection:
             context.warn(checks.MISSED_ORDER, once="missed order")
         checks.check_seeds(context)
 
-    def _track(self, batches: dict[str, Rows], now: float) -> bool:
+    def _track(self, batches: dict[str, Rows], early: Collection[int], now: float) -> bool:
         """Run the trackers over a message's records. Returns whether any row is to be delivered."""
-        early: Collection[int] = ()
-        if self.pace.together:
+        if self.pace.together and not early:
             early = early_agents(self.served, batches, self.package, self.pace.group_size)
         if self.play_out:
             self.play_out.before_tracking(list(self.trackers.values()), batches)

@@ -12,6 +12,7 @@ from unitybridge._engine import faults
 from unitybridge._engine.connection import Connection, Phase, SourceState
 from unitybridge._engine.context import Context
 from unitybridge._engine.exception_watch import ExceptionWatch
+from unitybridge._engine.look_ahead import LookAhead
 from unitybridge._engine.plan import History
 from unitybridge._engine.source_channels import SourceChannels
 from unitybridge._links.link import Explained, Gone, Oversized, Stalled
@@ -41,7 +42,8 @@ class Supervisor:
     ) -> None:
         self.index, self.source, self.channels = index, source, channels
         self.history = History()
-        self._kept = SourceState(index, source, channels, {})
+        looks = context.options.looks_ahead and source._launches and not context.options.quick_reset
+        self._kept = SourceState(index, source, channels, {}, LookAhead(wanted=looks))
         self._raised: BridgeError | None = None
         self.population, self.launch_seconds = 0, 0.0
         self._context = context
@@ -184,6 +186,9 @@ class Supervisor:
         except BridgeError as error:
             self._fatal = faults.with_log(error, connection.link)
             self.close()
+            return
+        if self._kept.look_ahead.failed:
+            self.relaunch(connection.seed)
             return
         self.population = self.population or len(next(iter(connection.first_agents.values()), ()))
         if connection.progressed or not connection.trackers:

@@ -19,6 +19,7 @@ class Options:
     counts its groups' games, so agents' episodes are left out of the metrics. Without
     `takes_relaunch`, no error advises that option. With `asks_for_scene_reset`, the user has not
     chosen that one, and a scene that subscribes to `OnEnvironmentReset` is refused until they do.
+    With `looks_ahead`, the first decisions must show all agents: see `LookAhead`.
     """
 
     single_step: bool = False
@@ -37,6 +38,7 @@ class Options:
     stock_images: bool = dataclasses.field(default=False, metadata={"internal": True})
     takes_relaunch: bool = dataclasses.field(default=True, metadata={"internal": True})
     asks_for_scene_reset: bool = dataclasses.field(default=False, metadata={"internal": True})
+    looks_ahead: bool = dataclasses.field(default=False, metadata={"internal": True})
     by_group: bool = dataclasses.field(default=False, metadata={"internal": True})
 
     @classmethod

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+import operator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
@@ -63,6 +64,12 @@ class BehaviorSpec:
     def observed(self) -> tuple[SensorSpec, ...]:
         """The sensors that are handed out: one as a bare array, several as a dict by key."""
         return tuple(sensor for sensor in self.sensors if not sensor.empty)
+
+
+def alike(one: BehaviorSpec, other: BehaviorSpec) -> bool:
+    """Whether one model can play both. It takes the sensors in order, whatever their names."""
+    sensors = ([replace(each, key="") for each in spec.sensors] for spec in (one, other))
+    return one.actions == other.actions and operator.eq(*sensors)
 
 
 def without_team(behavior: str) -> str:

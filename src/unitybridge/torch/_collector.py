@@ -7,6 +7,7 @@ from numbers import Real
 from typing import Any, Final
 
 import numpy as np
+from gymnasium import Space, spaces
 
 from unitybridge._readers import reader_type
 from unitybridge._readers.pool_reader import PoolReader, several_behaviors
@@ -53,7 +54,8 @@ class Collector:
         frames: above 1, stack that many observations, as `FrameStack` does.
         state: one agent's initial recurrent state, as `RecurrentState` takes it.
         sarsa_policy, clean_only: see `Pairing`.
-        share_policy: for a pool, serve all its behaviors as one. They need the same spaces.
+        share_policy: for a pool, serve all its behaviors as one. They need the same spaces, but
+            their sensors are matched by order, and get the first behavior's keys.
         min_rows: for a pool, wait until this many agents need an action, or no more can. Larger
             batches cost the policy less, but the players that answer first then wait.
         group_reward_weight: for a pool or `wrap`, add this much of the group's reward to each
@@ -211,7 +213,7 @@ class Collector:
         if chosen is not None:
             self._pairing._act(*chosen)
         self._admit_behaviors()
-        steps = self._with_group_reward(join([steps for _, steps in batch]))
+        steps = self._with_group_reward(join([self._with_own_keys(steps) for _, steps in batch]))
         if steps.action_mask is None and self._action.choices:
             steps.action_mask = np.ones((len(steps), self._action.choices), bool)
         steps = steps if self._stack is None else self._stack(steps)
@@ -236,6 +238,13 @@ class Collector:
             steps.reward = steps.reward + np.float32(self._group_weight) * steps.group_reward
         return steps
 
+    def _with_own_keys(self, steps: Steps) -> Steps:
+        """Behaviors that share a policy may have other names for their sensors."""
+        if self._share_policy and isinstance(steps.obs, dict):
+            keys: Any = self._reader.observation_space  # a Dict
+            steps.obs = dict(zip(keys, steps.obs.values(), strict=True))
+        return steps
+
     def _admit_behaviors(self) -> None:
         """A pool can show a new behavior at any time."""
         reader, pool = self._reader, self._reader.env
@@ -244,8 +253,8 @@ class Collector:
         if len(names) > 1 and not self._share_policy:
             raise several_behaviors(names)
         for name in names:
-            found = pool.observation_space(name), pool.action_space(name)
-            if found != (reader.observation_space, reader.action_space):
+            found = _sensors(pool.observation_space(name)), pool.action_space(name)
+            if found != (_sensors(reader.observation_space), reader.action_space):
                 raise SceneError(
                     f"The behaviors {names[0]!r} and {name!r} have different spaces, so they "
                     "cannot share a policy. Drive the AgentPool with one Pairing for each."
@@ -268,6 +277,10 @@ class Collector:
 def join_thread(thread: threading.Thread) -> None:
     while thread.is_alive():
         thread.join(0.05)  # on Windows, Ctrl-C does not end a wait that has no timeout
+
+
+def _sensors(space: Space[Any]) -> list[Space[Any]]:
+    return list(space.values()) if isinstance(space, spaces.Dict) else [space]
 
 
 def _reader_for(env: Any, share_policy: bool, weight: Any, min_rows: int | None) -> Reader:

@@ -119,6 +119,7 @@ class Games:
         self._pool.drop()
         ends: dict[int, dict[int, tuple[Steps, int]]] = {}
         for name, steps in batch.items():
+            self._pool.behaviors.with_served_keys(name, steps)
             kinds = steps.kind.tolist()
             if _ABORT in kinds:
                 self._withdraw(steps[steps.kind == _ABORT])

@@ -66,6 +66,7 @@ class UnityGroupEnv(VectorFrontEnd):
         sources: a build's path, a `Player`, a `testing.FakePlayer` or a live `UnityEnvironment`,
             or a list of those, such as `[path] * 4`.
         behavior: the one to serve, if there are several. Without `?team=` it takes every team.
+            Where teams differ only in their sensors' names, all have the first served team's keys.
         others, flatten_branches, render_mode: as in `UnityEnv`.
         max_members: the places in each slot. By default, the largest group's at the first step.
         **options: those of `AgentPool`, and `group_reward_weight`, which is 1 by default.

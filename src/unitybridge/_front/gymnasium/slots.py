@@ -165,7 +165,8 @@ class Slots:
                     f"Agent {steps.agent[row]} of {self._spec.name!r} wants an action, but its "
                     f"player's slots belong to the agents {agents[:20]}. It was spawned late, or "
                     "decides on other steps than they do. Give all agents the same Decision "
-                    "Period and Decision Step from the start. If agents join later, or come from "
+                    "Period and Decision Step from the start, or if they ask in FixedUpdate, a "
+                    "Script Execution Order below 0. If agents join later, or come from "
                     f"another behavior, use {_for_changing_agents(steps.group.item(row))}."
                 )
 

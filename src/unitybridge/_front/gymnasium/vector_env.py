@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, Final
 
@@ -60,7 +61,8 @@ class UnityVectorEnv(VectorFrontEnd):
         self.render_mode = camera.check_mode(render_mode)
         self.flatten_branches = flatten_branches
         self._started = False
-        with self._open_pool(sources, Options.from_keywords(options), behaviors) as pool:
+        own = dataclasses.replace(Options.from_keywords(options), looks_ahead=True)
+        with self._open_pool(sources, own, behaviors) as pool:
             scenes = pool.connect()
             self._spec = behaviors.specs[behaviors.served[0]]
             agents = [scene.agents[self._spec.name] for scene in scenes]
