@@ -1,5 +1,6 @@
 """`evaluate` with a number of episodes: which ones count, through any env and its wrappers."""
 
+import contextlib
 import cProfile
 import pstats
 
@@ -160,9 +161,21 @@ def test_an_onnx_policys_memory_starts_anew_with_each_episode(kind, tmp_path):
         assert evaluate(env, policy, 3).returns.tolist() == [3 + 1 + 2 + 3] * 3
 
 
-def test_normalized_returns_are_named():
-    with UnityEnv(wind_player(3)) as env, pytest.warns(BridgeWarning, match="NormalizeReward"):
-        assert "normalized" in str(evaluate(wrappers.NormalizeReward(env), still, 2))
+@pytest.mark.filterwarnings("error::unitybridge.BridgeWarning")
+@pytest.mark.parametrize("kind", ["single", "vector", "sb3"])
+def test_a_wrapper_that_normalizes_rewards_is_off_for_just_the_evaluation(kind):
+    if kind == "sb3":
+        sb3 = pytest.importorskip("stable_baselines3.common.vec_env")
+        env = sb3.VecNormalize(sb3.DummyVecEnv([lambda: UnityEnv(wind_player(3))]))
+    elif kind == "vector":
+        env = wrappers.vector.NormalizeReward(UnityVectorEnv(wind_player(3)))
+    else:
+        env = wrappers.NormalizeReward(UnityEnv(wind_player(3)))
+    with contextlib.closing(env):
+        assert evaluate(env, still, 2).returns.tolist() == [3, 3]
+
+        env.reset()
+        assert env.step(np.zeros(1 if kind == "single" else (1, 1)))[1] != 1
 
 
 def test_a_time_limit_is_exact_unless_its_resets_are_quick():

@@ -9,7 +9,7 @@ import torch
 from gymnasium import spaces
 from gymnasium.vector.utils import concatenate, create_empty_array
 
-from unitybridge import BridgeWarning, UsageError
+from unitybridge import UsageError
 from unitybridge.torch import Encoder, FrameStack, to_tensor
 
 
@@ -106,8 +106,12 @@ def test_statistics_are_those_of_all_batches_and_are_saved():
 
 def test_half_of_normalization_does_not_pass_in_silence():
     space = spaces.Box(-1, 1, (2,))
-    with pytest.warns(BridgeWarning, match="update_statistics"):
-        Encoder(space, normalize=True)([0, 0])
+    encoder = Encoder(space, normalize=True)
+    for _ in range(2):
+        with pytest.raises(UsageError, match="update_statistics"):
+            encoder([0, 0])
+    encoder.update_statistics([0, 1])
+    assert encoder([0, 0]).requires_grad
     with pytest.raises(UsageError, match="normalize=True"):
         Encoder(space).update_statistics([0, 0])
     with pytest.raises(UsageError, match="leave this call out"):

@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Final, NamedTuple
+from typing import Any, NamedTuple
 
 import gymnasium
 
-from unitybridge._assets.behavior import library_classes, wrapped_env
+from unitybridge._assets.behavior import library_classes
 from unitybridge._engine import Baseline, Pool
 from unitybridge._front.agent_pool import AgentPool
 from unitybridge._front.base import FrontEnd
 from unitybridge._front.gymnasium.group_env import UnityGroupEnv
-from unitybridge._readers.reader import front_ends, single_envs, unwrapped
+from unitybridge._readers.reader import front_ends, unwrapped
 from unitybridge._values.errors import UsageError
-
-_NORMALIZED: Final = (
-    "The returns are normalized, by the wrapper {}. For the game's own, evaluate without it, or "
-    "set VecNormalize's norm_reward to False."
-)
 
 
 class PlayerSlots(NamedTuple):
@@ -50,7 +45,6 @@ class EnvLayout:
     players: list[PlayerSlots] = field(default_factory=list)
     direct: bool = False
     remote: bool = False
-    notes: list[str] = field(default_factory=list)
 
     @property
     def scene_reset(self) -> bool:
@@ -75,22 +69,12 @@ def layout_of(env: Any) -> EnvLayout:
     players: list[PlayerSlots] = []
     for each in front_ends(env):
         players += _players_of(each, players[-1].slots.stop if players else 0)
-    normalizers = {name for each in (env, *single_envs(env)) for name in _normalizers(each)}
     return EnvLayout(
         count=players[-1].slots.stop if players else getattr(env, "num_envs", 1),
         players=players,
         direct=isinstance(unwrapped(env), FrontEnd),
         remote=bool(library_classes(unwrapped(env)) & {"SubprocVecEnv", "AsyncVectorEnv"}),
-        notes=[_NORMALIZED.format(name) for name in sorted(normalizers)],
     )
-
-
-def _normalizers(env: Any) -> Iterator[str]:
-    while env is not None:
-        names = library_classes(env)
-        if "NormalizeReward" in names or ("VecNormalize" in names and env.norm_reward):
-            yield type(env).__name__
-        env = wrapped_env(env)
 
 
 def _players_of(env: FrontEnd, first: int) -> list[PlayerSlots]:

@@ -12,13 +12,13 @@ import numpy as np
 
 from unitybridge._evaluate.cases import read_cases
 from unitybridge._evaluate.layout import EnvLayout, layout_of
+from unitybridge._evaluate.normalizers import unnormalized_rewards
 from unitybridge._evaluate.result import Evaluation
 from unitybridge._evaluate.selection import Played, Selection
 from unitybridge._front.agent_pool import AgentPool
 from unitybridge._readers import reader_type
 from unitybridge._readers.reader import front_ends
 from unitybridge._values.errors import UsageError
-from unitybridge._values.warn import warn
 
 _EPISODES: Final = 100
 _REBUILT: Final = (
@@ -68,7 +68,7 @@ def evaluate(
     _check_policy(policy, 1 if isinstance(env, AgentPool) else 2)
     chosen = [] if cases is None else read_cases(cases, layout)
     bar = tqdm(total=len(chosen) or count, unit="episode", leave=False, disable=not progress)
-    with bar, contextlib.ExitStack() as stack:
+    with bar, unnormalized_rewards(env), contextlib.ExitStack() as stack:
         for each in front_ends(env):
             stack.enter_context(each._evaluating())
         selection = Selection(kind(env), policy, layout, bar)
@@ -90,12 +90,7 @@ def _check_policy(policy: Any, arguments: int) -> None:
 
 
 def _sum_up(played: list[Played], layout: EnvLayout) -> Evaluation:
-    scores, notes = [score for score, _ in played], list(layout.notes)
-    for text in layout.notes:
-        if layout.players:
-            layout.players[0].pool.warn(text, once=text)
-        else:
-            warn(text)
+    scores, notes = [score for score, _ in played], []
     unclean = sum(not each.first.get("clean_start", True) for each in scores)
     if unclean and layout.scene_reset:
         notes.append(_REBUILT.format(unclean))

@@ -14,7 +14,6 @@ from gymnasium import Space, spaces
 from torch import Tensor, nn
 
 from unitybridge._values.errors import UsageError
-from unitybridge._values.warn import warn
 from unitybridge.torch._parts import Part, Parts, whole_number
 
 
@@ -34,7 +33,8 @@ class Encoder(nn.Module):
     Args:
         observation_space: one agent's space.
         features: the width of the result and of the hidden layers.
-        normalize: standardize vectors by the statistics that `update_statistics` gathers.
+        normalize: standardize vectors by the statistics that `update_statistics` gathers. Call
+            that before the first pass with gradients.
         channels_last: the images' layout. By default it is read from each image's shape.
     """
 
@@ -148,12 +148,13 @@ class _Standardized(_Vector):
 
     def forward(self, batch: Tensor) -> Tensor:
         if self.training and torch.is_grad_enabled() and not self._trained:
-            self._trained = True
             if not self.count.is_meta and not self.count:
-                warn(
-                    "This encoder was made with normalize=True but has seen no statistics. "
-                    "Call its update_statistics(obs) as you collect."
+                raise UsageError(
+                    "This encoder was made with normalize=True but has seen no statistics, so it "
+                    "would train on clipped, unscaled values. Call its update_statistics(obs) "
+                    "first, and then as you collect. Only to try it, use torch.no_grad()."
                 )
+            self._trained = True
         scaled = (super().forward(batch) - self.mean) / (self.variance + 1e-8).sqrt()
         return scaled.clamp(-10.0, 10.0)
 
