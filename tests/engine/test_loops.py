@@ -40,3 +40,20 @@ def test_a_collector_gives_the_same_transitions_on_a_pool_and_on_the_vector_env(
         runs.append(sorted(zip(*(column.tolist() for column in columns), strict=True)))
 
     assert runs[0] == runs[1] and rows.terminated.sum() >= 4
+
+
+def test_arenas_that_share_a_player_play_the_same_under_disabled_as_under_same_step():
+    runs = []
+    for mode in ("SAME_STEP", "DISABLED"):
+        source, seen = engine.player("Balls", "--copies", 4, seed=1), []
+        with UnityVectorEnv(source, autoreset_mode=mode) as env:
+            obs, _ = env.reset()
+            for _ in range(60):
+                obs, reward, terminated, truncated, _ = env.step(np.sign(obs[:, 2:4]))
+                if mode == "DISABLED" and (ended := terminated | truncated).any():
+                    obs, _ = env.reset(options={"reset_mask": ended})
+                seen.append((obs.tolist(), reward.tolist(), terminated.tolist()))
+            assert (env.stats.resets, env.stats.aborted) == (1, 0) and env.stats.finished >= 4
+        runs.append(seen)
+
+    assert runs[0] == runs[1]
