@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from support.agents import Countdown
+from support.command import main
 from support.stock import STOCK_PACKAGE, stock_env
 from unitybridge import AgentPool, SceneError, UnityEnv, UnityVectorEnv, wrap
 from unitybridge.testing import FakePlayer, FakeUnityEnvironment, ImageSensor, Scene
@@ -128,3 +129,11 @@ def test_any_other_picture_is_served(name, picture, no_graphics, layout):
     player = FakePlayer(filmed(picture=picture, name=name), no_graphics=no_graphics)
     with UnityEnv(player, image_layout=layout) as env:
         assert env.reset()[0][name].max() == round(255 * picture.max())
+
+
+def test_a_command_that_uses_no_pictures_needs_no_graphics(tmp_path):
+    build = FakePlayer(filmed(picture=0 * PICTURE)).build(tmp_path / "Game")
+    recording = tmp_path / "game.rec"
+
+    assert main(["record", str(build), "--no-graphics", "--steps", "3", "-o", str(recording)]) == 0
+    assert recording.stat().st_size

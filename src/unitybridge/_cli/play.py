@@ -136,7 +136,8 @@ def play(
         wait_out_silence: go past `seconds` while the player is silent, up to its timeout.
     """
     launched = time.perf_counter()
-    pool = Pool(source, dataclasses.replace(options, group_reward_weight=0, looks_ahead=True))
+    own = dataclasses.replace(options, group_reward_weight=0, looks_ahead=True, blank_cameras=True)
+    pool = Pool(source, own)
     try:
         [scene] = pool.connect()
         run = Run(
