@@ -10,6 +10,7 @@ import gymnasium
 
 import _unitybridge_compat
 from unitybridge import _fake_ids
+from unitybridge._curriculum.curriculum import Curriculum
 from unitybridge._evaluate.result import Evaluation
 from unitybridge._evaluate.run import evaluate
 from unitybridge._front.agent_pool import AgentPool
@@ -36,6 +37,7 @@ __all__ = [
     "AgentPool",
     "BridgeError",
     "BridgeWarning",
+    "Curriculum",
     "Evaluation",
     "Player",
     "PlayerError",

@@ -316,6 +316,8 @@ class Connection:
                     self._context.behaviors.note_starts(name, steps)
                 self.progressed = has_rows = True
                 has_finished |= tracker.finished > 0
+        for watcher in self._context.metrics.watchers:
+            watcher.on_message()
         self._mark_seeded()
         if self.play_out:
             self.play_out.after_tracking(self.served)

@@ -31,7 +31,7 @@ from unitybridge._engine.supervisor import Supervisor
 from unitybridge._engine.tracker import Tracker
 from unitybridge._values.actions import Actions, check_actions
 from unitybridge._values.errors import UsageError
-from unitybridge._values.metrics import Metrics
+from unitybridge._values.metrics import Metrics, Watcher
 from unitybridge._values.options import Options
 from unitybridge._values.stats import Stats
 from unitybridge._values.steps import Array, Steps, handed_out
@@ -289,6 +289,9 @@ class Pool:
                 "evaluate() has played this env, so the episodes that you last saw are over. Call "
                 "reset() first. Nothing was sent."
             )
+
+    def report_to(self, watcher: Watcher) -> None:
+        self._metrics.watchers.append(watcher)
 
     def metrics(self) -> dict[str, float]:
         checks.check_metrics(self._context)

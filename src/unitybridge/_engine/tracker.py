@@ -372,6 +372,8 @@ class Tracker:
         if self.served and not options.by_group:
             totals = self._context.metrics.finished[self.spec.name]
             totals.add(total, length, group_reward if self.grouped else None)
+        for watcher in self._context.metrics.watchers:
+            watcher.on_episode(self.spec.name, reward)
         self.finished += 1
         self.starts.mid_game = False
         return info

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import Final
+from typing import Final, Protocol
 
 # Two of ML-Agents' StatAggregationMethods. Any other, such as a histogram, gives its mean.
 MOST_RECENT, SUM = 1, 2
@@ -30,17 +30,29 @@ class Finished:
             self.group_returns += group_return
 
 
+class Watcher(Protocol):
+    """Follows the play as it happens, as a curriculum does, and has figures of its own."""
+
+    def on_episode(self, behavior: str, own_return: float) -> None: ...
+
+    def on_message(self) -> None: ...
+
+    def metrics(self) -> dict[str, float]: ...
+
+
 class Metrics:
     """The game's statistics, and the episodes' totals.
 
     Attributes:
         finished: by the full name of the behavior.
         overflowed: a key was left out, because `MOST_KEYS` others were held.
+        watchers: they are kept here so that, like the rest, they see nothing of an evaluation.
     """
 
     def __init__(self) -> None:
         self.finished: defaultdict[str, Finished] = defaultdict(Finished)
         self.overflowed = False
+        self.watchers: list[Watcher] = []
         self._totals: dict[str, tuple[float, int]] = {}
 
     def add(self, key: str, value: float, method: int) -> None:
@@ -61,6 +73,8 @@ class Metrics:
             means["episode/group_return"] = sum(each.group_returns for each in finished) / count
         for name, each in self.finished.items() if by_behavior else ():
             means[f"episode/return/{name}"] = each.returns / each.count
+        for watcher in self.watchers:
+            means |= watcher.metrics()
         self._totals.clear()
         self.finished.clear()
         return means

@@ -1,0 +1,1 @@
+"""The `environment_parameters` block of `mlagents-learn`, played on an env."""
