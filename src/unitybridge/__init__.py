@@ -14,6 +14,7 @@ from unitybridge._curriculum.curriculum import Curriculum
 from unitybridge._evaluate.result import Evaluation
 from unitybridge._evaluate.run import evaluate
 from unitybridge._front.agent_pool import AgentPool
+from unitybridge._front.entities import Entities
 from unitybridge._front.gymnasium.group_env import UnityGroupEnv
 from unitybridge._front.gymnasium.unity_env import UnityEnv
 from unitybridge._front.gymnasium.vector_env import UnityVectorEnv
@@ -38,6 +39,7 @@ __all__ = [
     "BridgeError",
     "BridgeWarning",
     "Curriculum",
+    "Entities",
     "Evaluation",
     "Player",
     "PlayerError",

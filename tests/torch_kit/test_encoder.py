@@ -114,8 +114,25 @@ def test_half_of_normalization_does_not_pass_in_silence():
     assert encoder([0, 0]).requires_grad
     with pytest.raises(UsageError, match="normalize=True"):
         Encoder(space).update_statistics([0, 0])
-    with pytest.raises(UsageError, match="leave this call out"):
-        Encoder(spaces.Discrete(2), normalize=True).update_statistics(0)
+
+
+@pytest.mark.parametrize("space", [spaces.Discrete(2), picture(3, 8, 8)], ids=["choice", "image"])
+def test_with_nothing_to_standardize_an_update_changes_nothing(space):
+    encoder, obs = Encoder(space, normalize=True), space.sample()
+    before = encoder(obs)
+    encoder.update_statistics(obs)
+    assert torch.equal(encoder(obs), before)
+
+
+@pytest.mark.parametrize("layers", [1, 2, 4])
+def test_a_vector_passes_as_many_layers_as_are_asked_for(layers):
+    encoder = Encoder(spaces.Box(-1, 1, (3,)), features=8, layers=layers)
+    encoder(torch.rand(5, 3)).sum().backward()
+    weights = [each.grad.shape for each in encoder.parameters() if each.ndim == 2]
+    assert weights == [(8, 3), *[(8, 8)] * (layers - 1)]
+    assert Encoder(MIXED, features=8, layers=layers)(MIXED.sample()).shape == (1, 8)
+    with pytest.raises(UsageError, match="layers is 0"):
+        Encoder(MIXED, layers=0)
 
 
 def test_it_brings_observations_to_its_own_device():

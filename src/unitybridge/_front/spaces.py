@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 
+from unitybridge._front.entities import Entities
 from unitybridge._values.errors import SceneError
 from unitybridge._values.specs import ActionSpec, BehaviorSpec, SensorSpec
 
@@ -44,7 +45,8 @@ def by_member(space: spaces.Space[Any], count: int) -> spaces.Space[Any]:
 def _sensor_space(sensor: SensorSpec) -> spaces.Box:
     if sensor.dtype == "uint8":
         return spaces.Box(0, 255, sensor.shape, np.uint8)
-    return spaces.Box(-np.inf, np.inf, sensor.shape, np.float32)
+    kind = Entities if sensor.has_entities else spaces.Box
+    return kind(-np.inf, np.inf, sensor.shape, np.float32)
 
 
 def _discrete_space(branches: tuple[int, ...], flattened: bool) -> spaces.Space[Any]:

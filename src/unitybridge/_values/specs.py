@@ -5,9 +5,12 @@ from __future__ import annotations
 import operator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal
+from typing import Final, Literal
 
 Layout = Literal["chw", "hwc"]
+
+_PLAIN: Final = 1  # ML-Agents' DimensionProperty.None
+_VARIABLE_SIZE: Final = 4
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,11 @@ class SensorSpec:
     @property
     def empty(self) -> bool:
         return not self.shape or 0 in self.shape
+
+    @property
+    def has_entities(self) -> bool:
+        """Whether it is declared as a Buffer Sensor is: a variable number of plain rows."""
+        return len(self.shape) == 2 and self.dimension_properties == (_VARIABLE_SIZE, _PLAIN)
 
     @property
     def is_camera(self) -> bool:

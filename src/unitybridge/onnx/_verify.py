@@ -230,5 +230,7 @@ def _random(sensor: SensorSpec, random: np.random.Generator) -> Array:
         return np.asarray(random.integers(256, size=shape) / 255, np.float32)
     column = (_ROWS, *(1,) * len(sensor.shape))
     values = random.standard_normal(shape) * random.choice([0.1, 1, 1, 10], column)
+    if sensor.has_entities:  # with padding, for policies that mask it
+        values *= random.random((*shape[:-1], 1)) < random.uniform(0, 2, column)
     # Some rows have one sign only, for policies that take a root or a logarithm.
     return np.asarray(np.where(random.random(column) < 0.25, np.abs(values), values), np.float32)

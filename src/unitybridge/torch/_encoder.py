@@ -6,14 +6,18 @@ The forward pass uses only operators that Unity's inference engines run at ONNX 
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Mapping
+from itertools import chain, pairwise
+from typing import Any, Final
 
 import numpy as np
 import torch
 from gymnasium import Space, spaces
 from torch import Tensor, nn
 
+from unitybridge import Entities
 from unitybridge._values.errors import UsageError
+from unitybridge.torch._optimizers import replace_in_optimizers
 from unitybridge.torch._parts import Part, Parts, whole_number
 
 
@@ -25,79 +29,136 @@ class Encoder(nn.Module):
     stacked, or a two-axis uint8 Box of at least 8x8. uint8 is divided by 255. Discrete parts
     are one-hot.
 
+    A Buffer Sensor, whose space is `Entities`, is pooled, so the order of its entities and its
+    padding have no effect. An encoder that loads weights which read it as a plain `Box` reads it
+    so from then on, and its optimizers follow.
+
     Pass uint8 parts unscaled. Stacked frames become channels. In a square picture the odd axis is
-    taken for the channels, and otherwise the shorter of the outer two. A `BufferSensor` is read as
-    a plain vector, and as a picture once its frames are stacked. Standardized vectors are clipped
-    to 10 deviations, and `state_dict()` holds the statistics.
+    taken for the channels, and otherwise the shorter of the outer two. Standardized vectors are
+    clipped to 10 deviations, and `state_dict()` holds the statistics.
 
     Args:
         observation_space: one agent's space.
         features: the width of the result and of the hidden layers.
-        normalize: standardize vectors by the statistics that `update_statistics` gathers. Call
-            that before the first pass with gradients.
+        layers: how many hidden layers a vector passes. Images and entities join in the last.
+        normalize: standardize vectors and entities by the statistics that `update_statistics`
+            gathers. Call that before the first pass with gradients.
         channels_last: the images' layout. By default it is read from each image's shape.
     """
+
+    _normalize = False  # for an encoder that was pickled whole without it
 
     def __init__(
         self,
         observation_space: Space[Any],
         *,
         features: int = 128,
+        layers: int = 2,
         normalize: bool = False,
         channels_last: bool | None = None,
     ) -> None:
         super().__init__()
         self.features = whole_number("features", features)
+        self._layers = whole_number("layers", layers)
+        self._normalize, self._channels_last = normalize, channels_last
         self._parts = Parts(observation_space, "obs")
-        readers = [
-            _reader(part, self.features, normalize, channels_last) for part in self._parts.each
-        ]
-        flat = sum(each.width for each in readers if not isinstance(each, _Image))
-        streams = sum(isinstance(each, _Image) for each in readers) + bool(flat)
-        self.readers = nn.ModuleList(readers)
-        self.vectors = nn.Sequential(nn.Linear(flat, self.features), nn.ReLU()) if flat else None
-        self.joint = nn.Linear(streams * self.features, self.features)
-        # torch's default shrinks the signal at each layer, so vectors would drown out images.
-        for layer in self.modules():
-            if isinstance(layer, nn.Linear | nn.Conv2d):
-                nn.init.kaiming_uniform_(layer.weight, nonlinearity="relu")
+        self.readers, self.vectors, self.joint = self._network(pool=True)
 
     def forward(self, obs: Any) -> Tensor:
         """The features of one observation or a batch, shaped (rows, features)."""
-        images: list[Tensor] = []
-        flat: list[Tensor] = []
-        for reader, batch in zip(self.readers, self._batches(obs), strict=True):
-            (images if isinstance(reader, _Image) else flat).append(reader(batch))
-        streams = images if self.vectors is None else [*images, self.vectors(_side_by_side(flat))]
+        pairs = list(zip(self.readers, self._batches(obs), strict=True))
+        flat = [reader(batch) for reader, batch in pairs if not isinstance(reader, _STREAMS)]
+        vector = _side_by_side(flat) if flat else None
+        streams = [
+            reader(batch, vector) if isinstance(reader, _Pooled) else reader(batch)
+            for reader, batch in pairs
+            if isinstance(reader, _STREAMS)
+        ]
+        if self.vectors is not None:
+            streams.append(self.vectors(vector))
         return torch.relu(self.joint(_side_by_side(streams)))
 
     @torch.no_grad()
     def update_statistics(self, obs: Any) -> None:
         """Count these observations into the running mean and variance.
 
-        Nothing else changes the statistics, so a forward pass has no side effect.
+        Nothing else changes the statistics, so a forward pass has no side effect. Images, discrete
+        parts and padding are not counted.
         """
-        pairs = zip(self.readers, self._parts.each, self._batches(obs), strict=True)
-        counted = [each for each in pairs if isinstance(each[0], _Standardized)]
-        if not counted:
-            cure = "It has only images and discrete parts, which need none, so leave this call out."
-            for reader, part in zip(self.readers, self._parts.each, strict=True):
-                if isinstance(part.space, spaces.Box) and not isinstance(reader, _Image):
-                    cure = "Make it with normalize=True."
-            raise UsageError(f"This encoder keeps no statistics. {cure}")
+        if not self._normalize and not any(isinstance(x, _Standardized) for x in self.readers):
+            raise UsageError("This encoder keeps no statistics. Make it with normalize=True.")
+        found = zip(self.readers, self._parts.each, self._batches(obs), strict=True)
+        counted = [each for each in found if isinstance(each[0], _Standardized | _Pooled)]
         for _, part, batch in counted:
             if not batch.is_meta and not batch.isfinite().all():
                 raise UsageError(f"{part.name} is not finite, and would spoil the statistics.")
         for reader, _, batch in counted:
-            assert isinstance(reader, _Standardized)
+            assert isinstance(reader, _Standardized | _Pooled)
             reader.update(batch)
+
+    def _network(self, *, pool: bool) -> tuple[nn.ModuleList, nn.Sequential | None, nn.Linear]:
+        features, parts = self.features, self._parts.each
+        readers: dict[Part, _Vector] = {
+            part: _reader(part, features, self._normalize, self._channels_last)
+            for part in parts
+            if not (pool and isinstance(part.space, Entities))
+        }
+        flat = sum(each.width for each in readers.values() if not isinstance(each, _Image))
+        for part in parts:
+            if part not in readers:
+                readers[part] = _Pooled(part, features, flat, self._normalize)
+        widths = [flat, *[features] * (self._layers - 1)] if flat else [0]
+        vectors = _mlp(widths) if flat else None
+        streams = sum(isinstance(each, _STREAMS) for each in readers.values())
+        joint = nn.Linear(streams * features + widths[-1], features)
+        network = nn.ModuleList(readers[part] for part in parts), vectors, joint
+        # torch's default shrinks the signal at each layer, so vectors would drown out images.
+        for layer in _named(*network).modules():
+            if isinstance(layer, nn.Linear | nn.Conv2d):
+                nn.init.kaiming_uniform_(layer.weight, nonlinearity="relu")
+        return network
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any, **more: Any) -> None:
+        if any(isinstance(part.space, Entities) for part in self._parts.each):
+            self._fit_network_to(_shapes(state_dict, prefix))
+        super()._load_from_state_dict(state_dict, prefix, *args, **more)
+
+    def _fit_network_to(self, stored: dict[str, Any]) -> None:
+        """Change between pooling and flattening, if the stored weights are the other network's."""
+        if stored == _shapes(self.state_dict()):
+            return
+        with torch.random.fork_rng(devices=[]):
+            network = self._network(pool=not any(isinstance(x, _Pooled) for x in self.readers))
+        if stored == _shapes(_named(*network).state_dict()):
+            old, like = list(self.parameters()), self.joint.weight
+            del self.readers, self.vectors, self.joint  # an optimizer's state goes by their order
+            self.readers, self.vectors, self.joint = network
+            self.to(like).train(self.training).requires_grad_(like.requires_grad)
+            replace_in_optimizers(old, list(self.parameters()))
 
     def _batches(self, obs: Any) -> list[Tensor]:
         batches = self._parts.split(obs)
         if not torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
             pairs = zip(self._parts.each, batches, strict=True)
             batches = self._parts.aligned([_batch(part, piece) for part, piece in pairs])
-        return [batch.to(self.joint.weight.device) for batch in batches]
+        device = self.joint.weight.device
+        return [batch.to(device) for batch in batches]
+
+
+def _named(readers: nn.Module, vectors: nn.Module | None, joint: nn.Module) -> nn.Module:
+    """A network's modules under the names that they have in an encoder."""
+    modules = {"readers": readers, "vectors": vectors, "joint": joint}
+    return nn.ModuleDict({name: each for name, each in modules.items() if each is not None})
+
+
+def _shapes(state: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    own = (key for key in state if key.startswith(prefix))
+    return {key.removeprefix(prefix): getattr(state[key], "shape", None) for key in own}
+
+
+def _mlp(widths: list[int]) -> nn.Sequential:
+    pairs = ((nn.Linear(before, after), nn.ReLU()) for before, after in pairwise(widths))
+    return nn.Sequential(*chain.from_iterable(pairs))
 
 
 def _batch(part: Part, value: Any) -> Tensor:
@@ -130,7 +191,7 @@ class _Vector(nn.Module):
         self.bytes = part.dtype == np.uint8
 
     def forward(self, batch: Tensor) -> Tensor:
-        rows = batch.reshape(-1, self.size).float()
+        rows = (batch if batch.ndim == 2 else batch.reshape(-1, self.size)).float()
         return rows / 255 if self.bytes else rows
 
 
@@ -203,6 +264,51 @@ class _Image(_Vector):
         planes = batch.reshape(-1, *self.planes).float()  # stacked frames become channels
         maps = self.cnn(planes / 255 if self.bytes else planes)
         return torch.relu(self.head(maps.reshape(-1, self.head.in_features)))
+
+
+class _Pooled(_Vector):
+    """Entities, each embedded beside the agent's own vectors, and then pooled frame by frame."""
+
+    def __init__(self, part: Part, features: int, vector_width: int, normalize: bool) -> None:
+        super().__init__(part)
+        if len(part.shape) < 2:
+            raise UsageError(
+                f"{part.name} is an Entities space of shape {part.shape}; expected at least two "
+                "axes, for the entities and their values. Use a Box for a vector."
+            )
+        self.slots, values = part.shape[-2:]
+        self.frames, self.width = math.prod(part.shape[:-2]), features
+        entity = Part(Space((values,), part.dtype), part.name)
+        self.entity = _Standardized(entity) if normalize else _Vector(entity)
+        self.embed = nn.Linear(values, features)
+        self.own = nn.Linear(vector_width, features, bias=False) if vector_width else None
+        self.hidden = nn.Linear(features, features)
+        self.head = nn.Linear(self.frames * (2 * features + 1), features)
+
+    def forward(self, batch: Tensor, vector: Tensor | None = None) -> Tensor:
+        embedded = self.embed(self.entity(batch)).reshape(-1, self.frames * self.slots, self.width)
+        if self.own is not None:
+            embedded = embedded + self.own(vector).reshape(-1, 1, self.width)
+        hidden = torch.relu(self.hidden(torch.relu(embedded))).reshape(-1, self.slots, self.width)
+        mask = self._present(batch).float()
+        hidden = hidden * mask  # no value is below zero, so padding cannot raise the maximum
+        count = mask.sum(1)
+        pooled = [hidden.amax(1), hidden.sum(1) / count.clamp(min=1.0), count / self.slots]
+        return torch.relu(self.head(torch.cat(pooled, 1).reshape(-1, self.head.in_features)))
+
+    def update(self, batch: Tensor) -> None:
+        assert isinstance(self.entity, _Standardized)
+        self.entity._trained = True  # a scene may well begin with no entity to count
+        rows = batch.reshape(-1, self.entity.size)
+        self.entity.update(rows if rows.is_meta else rows[self._present(batch).reshape(-1)])
+
+    def _present(self, batch: Tensor) -> Tensor:
+        """Unity pads with exact zeros. mlagents-learn also drops entities within 0.1 of zero."""
+        rows = batch.reshape(-1, self.slots, self.entity.size).float()
+        return rows.abs().sum(2, keepdim=True) > 0
+
+
+_STREAMS: Final = (_Image, _Pooled)  # these go straight to the last layer
 
 
 def _looks_channels_last(first: int, middle: int, last: int) -> bool:

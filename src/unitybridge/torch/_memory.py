@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from gymnasium import Space, spaces
 
+from unitybridge import Entities
 from unitybridge._values.errors import UsageError
 from unitybridge._values.steps import Array, StepKind, Steps
 from unitybridge.torch._parts import Part, Parts, describe, whole_number
@@ -164,5 +165,6 @@ def _stacked_space(space: Space[Any], frames: int) -> Space[Any]:
     if part.count is not None:
         return spaces.MultiDiscrete(repeated(part.count), start=repeated(part.start))
     if isinstance(space, spaces.Box):
-        return spaces.Box(repeated(space.low), repeated(space.high), dtype=space.low.dtype.type)
+        kind = Entities if isinstance(space, Entities) else spaces.Box
+        return kind(repeated(space.low), repeated(space.high), dtype=space.low.dtype.type)
     return spaces.MultiBinary((frames, *part.shape))

@@ -129,7 +129,7 @@ class Parts:
 
     def split(self, value: Any) -> list[Any]:
         """One piece for each part. Only the dicts and tuples around them are checked."""
-        return list(_split(self.space, value, self.name))
+        return list(_split(self.space, value, self.name)) if self._nested else [value]
 
     def build(self, pieces: Iterable[Any]) -> Any:
         """The reverse of `split`."""
