@@ -18,6 +18,7 @@ from support.probe import probe_scene
 from support.programs import WINDOWS
 from support.stock import free_port
 from support.unity_examples import EXAMPLES
+from unitybridge import SceneError
 from unitybridge.testing import FakePlayer, Scene, scenes
 
 
@@ -131,10 +132,22 @@ def test_the_line_for_a_task_that_ends_between_decisions_runs():
     def player():
         return FakePlayer(probe_scene("c5", end_delay_frames=7))
 
-    report = quick_report(player())
+    report = report_on(player())
 
     assert report["advice"]["options"] == {"single_step": True, "actions_between_decisions": False}
     assert follow(report, player()).finished == 40
+
+
+def test_without_the_experiments_the_line_does_not_vouch_for_the_decision_requester():
+    def player():
+        return FakePlayer(probe_scene("c5", end_delay_frames=7))
+
+    report = quick_report(player())
+
+    assert report["advice"]["options"] == {"single_step": True}
+    assert "Take Actions Between Decisions" in report["advice"]["why"]
+    with pytest.raises(SceneError, match="Take Actions Between Decisions"):
+        follow(report, player())
 
 
 def test_the_counts_are_those_of_the_games_log():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Final, NamedTuple
 
 from unitybridge._cli import check_groups as groups
@@ -31,6 +31,10 @@ _WHY_OPTION: Final = {
     "target_frame_rate": "target_frame_rate lifts the game's own frame cap.",
 }
 _CHECKBOX_OFF: Final = "Make sure that Take Actions Between Decisions is off, as this line says."
+_CHECKBOX_UNTESTED: Final = (
+    "single_step will refuse this scene until Take Actions Between Decisions is off and you add "
+    "actions_between_decisions=False. A full check of a build tests that."
+)
 
 
 class Choice(NamedTuple):
@@ -42,10 +46,13 @@ class Choice(NamedTuple):
     why: str
 
 
-def choose(run: Run, behaviors: Mapping[str, Any], findings: Sequence[Finding]) -> list[Choice]:
+def choose(
+    run: Run, behaviors: Mapping[str, Any], findings: Sequence[Finding], ruled_out: Collection[str]
+) -> list[Choice]:
     """List the front ends to advise, with the best one last.
 
-    There are two if Python cannot tell whether `single_step` fits.
+    There are two if Python cannot tell whether `single_step` fits. `ruled_out` has the codes that
+    an experiment looked for and did not find.
     """
     if (options := groups.arguments(run.rows, run.specs)) is not None:
         front_end, why = "UnityGroupEnv", _WHY["UnityGroupEnv"]
@@ -68,10 +75,13 @@ def choose(run: Run, behaviors: Mapping[str, Any], findings: Sequence[Finding]) 
     if length == 1:
         return [_with_reason(single, "One action is one episode.")]
     held = "If one action is the whole episode, and a coroutine or a timer ends it:"
-    ignores_actions = any(each.code == "actions_ignored" for each in findings)
-    if not (run.levels or ignores_actions) and timing.ends_between_decisions(run.rows):
-        single = single._replace(options={**single.options, "actions_between_decisions": False})
-        held = f"{_CHECKBOX_OFF}\n{held}"
+    if not run.levels and timing.ends_between_decisions(run.rows):
+        # That option turns off the refusal of a wrong result, so it needs evidence.
+        if "actions_ignored" in ruled_out:
+            single.options["actions_between_decisions"] = False
+            held = f"{_CHECKBOX_OFF}\n{held}"
+        elif all(each.code != "actions_ignored" for each in findings):
+            held = f"{_CHECKBOX_UNTESTED}\n{held}"
     several = f"If each of the {length} decisions is meant to get an action of its own:"
     if length == 2:  # far more often an end that comes a frame late than a task of two steps
         return [plain._replace(why=several), _with_reason(single, held)]

@@ -32,7 +32,8 @@ def build(
     behaviors = {name: _behavior(run, name) for name in run.specs}
     findings = list(check_findings.findings(run, behaviors))
     findings += [each.finding for each in experiments if each.finding]
-    *others, best = advice.choose(run, behaviors, findings)
+    ruled_out = [each.code for each in experiments if each.result == "not_found"]
+    *others, best = advice.choose(run, behaviors, findings, ruled_out)
     if others and (length := advice.fixed_length(behaviors)):
         findings.append(check_findings.about_fixed_length(length))
     return {
