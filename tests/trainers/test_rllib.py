@@ -294,7 +294,7 @@ def first_draws(runner, seed=None):
     return next(iter(obs.values())).item()
 
 
-def test_each_env_has_a_seed_of_its_own_after_rllibs_check():
+def test_each_env_has_a_seed_of_its_own_after_rllibs_check(real_draws):
     assert len({first_draws(runner) for runner in (1, 1, 2)}) == 3
     assert first_draws(1, seed=42) == first_draws(1, seed=42) != first_draws(2, seed=42)
 

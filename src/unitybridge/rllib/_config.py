@@ -59,7 +59,7 @@ def make_config(
 def _find_behaviors(env_config: dict[str, Any]) -> list[str]:
     """Their full names. Which of them decide on the first step may differ between launches."""
     settings, options = parse(env_config)
-    pool, random = Pool(settings.source_with_own_seed(), options), np.random.default_rng()
+    pool, random = Pool(settings.unseeded_source(), options), np.random.default_rng()
     try:
         with pool.guard:
             pool.connect()

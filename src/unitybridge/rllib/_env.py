@@ -83,7 +83,7 @@ class UnityMultiAgentEnv(FrontEnd, MultiAgentEnv):
         self._times_episodes = options.episode_stats
         options = dataclasses.replace(options, episode_stats=True)  # `log_returns` reads them
         self._on_trial = True  # RLlib has kept none of the steps so far
-        with self._open_pool(self._settings.source_with_own_seed(), options) as pool:
+        with self._open_pool(self._settings.unseeded_source(), options) as pool:
             self._specs = pool.behaviors.specs
             self._episode = RLlibEpisode(pool, self._settings.horizon, self._settings.lossy_cuts)
             population = len(next(iter(pool.connect()[0].agents.values())))

@@ -5,8 +5,6 @@ from __future__ import annotations
 import copy
 import dataclasses
 import numbers
-import os
-import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Final
@@ -52,17 +50,15 @@ class Settings:
                     f"env_config has {name}={getattr(self, name)!r:.200}. Pass {wanted}."
                 )
 
-    def source_with_own_seed(self) -> Source:
-        """The seed is random, since nothing that RLlib tells an env is unique to it.
+    def unseeded_source(self) -> Source:
+        """So that each env draws a seed, since nothing that RLlib tells an env is unique to it.
 
         `vector_index` is always 0, and evaluation and restarted runners reuse a `worker_index`.
         """
         source = self.source
-        if isinstance(source, str | os.PathLike):
-            source = Player(source)
         if isinstance(source, Player):
             source = copy.copy(source)
-            source.seed = secrets.randbits(31)
+            source.seed = None
         return source
 
 
