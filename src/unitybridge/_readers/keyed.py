@@ -12,7 +12,7 @@ from unitybridge._values.errors import UsageError
 from unitybridge._values.steps import Info, StepKind, concatenate, copy, take
 
 
-class Report(NamedTuple):
+class AgentReport(NamedTuple):
     """What an env has said of one agent."""
 
     key: Hashable
@@ -44,7 +44,7 @@ class KeyedReader(EnvReader):
     def _by_key(self, actions: Any) -> dict[Any, Any]:
         return {key: take(actions, row) for row, key in enumerate(self._waiting)}
 
-    def _note(self, reports: Iterable[Report]) -> None:
+    def _note(self, reports: Iterable[AgentReport]) -> None:
         """Add their rows. An agent with no open episode begins one, and only these agents wait."""
         rows, waiting = [], []
         for key, obs, reward, terminated, truncated, info in reports:
@@ -90,22 +90,22 @@ class SingleReader(KeyedReader):
 
     def read_on(self) -> None:
         obs, info = self.env.reset()
-        self._show(Report(0, obs, 0.0, False, False, info))
+        self._show(AgentReport(0, obs, 0.0, False, False, info))
 
     def play(self, policy: Callable[..., Any]) -> None:
-        self._show(Report(0, *self.env.step(policy(self._latest.obs, self._latest.info))))
+        self._show(AgentReport(0, *self.env.step(policy(self._latest.obs, self._latest.info))))
 
     def _reset(self, seed: Any, options: Info | None) -> None:
         self._abort_all()
         obs, info = self.env.reset(
             seed=seed[0] if isinstance(seed, list) else seed, options=options
         )
-        self._show(Report(0, obs, 0.0, False, False, info))
+        self._show(AgentReport(0, obs, 0.0, False, False, info))
 
     def _send(self, actions: Any) -> None:
-        self._show(Report(0, *self.env.step(take(actions, 0))))
+        self._show(AgentReport(0, *self.env.step(take(actions, 0))))
 
-    def _show(self, report: Report) -> None:
+    def _show(self, report: AgentReport) -> None:
         self._latest = report
         self._note([report])
 
@@ -150,14 +150,14 @@ class ParallelReader(_PettingZooReader):
     def _reset(self, seed: Any, options: Info | None) -> None:
         obs, infos = self._reset_env(seed, options)
         self._note(
-            Report(name, obs[name], 0.0, False, False, infos.get(name, {}))
+            AgentReport(name, obs[name], 0.0, False, False, infos.get(name, {}))
             for name in self.env.agents
         )
 
     def _send(self, actions: Any) -> None:
         obs, reward, terminated, truncated, infos = self.env.step(self._by_key(actions))
         self._note(
-            Report(name, now, reward[name], terminated[name], truncated[name], infos.get(name, {}))
+            AgentReport(name, now, reward[name], terminated[name], truncated[name], infos.get(name, {}))
             for name, now in obs.items()
         )
 
@@ -180,4 +180,4 @@ class AECReader(_PettingZooReader):
 
     def _note_turn(self) -> None:
         env = self.env
-        self._note([Report(env.agent_selection, *env.last())] if env.agents else [])
+        self._note([AgentReport(env.agent_selection, *env.last())] if env.agents else [])

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from unitybridge._readers.keyed import KeyedReader, Report
+from unitybridge._readers.keyed import KeyedReader, AgentReport
 from unitybridge._readers.pool_reader import several_behaviors
 from unitybridge._values.errors import UsageError
 from unitybridge._values.steps import Info, take
@@ -70,11 +70,11 @@ class WrapReader(KeyedReader):
         self._note(_report(step, False, False) for step in decisions.values())
 
 
-def _report(step: Any, terminated: bool, truncated: bool) -> Report:
+def _report(step: Any, terminated: bool, truncated: bool) -> AgentReport:
     info = {"group": step.group_id, "group_reward": step.group_reward}
     if forbidden := getattr(step, "action_mask", None):
         info["action_mask"] = ~np.concatenate(forbidden)
-    return Report(int(step.agent_id), step.obs, step.reward, terminated, truncated, info)
+    return AgentReport(int(step.agent_id), step.obs, step.reward, terminated, truncated, info)
 
 
 def _action_space(spec: Any) -> spaces.Space[Any]:
