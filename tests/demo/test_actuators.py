@@ -4,7 +4,7 @@ import pytest
 from gymnasium import spaces
 
 from support.demo_files import build, record
-from unitybridge import BridgeWarning, UsageError, demo
+from unitybridge import UsageError, demo
 
 pytestmark = pytest.mark.filterwarnings("error::unitybridge.BridgeWarning")
 
@@ -53,11 +53,14 @@ def test_masks_give_the_branches_where_only_one_answer_fits(path, choices, decla
     assert found.action_mask.shape == (2, mask)
 
 
-def test_branches_that_are_guessed_get_a_warning_whose_advice_cures_it(path):
+def test_branches_that_are_unknown_are_refused_with_advice_that_cures_it(path):
     recorded(path, [[2, 0], [0, 1]])
-    with pytest.warns(BridgeWarning, match=r"taken to be \(3, 2\).*discrete_branches"):
-        assert demo.read(path).action.tolist() == [[2, 0], [0, 1]]
-    assert demo.read(path, discrete_branches=[5, 2]).action_space == spaces.MultiDiscrete([5, 2])
+    with pytest.raises(UsageError, match=r"at least \(3, 2\) choices.*discrete_branches"):
+        demo.read(path)
+
+    found = demo.read(path, discrete_branches=[5, 2])
+    assert found.action.tolist() == [[2, 0], [0, 1]]
+    assert found.action_space == spaces.MultiDiscrete([5, 2])
 
 
 @pytest.mark.parametrize("declared", [[], [2]])
@@ -77,13 +80,12 @@ def test_branches_that_do_not_fit_are_refused(path, branches):
 
 
 def test_the_files_of_a_folder_are_sized_together(tmp_path):
-    recorded(tmp_path / "a.demo", [[1]])
-    recorded(tmp_path / "b.demo", [[4]])
-    with pytest.warns(BridgeWarning, match="actuator") as caught:
-        found = demo.read(tmp_path)
+    recorded(tmp_path / "a.demo", [[1, 1]], mask=7)
+    recorded(tmp_path / "b.demo", [[4, 0]], mask=7)
+    found = demo.read(tmp_path)
 
-    assert len(caught) == 1
-    assert (found.action_space, found.action.tolist()) == (spaces.Discrete(5), [1, 4])
+    assert found.action_space == spaces.MultiDiscrete([5, 2])
+    assert found.action.tolist() == [[1, 1], [4, 0]]
 
 
 def test_writing_it_again_gives_a_header_with_all_actions(path):

@@ -59,12 +59,10 @@ def sizes_in(contents: Contents) -> Sizes:
     return Sizes(declared, continuous, discrete)
 
 
-def find_spec(
-    sizes: Sizes, records: Sequence[Any], given: tuple[int, ...] | None
-) -> tuple[ActionSpec, bool]:
-    """The actions of all actuators together, and whether the branches' sizes are a guess."""
+def find_spec(sizes: Sizes, records: Sequence[Any], given: tuple[int, ...] | None) -> ActionSpec:
+    """The actions of all actuators together."""
     mask = max(len(record.agent_info.action_mask) for record in records)
-    branches, guessed = sizes.declared.branches, False
+    branches = sizes.declared.branches
     if given is not None:
         branches = given
         if len(given) != sizes.discrete or (given and mask not in (0, sum(given))):
@@ -74,13 +72,13 @@ def find_spec(
                 f"discrete_branches={reprlib.repr(given)} does not fit."
             )
     elif sizes.discrete > len(branches):
-        branches, guessed = _actuators_branches(sizes, records, mask)
+        branches = _actuators_branches(sizes, records, mask)
     if sizes.continuous + sum(branches) > describe.MAX_ACTIONS:
         raise FormatError(
             f"it would have {sizes.continuous:,} continuous actions and {sum(branches):,} discrete "
             f"choices, and the total may be {describe.MAX_ACTIONS:,} at most."
         )
-    return ActionSpec(sizes.continuous, branches), guessed
+    return ActionSpec(sizes.continuous, branches)
 
 
 def decode(spec: ActionSpec, records: Sequence[Any]) -> tuple[Actions, Array]:
@@ -102,15 +100,13 @@ def decode(spec: ActionSpec, records: Sequence[Any]) -> tuple[Actions, Array]:
     return actions, rows
 
 
-def _actuators_branches(
-    sizes: Sizes, records: Sequence[Any], mask: int
-) -> tuple[tuple[int, ...], bool]:
+def _actuators_branches(sizes: Sizes, records: Sequence[Any], mask: int) -> tuple[int, ...]:
     """A branch is at least as large as its choices show, and a mask is as long as all branches."""
     actions = [record.action_info for record in records]
     choices = [each.discrete_actions[:] for each in actions if _counts(each) == sizes[1:]]
     seen = tuple(max(0, *column) + 1 for column in zip(*choices, strict=True))
-    if not mask or sum(seen) == mask:
-        return seen, not mask
+    if sum(seen) == mask:
+        return seen
     declared = sizes.declared.branches
     fitting: set[tuple[int, ...]] = set()
     if sizes.discrete == len(declared) + 1:
@@ -119,12 +115,13 @@ def _actuators_branches(
         orders = {(rest, *declared), (*declared, rest)}
         fitting = {order for order in orders if np.all(np.less_equal(seen, order))}
     if len(fitting) != 1:
+        known = f"{mask} choices in all" if mask else f"at least {reprlib.repr(seen)} choices"
         raise FormatError(
             f"its agent has actuator components, whose sizes Unity does not record. Its "
-            f"{sizes.discrete} discrete branches have {mask} choices in all. Pass the size of "
-            "each as discrete_branches, in the order of the actuators' names."
+            f"{sizes.discrete} discrete branches have {known}. Pass discrete_branches to say "
+            "how large each is, in the order of the actuators' names."
         )
-    return fitting.pop(), False
+    return fitting.pop()
 
 
 def _counts(action: Any) -> tuple[int, int]:

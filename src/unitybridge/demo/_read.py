@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import reprlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -46,8 +45,8 @@ def read(
       names the record.
     - A reward in an episode's first record is in no transition, so `returns` can differ from
       Unity's Mean Reward.
-    - If the sizes of actuator components are uncertain, a warning or an error asks for
-      `discrete_branches`, ordered by actuator name.
+    - If the sizes of actuator components are uncertain, an error asks for `discrete_branches`,
+      ordered by actuator name.
     - For an uncompressed image with several channels, `raw_order` is "hwc" from ML-Agents 3.0.0 to
       4.0.0, and "chw" after that.
     - In a file from 2020 or before, an episode's final `next_obs` may repeat the one before, or be
@@ -130,15 +129,8 @@ class _DemoReader:
         path = next(iter(group))
         records = [record for contents in group.values() for record in contents.records]
         with _naming(path):
-            actions, guessed = _action_sizes.find_spec(sizes, records, self.branches)
+            actions = _action_sizes.find_spec(sizes, records, self.branches)
         spaces.action_space(actions, flattened=self.flattened)  # refuses too many combinations
-        if guessed:
-            self.warnings.append(
-                f"The agent in {path} has actuator components, whose sizes Unity does not record. "
-                f"Its branches were taken to be {reprlib.repr(actions.branches)}, by the largest "
-                "choice made on each, so they may be too small. Pass discrete_branches to say "
-                "how large they are."
-            )
         return actions
 
     def _demo(self, path: Path, contents: Contents, actions: ActionSpec) -> Demo:
