@@ -10,9 +10,18 @@ from mlagents_envs.side_channel.engine_configuration_channel import EngineConfig
 from mlagents_envs.side_channel.environment_parameters_channel import EnvironmentParametersChannel
 
 from support.agents import Countdown, Dice, Vanishing
+from support.parameter_agents import HookedWindAgent
 from support.probe import probe_scene
-from unitybridge import AgentPool, BridgeWarning, PlayerError, StepKind, UnityEnv, UsageError
-from unitybridge.testing import Scene
+from unitybridge import (
+    AgentPool,
+    BridgeWarning,
+    PlayerError,
+    SceneError,
+    StepKind,
+    UnityEnv,
+    UsageError,
+)
+from unitybridge.testing import FakePlayer, Scene
 
 
 def bridge_warnings(caught):
@@ -274,3 +283,37 @@ def test_gymnasiums_own_check_passes(fake_player, make):
 
     expected = ("infinity", "launched the player again")
     assert not [each for each in caught if not any(word in str(each.message) for word in expected)]
+
+
+class Respawning(HookedWindAgent):
+    """The zero action that runs before a requested begin ends its episode, and gives a new id."""
+
+    steps = 1
+
+    def arrive(self):
+        self.set_active(False)
+        self.set_active(True)
+
+
+def test_options_that_cannot_reach_their_agent_are_refused_before_any_action():
+    player = FakePlayer(Respawning())
+    with UnityEnv(player) as env:
+        env.reset()
+        env.step([0])
+        env.reset(options={"port": "away"})
+        with pytest.raises(SceneError, match=r"could not be given the options.*EpisodeAgent"):
+            env.step([0.25])
+        assert all([0.25] not in episode.actions for episode in player.log.episodes())
+
+        env.reset()
+        assert env.step([0.5])[1:3] == (1.5, True)
+
+
+def test_a_seed_that_cannot_reach_its_agent_is_marked():
+    with UnityEnv(FakePlayer(Respawning())) as env:
+        env.reset()
+        env.step([0])
+        with pytest.warns(BridgeWarning, match="began without the seed"):
+            _, info = env.reset(seed=3)
+
+    assert info["seeded"] is False

@@ -27,12 +27,13 @@ INEXACT_RESET: Final = (
     "build's path, or add the unitybridge Unity package, with an EpisodeArena for each group. "
     "quick_reset=True ends this warning."
 )
-MISSED_ORDER: Final = (
-    "An agent began without the seed or options that reset() had for it, because it was disabled "
-    "and enabled while it was asked to begin. With EpisodeHooks alone, ML-Agents first runs a zero "
-    "action. Derive the agent from the Unity package's EpisodeAgent, and keep it enabled between "
-    "episodes."
+_WHY_MISSED: Final = (
+    "because it was disabled and enabled while it was asked to begin. With EpisodeHooks alone, "
+    "ML-Agents first runs a zero action. Derive the agent from the Unity package's EpisodeAgent, "
+    "and keep it enabled between episodes."
 )
+MISSED_SEED: Final = f"An agent began without the seed that reset() had for it, {_WHY_MISSED}"
+MISSED_OPTIONS: Final = f"An agent could not be given the options of reset(), {_WHY_MISSED}"
 
 
 def check_metrics(context: Context) -> None:

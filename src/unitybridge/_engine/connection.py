@@ -254,6 +254,8 @@ class Connection:
             ours = [body for channel_id, body in messages if channel_id == channel.CHANNEL_ID]
             self.error = self.package.read(ours, self._channels.parameters) or self.error
             messages = [each for each in messages if each[0] != channel.CHANNEL_ID]
+        if self.package.missed and self.package.missed.has_options:
+            self.package.missed, self.error = None, self.error or SceneError(checks.MISSED_OPTIONS)
         early: Collection[int] = ()
         if self.trackers:
             self._look_ahead.later_step(message.rows)
@@ -292,7 +294,7 @@ class Connection:
         if context.phantom_statistics and side.STATS in self._channels.channels:
             context.warn(checks.PHANTOM_STATISTICS, once="phantom statistics")
         if self.package.missed:
-            context.warn(checks.MISSED_ORDER, once="missed order")
+            context.warn(checks.MISSED_SEED, once="missed seed")
         checks.check_seeds(context)
 
     def _track(self, batches: dict[str, Rows], early: Collection[int], now: float) -> bool:

@@ -67,8 +67,12 @@ class Order:
         return Order(self.seeds, self.options, self.by_slot, pending, self.others, self.together)
 
     @property
+    def has_options(self) -> bool:
+        return bool(self.options or self.by_slot)
+
+    @property
     def specific(self) -> bool:
-        return bool(self.options or self.by_slot) or any(seed is not None for seed in self.seeds)
+        return self.has_options or any(seed is not None for seed in self.seeds)
 
 
 class Package:
@@ -79,7 +83,7 @@ class Package:
         hooked: the enabled agents that have the package, by id.
         left: those that the current message says were disabled.
         between: the ids whose terminal in the current message is the package's own doing.
-        missed: an agent has begun without the seed or options that a reset had for it.
+        missed: a reset's order that could not be given to one of its agents.
     """
 
     def __init__(self) -> None:
@@ -91,7 +95,7 @@ class Package:
         self.between: set[int] = set()
         self.outbox: list[channel.Message] = []
         self.order: Order | None = None
-        self.missed = False
+        self.missed: Order | None = None
         self._parameters: Mapping[str, Any] = {}
         self._ends: dict[int, channel.Ended] = {}
         self._arena_of: dict[str | None, str] = {}  # by name, so that it outlasts a drop-out
@@ -182,7 +186,7 @@ class Package:
         order.places |= dict.fromkeys(agents, -1) | asked
         for agent, at in list(asked.items()):
             if order.late or order.attempts[at] >= _MOST_ATTEMPTS:
-                self.missed |= order.specific
+                self.missed = order if order.specific else self.missed
                 order.pending.pop(at, None)
                 del asked[agent]
         self.order = order if order.pending or asked or not order.closed else None
