@@ -157,7 +157,9 @@ class ParallelReader(_PettingZooReader):
     def _send(self, actions: Any) -> None:
         obs, reward, terminated, truncated, infos = self.env.step(self._by_key(actions))
         self._note(
-            AgentReport(name, now, reward[name], terminated[name], truncated[name], infos.get(name, {}))
+            AgentReport(
+                name, now, reward[name], terminated[name], truncated[name], infos.get(name, {})
+            )
             for name, now in obs.items()
         )
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from unitybridge._readers.keyed import KeyedReader, AgentReport
+from unitybridge._readers.keyed import AgentReport, KeyedReader
 from unitybridge._readers.pool_reader import several_behaviors
 from unitybridge._values.errors import UsageError
 from unitybridge._values.steps import Info, take
