@@ -136,8 +136,8 @@ def test_a_pickled_player_keeps_its_side_channels(tmp_path):
         assert env.reset()[0][4] == 2
 
 
-def test_a_player_without_a_seed_reads_as_zero():
-    assert Player().seed == 0
+def test_a_player_without_a_seed_says_so():
+    assert Player().seed is None
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,12 @@ def load(path, *decoders):
     return [(base64.b64decode(each["player_to_python"]), each["steps"]) for each in exchanges]
 
 
+def stock_decoder(path):
+    """Stock reads raw floats in the declared order, even where the player has scrambled them."""
+    declared = "hwc" if path.stem.startswith("v2_") else "chw"
+    return Decoder(Options(stock_images=True, raw_order=declared))
+
+
 def by_sensor(spec, rows):
     return rows.obs if isinstance(rows.obs, dict) else {spec.observed[0].key: rows.obs}
 
@@ -48,7 +54,7 @@ def assert_row_is_stocks(spec, rows, row, stock):
 
 @EVERY_TRACE
 def test_the_plain_decoder_equals_the_stock_library(path):
-    decoder = Decoder(Options(stock_images=True))
+    decoder = stock_decoder(path)
     messages = load(path, decoder)
     assert messages or path.stem.startswith("m3")
     for data, steps in messages:
@@ -64,7 +70,7 @@ def test_the_plain_decoder_equals_the_stock_library(path):
 
 @pytest.mark.parametrize("path", sorted(TRACES.glob("*_images*.json")), ids=lambda path: path.stem)
 def test_images_differ_from_stock_by_the_documented_fixes_alone(path):
-    ours, stock = Decoder(Options()), Decoder(Options(stock_images=True))
+    ours, stock = Decoder(Options()), stock_decoder(path)
     for data, _ in load(path, ours, stock):
         [(name, rows)], [stock_rows] = ours.read(data).rows.items(), stock.read(data).rows.values()
         for sensor in ours.specs[name].sensors:

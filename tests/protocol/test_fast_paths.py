@@ -21,7 +21,11 @@ from unitybridge._values.options import Options
 SHAPES = [(0,), (1,), (3,), (31,), (32,), (3, 2), (3, 2, 4), (1, 4, 4), (4, 4, 3)]
 # Bytes that mean something in a record, so that floats and mutations imitate its structure.
 TAGS = b"\x00\x01\x0a\x22\x3d\x40\x48\x50\x5a\x6a\x70\x7d\x7f\x80\xff"
-OPTIONS = [Options(), Options(stock_images=True), Options(image_layout="hwc", raw_order="chw")]
+OPTIONS = [  # no handshake gives the player's version here, so each says the order of raw images
+    Options(raw_order="hwc"),
+    Options(stock_images=True, raw_order="chw"),
+    Options(image_layout="hwc", raw_order="chw"),
+]
 READERS = pytest.mark.parametrize("reader", [Template.read_each, Template.read_all])
 
 
