@@ -44,6 +44,7 @@ nav:
       - recipes/sb3.md
       - recipes/pytorch.md
       - recipes/rllib.md
+      - recipes/cleanrl.md
       - recipes/torchrl.md
       - recipes/demos.md
       - recipes/many-arenas.md
@@ -70,6 +71,7 @@ nav:
       - figures.md
   - API:
       - api/unitybridge.md
+      - api/wrappers.md
       - api/trainers.md
       - api/torch.md
       - api/demo.md

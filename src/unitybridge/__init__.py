@@ -58,7 +58,7 @@ _ON_FIRST_USE = {
     "UnityAECEnv": "_front.pettingzoo.aec_env",
     "UnityParallelEnv": "_front.pettingzoo.parallel_env",
 }
-_SUBMODULES = ("demo", "onnx", "rllib", "sb3", "testing", "torch", "torchrl")
+_SUBMODULES = ("demo", "onnx", "rllib", "sb3", "testing", "torch", "torchrl", "wrappers")
 
 if not TYPE_CHECKING:
 

@@ -26,6 +26,7 @@ MODULES = {
     "unitybridge.testing": None,
     "unitybridge.testing.scenes": None,
     "unitybridge.testing.scenes.arm": None,
+    "unitybridge.wrappers": None,
     "unitybridge.onnx": "onnxruntime",
     "unitybridge.rllib": "ray",
     "unitybridge.sb3": "stable_baselines3",

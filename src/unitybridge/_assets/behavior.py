@@ -24,7 +24,13 @@ _TRANSPARENT: Final = frozenset(
     VectorWrapper VectorRewardWrapper DictInfoToList
     Monitor VecEnv VecEnvWrapper VecMonitor VecCheckNan VecVideoRecorder""".split()  # noqa: SIM905
 )
-_LIBRARIES: Final = ("gymnasium.", "stable_baselines3.", "unitybridge.sb3", "unitybridge.rllib")
+_LIBRARIES: Final = (
+    "gymnasium.",
+    "stable_baselines3.",
+    "unitybridge.sb3",
+    "unitybridge.rllib",
+    "unitybridge.wrappers",
+)
 
 
 @dataclass(frozen=True)

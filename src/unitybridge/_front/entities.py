@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import copy
+from typing import Final
 
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
+
+# Added to a standardized entity, so that one which equals the mean does not become padding.
+NOT_PADDING: Final = 1e-12
 
 
 class Entities(spaces.Box):

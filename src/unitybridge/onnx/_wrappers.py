@@ -10,7 +10,9 @@ import torch
 from gymnasium import spaces
 
 from unitybridge._assets.behavior import library_name
+from unitybridge._front.entities import NOT_PADDING, Entities
 from unitybridge._values.errors import UsageError
+from unitybridge.wrappers import NormalizeObservation
 
 Stage: TypeAlias = Callable[[Any], Any]
 
@@ -79,6 +81,27 @@ def _space(env: Any, kind: str) -> Any:
 def _standardize(statistics: Any, epsilon: float) -> Stage:
     mean, deviation = _constant(statistics.mean), _constant(np.sqrt(statistics.var + epsilon))
     return lambda obs: (obs.float() - mean) / deviation
+
+
+def _normalize(wrapper: Any) -> Stage:
+    if not isinstance(wrapper, NormalizeObservation):  # Gymnasium's
+        return _standardize(wrapper.obs_rms, wrapper.epsilon)
+
+    def sensor(space: Any, statistics: Any) -> Stage:
+        stage, limit = _standardize(statistics, wrapper.epsilon), wrapper.clip
+
+        def entities(obs: torch.Tensor) -> torch.Tensor:
+            present = obs.abs().sum(2, keepdim=True) > 0
+            return torch.mul(stage(obs) + NOT_PADDING, present.float())
+
+        scale = entities if isinstance(space, Entities) else stage
+        return lambda obs: clamp(scale(obs), -limit, limit)
+
+    outer = wrapper.single_observation_space
+    if not isinstance(outer, spaces.Dict):
+        return sensor(outer, wrapper.obs_rms)
+    stages = {key: sensor(space, wrapper.obs_rms[key]) for key, space in outer.items()}
+    return lambda obs: {key: stage(obs[key]) for key, stage in stages.items()}
 
 
 def _vec_normalize(wrapper: Any) -> Stage:
@@ -150,7 +173,7 @@ def _rescale(wrapper: Any) -> Stage:
 
 
 _OBSERVATIONS: Final[dict[str, Callable[[Any], Stage]]] = {
-    "NormalizeObservation": lambda wrapper: _standardize(wrapper.obs_rms, wrapper.epsilon),
+    "NormalizeObservation": _normalize,
     "VecNormalize": _vec_normalize,
     "VecTransposeImage": _vec_transpose,
     "UnityVecEnv": _for_sb3,
