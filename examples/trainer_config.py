@@ -46,6 +46,7 @@ class Settings:
     num_layers: int = 2
     memory_size: int = 0  # none
     sequence_length: int = 64
+    goal_conditioning_type: str = "none"  # in a file the default is hyper: see `Config.check`
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,6 +72,17 @@ class Config:
             f"Add {name!r} under behaviors, or add default_settings."
         )
 
+    def check(self, env: Any) -> None:
+        """Refuse what only the running scene can show to be unsupported."""
+        for behavior, goals in getattr(env, "unwrapped", env).goal_signals.items():
+            if self.settings(behavior).goal_conditioning_type == "hyper" and goals:
+                raise UsageError(
+                    f"{behavior!r} observes the goal signals {goals}, so goal_conditioning_type "
+                    "matters, and its default, hyper, is not supported. Write "
+                    "`goal_conditioning_type: none` under network_settings, and they are observed "
+                    "like the rest."
+                )
+
 
 def load(path: str | Path) -> Config:
     """Raises one `UsageError` that lists all that is wrong with the file, or is not supported."""
@@ -82,7 +94,8 @@ def load(path: str | Path) -> Config:
     except yaml.reader.ReaderError as error:
         raise UsageError(f"{path} cannot be decoded: {error}\nSave it as UTF-8.") from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:
-        raise UsageError(f"{path} is not valid YAML: {error}\nIndent with spaces only.") from None
+        cure = "Correct it there. YAML has a space after each colon, and no tabs."
+        raise UsageError(f"{path} is not valid YAML: {error}\n{cure}") from None
     try:
         return File.model_validate(document).config()
     except pydantic.ValidationError as error:
@@ -233,22 +246,25 @@ class Behavior(Section):
     @pydantic.model_validator(mode="after")
     def fits_together(self) -> "Behavior":
         memory, batch_size = self.network_settings.memory, self.hyperparameters.batch_size
+        problems = []
         if memory and self.trainer_type == "poca":
-            raise ValueError("has memory under poca, which is not supported. Remove memory")
+            problems.append("has memory under poca, which is not supported. Remove memory")
         if self.hyperparameters.shared_critic and self.trainer_type == "poca":
-            raise ValueError("has shared_critic, which is only for ppo. Remove it")
+            problems.append("has shared_critic, which is only for ppo. Remove it")
         if memory and memory.sequence_length > batch_size:
-            raise ValueError(f"needs a sequence_length of at most its batch_size, {batch_size}")
+            problems.append(f"needs a sequence_length of at most its batch_size, {batch_size}")
         if self.even_checkpoints and self.keep_checkpoints < 1:
-            raise ValueError("has even_checkpoints, so give keep_checkpoints as 1 or more")
+            problems.append("has even_checkpoints, so give keep_checkpoints as 1 or more")
+        if problems:
+            raise ValueError(". It also ".join(problems))
+        if self.even_checkpoints:
+            self.checkpoint_interval = max(self.max_steps // self.keep_checkpoints, 1)
         return self
 
     def settings(self) -> Settings:
         network = self.network_settings
         sections = self.hyperparameters, network, network.memory, self.reward_signals.extrinsic
         flat = {key: value for each in (self, *sections) if each for key, value in each}
-        if self.even_checkpoints:
-            flat["checkpoint_interval"] = max(self.max_steps // self.keep_checkpoints, 1)
         return Settings(**{key: flat[key] for key in flat.keys() & vars(Settings()).keys()})
 
 

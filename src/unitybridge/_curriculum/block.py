@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Final, Literal
 
 import pydantic
-from pydantic import FiniteFloat, NonNegativeInt, PlainValidator, TypeAdapter, ValidationError
+from pydantic import FiniteFloat, PlainValidator, TypeAdapter, ValidationError
 
 from unitybridge._protocol import parameters
 from unitybridge._values.errors import UsageError, brief
@@ -49,7 +49,7 @@ class Criteria(_Section):
     behavior: Annotated[str, pydantic.AfterValidator(without_team)]
     measure: Literal["reward", "progress"] = "reward"
     threshold: FiniteFloat = 0.0
-    min_lesson_length: NonNegativeInt = 0
+    min_lesson_length: int = pydantic.Field(0, ge=0, lt=2**31)
     signal_smoothing: bool = True
     require_reset: bool = False
 

@@ -318,8 +318,9 @@ class Connection:
                     self._context.behaviors.note_starts(name, steps)
                 self.progressed = has_rows = True
                 has_finished |= tracker.finished > 0
-        for watcher in self._context.metrics.watchers:
-            watcher.on_message()
+        if self.played and not (self._after_reset or self.play_out):  # so it is a step
+            for watcher in self._context.metrics.watchers:
+                watcher.on_message()
         self._mark_seeded()
         if self.play_out:
             self.play_out.after_tracking(self.served)

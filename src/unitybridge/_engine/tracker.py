@@ -372,7 +372,7 @@ class Tracker:
         if self.served and not options.by_group:
             totals = self._context.metrics.finished[self.spec.name]
             totals.add(total, length, group_reward if self.grouped else None)
-        for watcher in self._context.metrics.watchers:
+        for watcher in self._context.metrics.watchers if self.served else ():
             watcher.on_episode(self.spec.name, reward)
         self.finished += 1
         self.starts.mid_game = False

@@ -34,6 +34,15 @@ class FrontEnd:
         """The seed that each source was opened with. Give them to `Player`s to repeat a run."""
         return list(self._pool.seeds)
 
+    @property
+    def goal_signals(self) -> dict[str, list[str]]:
+        """For each served behavior, the keys of the sensors that Unity marks as goal signals."""
+        behaviors = self._pool.behaviors
+        return {
+            name: [sensor.key for sensor in behaviors.specs[name].observed if sensor.is_goal]
+            for name in behaviors.served
+        }
+
     def metrics(self) -> dict[str, float]:
         """What has happened since the last call, as a flat dict that TensorBoard can take.
 

@@ -11,6 +11,7 @@ Layout = Literal["chw", "hwc"]
 
 _PLAIN: Final = 1  # ML-Agents' DimensionProperty.None
 _VARIABLE_SIZE: Final = 4
+_GOAL_SIGNAL: Final = 1  # ML-Agents' ObservationType
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,10 @@ class SensorSpec:
     def has_entities(self) -> bool:
         """Whether it is declared as a Buffer Sensor is: a variable number of plain rows."""
         return len(self.shape) == 2 and self.dimension_properties == (_VARIABLE_SIZE, _PLAIN)
+
+    @property
+    def is_goal(self) -> bool:
+        return self.observation_type == _GOAL_SIGNAL
 
     @property
     def is_camera(self) -> bool:
