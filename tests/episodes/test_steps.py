@@ -160,14 +160,14 @@ def test_the_arm_made_by_its_id_terminates_on_every_step():
         assert env.unwrapped.stats.resets == 1
 
 
-def test_group_reward_stays_a_field_of_its_own(fake_player):
+def test_group_reward_counts_and_has_a_field_of_its_own(fake_player):
     gift = {"frame": 1, "op": "group_reward", "group": 0, "value": 0.5}
     env = UnityEnv(fake_player(scene_from({"agents": [{"group": 0}], "timeline": [gift]})))
     env.reset()
 
     _, reward, _, _, info = env.step([1])
 
-    assert (reward, info) == (101, {"group_reward": 0.5})
+    assert (reward, info) == (101.5, {"group_reward": 0.5})
 
 
 def two_behaviors(**fields):

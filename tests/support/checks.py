@@ -23,8 +23,9 @@ class Capped(Scene):
 
 
 def report_on(source, *flags, steps=120):
-    """A scene in this process saves the launches."""
-    args = _parser().parse_args(["check", "SOURCE", "--steps", str(steps), *flags])
+    """A scene in this process saves the launches. The steps end a play, however slow the machine."""
+    limits = "--steps", str(steps), "--seconds", "100"
+    args = _parser().parse_args(["check", "SOURCE", *limits, *flags])
     _, report = check.examine(source, args)
     assert list(check_text.lines(report, None))[-1].strip() == report["advice"]["python"]
     return report
