@@ -39,6 +39,7 @@ plugins:
 nav:
   - index.md
   - Tutorial: tutorial.md
+  - from-mlagents-learn.md
   - Recipes:
       - recipes/fix-my-loop.md
       - recipes/sb3.md
