@@ -41,6 +41,7 @@ nav:
   - Tutorial: tutorial.md
   - from-mlagents-learn.md
   - Recipes:
+      - recipes/train.md
       - recipes/fix-my-loop.md
       - recipes/sb3.md
       - recipes/pytorch.md

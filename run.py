@@ -1,6 +1,6 @@
 """Sets everything up in `.venv` and runs one job. It needs only Python 3.10 or later.
 
-python run.py train [--build PATH | --editor] [...]   train the arm
+python run.py train [--build PATH | --editor] [...]   train a model for your scene; try --help
 python run.py test [pytest's arguments]               run the Python and C# tests
 python run.py engine [pytest's arguments]             build a real Unity player, and test on it
 """
@@ -10,6 +10,7 @@ from __future__ import annotations
 import hashlib
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import venv
@@ -29,8 +30,9 @@ def install(extra: str) -> None:
     print(f"Installing unitybridge[{extra}] in {VENV}. This is needed once.", flush=True)
     if not (PYTHON.exists() and succeeds(PYTHON, "-m", "pip", "--version")):
         venv.create(VENV, clear=True, with_pip=True)
-    pip = [PYTHON, "-m", "pip", "install", "--quiet", TORCH, "--editable", f".[{extra}]"]
-    if subprocess.call(pip, cwd=ROOT):
+    pip = [PYTHON, "-m", "pip", "install", "--quiet"]
+    succeeds(*pip, TORCH)  # where that has no wheel, as on an Intel Mac, the next line finds one
+    if subprocess.call([*pip, "--editable", f".[{extra}]"], cwd=ROOT):
         sys.exit("pip failed; its reason is above. Run the same command again to retry.")
     stamps[0].write_text(wanted)
 
@@ -62,7 +64,9 @@ def dotnet_root() -> Path | None:
 
 def train(args: list[str]) -> int:
     install("examples")
-    return subprocess.call([PYTHON, ROOT / "examples" / "train_arm.py", *args])
+    with subprocess.Popen([PYTHON, ROOT / "examples" / "train.py", *args]) as training:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # it gets Ctrl-C too, and needs time to save
+    return training.returncode
 
 
 def test(args: list[str]) -> int:

@@ -1,17 +1,15 @@
-"""How long until a policy is good? PPO on the PyTorch kit against mlagents-learn 1.1.0.
+"""How long until a policy is good? `run.py train` against mlagents-learn 1.1.0.
 
     python run.py engine --collect-only   # once, to build the players
     python benchmarks/training.py
 
-Both train 12 balls on a real Unity player, with the same engine settings, networks and PPO
-settings. Those are ML-Agents' own for 3DBall, without normalization or schedules, and with a buffer
-of 4,096 in place of 12,000.
+Both train 12 balls on a real Unity player, from the same YAML. Its PPO settings are ML-Agents' own
+for 3DBall, without normalization or schedules, and with a buffer of 4,096 in place of 12,000.
 
 The trainers take turns, each in a process of its own, and the game takes every figure. The clock
 runs from the first action, so imports and launches count for neither, until the last 100 episodes
-have the wanted mean return. Our trainers are "rollouts", which stops collecting while it learns,
-and "background", which goes on.
-Each is compared with the faster of mlagents-learn's two modes, without and with `threaded`.
+have the wanted mean return. A second clock runs from the command's start. Both trainers run without
+and with `threaded`, and each is compared with the faster of mlagents-learn's two modes.
 
 The first run installs mlagents on Python 3.10.12 in .cache/mlagents, which takes several GB.
 """
@@ -37,16 +35,17 @@ PINS = "mlagents==1.1.0", "torch==2.13.0", "setuptools<80"
 ARENAS, BEHAVIOR = 12, "Ball"
 WINDOW = 100  # episodes
 BASELINE = "mlagents-learn"
-TRAINERS = [BASELINE, "mlagents-learn-threaded", "rollouts", "background"]
+TRAINERS = [BASELINE, "mlagents-learn-threaded", "train", "train-threaded"]
 
 
 class Result(NamedTuple):
     seconds: float
     steps: int
+    start_up: float
 
 
 def settings(args, threaded=False):
-    """One behavior's part of mlagents-learn's configuration, which our learner reads too."""
+    """One behavior's part of the YAML."""
     schedules = {f"{name}_schedule": "constant" for name in ("learning_rate", "beta", "epsilon")}
     sizes = {"batch_size": args.batch_size, "buffer_size": args.buffer_size, "num_epoch": 3}
     rates = {"learning_rate": 0.0003, "beta": 0.001, "epsilon": 0.2, "lambd": 0.99}
@@ -64,20 +63,19 @@ def settings(args, threaded=False):
 
 def command(trainer, args, build, players, seed, folder):
     game = ["--copies", str(ARENAS), "--events", str(folder)]
-    if not trainer.startswith(BASELINE):
-        player = {"path": str(build), "args": game, "quality_level": args.quality_level}
-        order = {"config": settings(args), "player": player, "players": players, "seed": seed}
-        order["background"] = trainer == "background"
-        return [sys.executable, HERE / "learning" / "ppo.py", json.dumps(order)]
-    config = folder / "config.yaml"
-    behaviors = {BEHAVIOR: settings(args, threaded=trainer != BASELINE)}
-    config.write_text(json.dumps({"behaviors": behaviors}), encoding="utf-8")
-    return [
-        *(args.mlagents_python, "-m", "mlagents.trainers.learn", config, f"--env={build}"),
-        *(f"--num-envs={players}", f"--seed={seed}", f"--results-dir={folder / 'results'}"),
-        *(f"--quality-level={args.quality_level}", "--no-graphics", "--torch-device=cpu"),
-        *("--env-args", *game),
-    ]
+    config = {
+        "behaviors": {BEHAVIOR: settings(args, threaded=trainer.endswith("threaded"))},
+        "env_settings": {"env_path": str(build), "env_args": game, "num_envs": players},
+        "engine_settings": {"quality_level": args.quality_level, "no_graphics": True},
+        "torch_settings": {"device": "cpu"},
+    }
+    path, out = folder / "config.yaml", folder / "results"
+    path.write_text(json.dumps(config), encoding="utf-8")
+    if trainer.startswith(BASELINE):
+        program = [args.mlagents_python, "-m", "mlagents.trainers.learn", path, "--results-dir"]
+    else:
+        program = [sys.executable, HERE.parent / "examples" / "train.py", "--config", path, "--out"]
+    return [*program, out, f"--seed={seed}"]
 
 
 @contextlib.contextmanager
@@ -99,10 +97,10 @@ def running(command, folder):
 def race(command, folder, args):
     """Train until the score is reached."""
     with running(command, folder) as process:
-        deadline = time.time() + args.limit
-        while (result := time_to_score(timed_events(folder), args.score)) is None:
+        began = time.time()
+        while (result := time_to_score(timed_events(folder), args.score, began)) is None:
             time.sleep(1)
-            if process.poll() is not None or time.time() > deadline:
+            if process.poll() is not None or time.time() > began + args.limit:
                 output = (folder / "output.txt").read_text(errors="replace")[-3000:]
                 sys.exit(f"The trainer ended, or passed --limit, short of the score.\n{output}")
     return result
@@ -115,32 +113,36 @@ def timed_events(folder):
         for path in folder.glob("*.jsonl")
         for line in path.read_text(encoding="utf-8").split("\n")[:-1]  # the last is unfinished
     ]
-    return sorted((each for each in events if "time" in each), key=lambda each: each["time"])
+    looked = {each["player"] for each in events if each["e"] == "quit"}  # `train`'s first look
+    timed = [each for each in events if "time" in each and each["player"] not in looked]
+    return sorted(timed, key=lambda each: each["time"])
 
 
-def time_to_score(events, score):
+def time_to_score(events, score, began):
     """None while the score has not been reached."""
     returns, decisions = deque(maxlen=WINDOW), {}
     for end in (each for each in events if each["e"] == "end"):
         returns.append(end["return"])
         decisions[end["player"]] = end["decisions"]
         if len(returns) == WINDOW and fmean(returns) >= score:
-            return Result(end["time"] - events[0]["time"], sum(decisions.values()))
+            first = events[0]["time"]
+            return Result(end["time"] - first, sum(decisions.values()), first - began)
     return None
 
 
 def report(results):
     print(
         "\n| Players | Trainer | Agent steps/s | Seconds to the score (range) | Steps to it "
-        "| Share of its best time (range) |"
+        "| Share of its best time (range) | Seconds before the first action |"
     )
-    print("|---" * 6 + "|")
+    print("|---" * 7 + "|")
     for (players, trainer), runs in results.items():
         seconds = [run.seconds for run in runs]
         shares = [own / its for own, its in zip(seconds, baseline(results, players), strict=False)]
         cells = [
             *(players, trainer, f"{median(run.steps / run.seconds for run in runs):,.0f}"),
             *(spread(seconds, 1), f"{median(run.steps for run in runs):,.0f}", spread(shares, 2)),
+            f"{median(run.start_up for run in runs):.1f}",
         ]
         print("|", " | ".join(map(str, cells)), "|")
 

@@ -51,7 +51,7 @@ class Checkpoints:
 
     def keep(self, **parts):
         """Save these networks and optimizers from now on. A resumed run loads them here."""
-        self.parts = parts
+        self.parts |= parts
         if self.saved:
             try:
                 for name, part in parts.items():

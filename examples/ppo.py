@@ -1,140 +1,179 @@
-"""PPO on any mix of image and vector sensors, with frame stacks or recurrence by flag.
+"""PPO for any mix of sensors and actions. It ends with a model for Unity, and that model's score.
 
-    python examples/ppo.py                           # needs a camera and a vector together
+    python examples/ppo.py --build PATH --players 2 --config trainer.yaml
+    python examples/ppo.py                           # a fake that needs a camera and a vector
     python examples/ppo.py --scene cue               # needs a memory, so this stays at chance
-    python examples/ppo.py --scene cue --frames 4
     python examples/ppo.py --scene cue --recurrent
-    python examples/ppo.py --build PATH --players 4 --background
+    python examples/ppo.py --scene cue --frames 4    # no model, since Unity would not stack them
 
 No player waits for another, and agents may decide at any time, come and go, or switch behavior.
-One policy plays all behaviors. Actions may be continuous or discrete, but not both.
+One policy plays all behaviors. The settings and the loss are those of mlagents-learn's PPO.
 """
 
 import contextlib
+import dataclasses
 
-import numpy as np
 import torch
-from checkpoints import add_flags
-from gymnasium.spaces import Box, Discrete, MultiDiscrete
+from action_head import ActionHead, entropy, log_probs, sample
+from ppo_run import PPORun, parse, ppo_flags
 from torch import nn
-from torch.distributions import Categorical, Independent, Normal
-from torch.nn.utils.rnn import pack_sequence, pad_sequence, unpack_sequence
-from training_run import Run, flags, require
+from torch.nn.utils.rnn import pack_sequence, unpack_sequence
 
 from unitybridge import AgentPool
 from unitybridge.torch import Collector, Encoder, Rollouts
 
-GAMMA, LAMBDA, CLIP, MAX_KL = 0.99, 0.95, 0.2, 0.03
-LEARNING_RATE, EPOCHS, MINIBATCHES = 1e-3, 4, 4
-HORIZON = 16  # transitions in a rollout, for each agent that the scene starts with
-WIDTH = 64
 
-parser = add_flags(flags(__doc__, steps=6000, warmup=1000), every=2000)
-parser.add_argument("--scene", choices=["signpost", "cue"], default="signpost", help="which fake")
-parser.add_argument("--frames", type=int, default=1, help="stack this many observations")
-parser.add_argument("--recurrent", action="store_true", help="give the policy a GRU")
-parser.add_argument("--players", type=int, default=1, help="run this many copies of the scene")
-parser.add_argument("--background", action="store_true", help="keep collecting while it learns")
-parser.add_argument("--rollout", type=int, help="transitions for each update")
-parser.add_argument("--min-rows", type=int, help="act on batches of this size, as a GPU prefers")
-args = parser.parse_args()
+def encoder(space, settings):
+    options = {"layers": settings.num_layers, "normalize": settings.normalize}
+    return Encoder(space, features=settings.hidden_units, **options)
 
 
 class ActorCritic(nn.Module):
-    def __init__(self, observation_space, action_space):
+    def __init__(self, observation_space, action_space, settings):
         super().__init__()
-        self.shape, self.branches = action_space.shape, []
-        if not isinstance(action_space, Box):
-            self.branches = np.ravel(action_space.nvec if self.shape else action_space.n).tolist()
-        outputs = sum(self.branches) or self.shape[0]
-        self.encoder = Encoder(observation_space, features=WIDTH)
-        self.gru = nn.GRU(WIDTH, WIDTH) if args.recurrent else None
-        self.actor, self.critic = nn.Linear(WIDTH, outputs), nn.Linear(WIDTH, 1)
-        self.log_std = None if self.branches else nn.Parameter(torch.zeros(outputs))
-        for weights in self.actor.parameters():
-            nn.init.zeros_(weights)  # so that the first policy is a random one
+        width, memory = settings.hidden_units, settings.memory_size // 2  # each of h and c
+        self.encoder = encoder(observation_space, settings)
+        self.lstm = nn.LSTM(width, memory) if memory else None
+        self.actor = ActionHead(memory or width, action_space)
+        self.own = None if settings.shared_critic else encoder(observation_space, settings)
+        self.critic = nn.Linear((memory or width) if self.own is None else width + memory, 1)
 
-    def forward(self, obs, mask, state, lengths=None):
-        """With `lengths`, the rows are that many steps of one episode after another."""
+    def features(self, obs, state, lengths=None):
+        """With `lengths`, the rows are that many steps of one sequence after another."""
         features = self.encoder(obs)
-        if self.gru is not None and lengths is None:
-            features = state = self.gru(features[None], state[None])[0][0]
-        elif self.gru is not None:  # each episode is replayed from the state of its first row
-            episodes = pack_sequence(features.split(lengths.tolist()), enforce_sorted=False)
-            outputs, _ = self.gru(episodes, state[None, lengths.cumsum(0) - lengths])
-            features = torch.cat(unpack_sequence(outputs))
+        if self.lstm is None:
+            return features, None
+        if lengths is None:
+            _, (h, c) = self.lstm(features[None], (state[0][None], state[1][None]))
+            return h[0], (h[0], c[0])
+        sequences = pack_sequence(features.split(lengths.tolist()), enforce_sorted=False)
+        firsts = lengths.cumsum(0) - lengths  # each is replayed from the state of its first row
+        outputs, _ = self.lstm(sequences, (state[0][None, firsts], state[1][None, firsts]))
+        return torch.cat(unpack_sequence(outputs)), None
 
-        if self.branches:
-            allowed = torch.as_tensor(mask, device=args.device)
-            branches = self.actor(features).masked_fill(~allowed, -1e8).T.split(self.branches)
-            policy = Categorical(logits=pad_sequence(branches, padding_value=-1e8).permute(2, 1, 0))
-        else:
-            policy = Normal(self.actor(features), self.log_std.exp())
-        return Independent(policy, 1), self.critic(features).squeeze(1), state
+    def value(self, obs, features):
+        """A critic with an encoder of its own reads the actor's memory, but does not train it."""
+        if self.own is not None:
+            memory = [] if self.lstm is None else [features.detach()]
+            features = torch.cat([self.own(obs), *memory], 1)
+        return self.critic(features).squeeze(1)
+
+    def update_statistics(self, obs):
+        for each in filter(None, (self.encoder, self.own)):
+            each.update_statistics(obs)
+
+    def estimate(self, obs, state):
+        return self.value(obs, self.features(obs, state)[0])
 
     def act(self, obs, mask, state):
-        policy, _, state = self(obs, mask, state)
-        action = policy.sample()
-        return action.reshape(-1, *self.shape), policy.log_prob(action), state
+        features, state = self.features(obs, state)
+        policy = self.actor(features, mask)
+        actions = sample(policy)
+        return actions, log_probs(policy, actions), state
+
+    def forward(self, obs, state=None, action_mask=None):
+        """What Unity runs."""
+        features, state = self.features(obs, state)
+        policy = self.actor(features, action_mask)
+        return policy if state is None else (policy, state)
 
 
-def minibatches(rollout):
-    """The rows of each. A GRU needs an episode's rows together, and otherwise they are mixed."""
-    units = rollout.episode if args.recurrent else torch.arange(len(rollout))
-    _, unit_of_row = units.cpu().unique_consecutive(return_inverse=True)
-    batch_of_row = torch.randperm(unit_of_row[-1] + 1)[unit_of_row] % MINIBATCHES
-    return [batch_of_row == batch for batch in batch_of_row.unique()]
+@torch.no_grad()
+def judge(rollout, model, settings):
+    """Each row's value, the critic's target for it, and its advantage."""
+    if settings.normalize:
+        model.update_statistics(rollout.obs)
+    chunks = [rollout[rows] for rows in torch.arange(len(rollout)).split(1024)]  # to spare memory
+    values = torch.cat([model.estimate(rows.obs, rows.state) for rows in chunks])
+    next_values = torch.cat([model.estimate(rows.next_obs, rows.next_state) for rows in chunks])
+    # Where the count of steps starts again, the sum stops and the critic's estimate takes over.
+    step, reward = rollout.step % settings.time_horizon, settings.strength * rollout.reward
+    cut = dataclasses.replace(rollout, step=step, reward=reward)
+    advantages = cut.advantages(
+        values, next_values, gamma=settings.gamma, gae_lambda=settings.lambd
+    )
+    scaled = (advantages - advantages.mean()) / (advantages.std(correction=0) + 1e-8)
+    return values, values + advantages, scaled
 
 
-def replay(rows):
-    """What the model now makes of a rollout's rows: log-probabilities, entropies and values."""
-    _, lengths = rows.episode.unique_consecutive(return_counts=True)
-    policy, values, _ = model(rows.obs, rows.action_mask, rows.state, lengths)
-    return policy.log_prob(rows.action.reshape(len(rows), -1)), policy.entropy(), values
+def minibatches(rollout, settings):
+    """The rows of each, and the lengths of its sequences. Without a memory, each row is one."""
+    starts = rollout.step.cpu() % (settings.sequence_length if settings.memory_size else 1) == 0
+    starts[1:] |= rollout.episode.cpu().diff() != 0
+    sequence = starts.cumsum(0)
+    count = max(1, len(rollout) // settings.batch_size)
+    batch_of_row = torch.randperm(sequence[-1] + 1)[sequence] % count
+    for batch in batch_of_row.unique():
+        rows = (batch_of_row == batch).nonzero()[:, 0]
+        yield rows, sequence[rows].unique_consecutive(return_counts=True)[1]
 
 
-def learn(rollout):
-    with torch.no_grad():
-        log_probs, _, values = replay(rollout)
-        _, next_values, _ = model(rollout.next_obs, rollout.next_action_mask, rollout.next_state)
-    advantages = rollout.advantages(values, next_values, gamma=GAMMA, gae_lambda=LAMBDA)
-    returns = values + advantages
-    advantages = (advantages - advantages.mean()) / (advantages.std(correction=0) + 1e-8)
-    # With --background an older version chose some rows. This weights them, and leaves the rest.
-    advantages *= (log_probs - rollout.log_prob).exp().clamp(max=2)
-    for _ in range(EPOCHS):
-        for rows in minibatches(rollout):
-            log_prob, entropy, value = replay(rollout[rows])
-            ratio = (log_prob - log_probs[rows]).exp()
-            if (ratio - 1 - ratio.log()).mean() > MAX_KL:
-                return  # the policy has moved too far for this rollout to say more
-            clipped = ratio.clamp(1 - CLIP, 1 + CLIP)
-            gain = torch.min(ratio * advantages[rows], clipped * advantages[rows])
-            loss = 0.5 * (value - returns[rows]) ** 2 - gain - 0.01 * entropy
+def actor_loss(policy, actions, old_log_probs, advantages, settings):
+    """Each action value has a ratio of its own, so that many of them do not slow the learning."""
+    ratios = (log_probs(policy, actions) - old_log_probs).exp()
+    clipped = ratios.clamp(1 - settings.epsilon, 1 + settings.epsilon)
+    gains = torch.min(ratios * advantages[:, None], clipped * advantages[:, None])
+    return -gains.mean() - settings.beta * entropy(policy)
+
+
+def critic_loss(values, old_values, targets, settings):
+    near = values.clamp(old_values - settings.epsilon, old_values + settings.epsilon)
+    return 0.5 * torch.max((values - targets).square(), (near - targets).square()).mean()
+
+
+def learn(rollout, model, optimizer, settings):
+    values, targets, advantages = judge(rollout, model, settings)
+    optimizer.param_groups[0]["lr"] = settings.learning_rate
+    for _ in range(settings.num_epoch):
+        for rows, lengths in minibatches(rollout, settings):
+            batch = rollout[rows]
+            features, _ = model.features(batch.obs, batch.state, lengths)
+            policy, value = (
+                model.actor(features, batch.action_mask),
+                model.value(batch.obs, features),
+            )
+            loss = actor_loss(policy, batch.action, batch.log_prob, advantages[rows], settings)
+            loss += critic_loss(value, values[rows], targets[rows], settings)
             optimizer.zero_grad()
-            loss.mean().backward()
-            nn.utils.clip_grad_norm_(model.parameters(), 0.5)
+            loss.backward()
             optimizer.step()
 
 
-run = Run(args)
-with AgentPool([run.player(args.scene)] * args.players) as pool:
-    initial = torch.zeros(WIDTH, device=args.device) if args.recurrent else None
-    options = {"share_policy": True, "min_rows": args.min_rows}
-    collector = Collector(pool, frames=args.frames, state=initial, **options)
-    require(collector.action_space, Discrete, MultiDiscrete, Box)
-    model = ActorCritic(collector.observation_space, collector.action_space).to(args.device)
-    optimizer = torch.optim.Adam(model.parameters(), eps=1e-5)
-    run.checkpoints.keep(model=model, optimizer=optimizer)
-    rollouts = Rollouts(collector, model.act, args.rollout or HORIZON * pool.stats.begun)
-    collector.reset()
-    while run.progress < 1:
-        rollout = rollouts.collect()
-        run.count(rollout)
-        if run.progress >= 0:
-            optimizer.param_groups[0]["lr"] = LEARNING_RATE * max(0, 1 - run.progress)
-            with rollouts.in_background() if args.background else contextlib.nullcontext():
-                learn(rollout.to(args.device))
-        run.record(pool)
+def adam(model):
+    return torch.optim.Adam(model.parameters(), fused=torch.__version__ >= "2.4")
 
-run.report()
+
+if __name__ == "__main__":
+    parser = ppo_flags(__doc__)
+    add = parser.add_argument
+    add("--scene", choices=["signpost", "cue"], default="signpost", help="which fake")
+    add("--frames", type=int, default=1, help="stack this many observations")
+    add("--recurrent", action="store_true", help="give the policy an LSTM")
+    add("--background", action="store_true", help="keep collecting while it learns")
+    add("--min-rows", type=int, help="act on batches of this size, as a GPU prefers")
+    args, config = parse(parser, fake_steps=6000)
+    if args.frames > 1:
+        args.export = None
+    run = PPORun(args, config)
+
+    with AgentPool(run.players(args.scene), **run.env_options) as pool:
+        settings = run.configure(pool, pool.behaviors, slots=pool.stats.begun)
+        if args.recurrent and not settings.memory_size:
+            settings = dataclasses.replace(settings, memory_size=128)
+        zeros = torch.zeros(settings.memory_size // 2, device=args.device)
+        state = (zeros, zeros) if settings.memory_size else None
+        options = {"frames": args.frames, "min_rows": args.min_rows}
+        collector = Collector(pool, state=state, share_policy=True, **options)
+        model = ActorCritic(collector.observation_space, collector.action_space, settings)
+        optimizer = adam(model.to(args.device))
+        rollouts = Rollouts(collector, model.act, settings.buffer_size)
+        background = args.background or settings.threaded
+
+        with run.training(collector, model, state, model=model, optimizer=optimizer):
+            while run.progress < 1:
+                rollout = rollouts.collect()
+                run.count(rollout)
+                if run.progress >= 0:
+                    with rollouts.in_background() if background else contextlib.nullcontext():
+                        learn(rollout.to(args.device), model, optimizer, run.decayed(settings))
+                run.record(pool)

@@ -5,15 +5,16 @@
 
 Both teams need the same behavior, with the team ids 0 and 1, and a group for each team in each
 arena. A game is won if its last reward is above 0, as in mlagents-learn. The learner is mappo.py's.
+The scores at the end are against a random opponent.
 """
 
 import copy
 
 import torch
-from checkpoints import add_flags
-from mappo import Learner
+from action_head import sample
+from mappo import Learner, group_flags
 from matplotlib.figure import Figure
-from training_run import Run, flags
+from ppo_run import PPORun, parse
 
 from unitybridge import UnityGroupEnv
 
@@ -32,7 +33,7 @@ class League:
     def play(self, steps):
         """What `others` calls, with the other team's rows."""
         with torch.no_grad():
-            return self.opponent.choose(steps.obs, steps.action_mask)[0]
+            return sample(self.opponent(steps.obs, steps.action_mask))
 
     def next_match(self, actor):
         """Add the learner as it is now, and draw an opponent for all arenas."""
@@ -61,30 +62,30 @@ class League:
         vars(self).update(state)
 
 
-parser = add_flags(flags(__doc__, steps=10_000, warmup=500), every=5000)
+parser = group_flags(__doc__)
 parser.add_argument("--behavior", default="Runner", help="its name in Behavior Parameters")
-args = parser.parse_args()
-run, league = Run(args), League()
+args, config = parse(parser, fake_steps=10_000)
+run, league = PPORun(args, config), League()
 ours, theirs = (f"{args.behavior}?team={team}" for team in (0, 1))
-with UnityGroupEnv(run.player("duel"), behavior=ours, others={theirs: league.play}) as env:
+options = {"behavior": ours, "max_members": args.max_members, **run.env_options}
+with UnityGroupEnv(run.players("duel"), others={theirs: league.play}, **options) as env:
     learner = Learner(env, run)
-    run.checkpoints.keep(league=league, **learner.parts)
-    league.next_match(learner.actor)
-    learner.collector.reset()
-    while run.progress < 1:
-        league.rate(learner.train(), run.steps)
-        if league.rated >= MATCH:
-            league.next_match(learner.actor)
-        if run.checkpoints.writer:
-            run.checkpoints.writer.add_scalar("self_play/elo", league.elo, run.steps)
-        run.record(env)
+    league.opponent = at_random = copy.deepcopy(learner.actor)
+    with learner.training(league=league):
+        league.next_match(learner.actor)
+        while run.progress < 1:
+            league.rate(learner.train(), run.steps)
+            if league.rated >= MATCH:
+                league.next_match(learner.actor)
+            if run.checkpoints.writer:
+                run.checkpoints.writer.add_scalar("self_play/elo", league.elo, run.steps)
+            run.record(env)
 
-run.bar.close()
-run.checkpoints.close()
-print(f"Elo: {FIRST_ELO} at random, {league.elo:.0f} trained")
-figure = Figure(figsize=(6, 4), layout="constrained")
-axes = figure.add_subplot(xlabel="transitions", ylabel="Elo", title=args.out.name)
-axes.plot(*zip(*league.curve, strict=True))
-figure.savefig(args.out / "elo.png", dpi=120)
-print(f"saved {args.out / 'elo.png'}")
-learner.export(env)
+        run.close()
+        print(f"Elo: {FIRST_ELO} at random, {league.elo:.0f} trained")
+        figure = Figure(figsize=(6, 4), layout="constrained")
+        axes = figure.add_subplot(xlabel="transitions", ylabel="Elo", title=args.out.name)
+        axes.plot(*zip(*league.curve, strict=True))
+        figure.savefig(args.out / "elo.png", dpi=120)
+        print(f"saved {args.out / 'elo.png'}")
+        league.opponent = at_random  # for the scores that follow this block

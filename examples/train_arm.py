@@ -19,8 +19,9 @@ from gymnasium import spaces
 from matplotlib.figure import Figure
 from torch import nn
 from tqdm import trange
+from training_run import add_game_flags, game
 
-from unitybridge import BridgeError, Player, UnityEnv
+from unitybridge import BridgeError, UnityEnv
 from unitybridge.testing import FakePlayer
 from unitybridge.testing.scenes.arm import arm_scene, joint_positions
 from unitybridge.torch import Encoder, ReplayBuffer
@@ -29,10 +30,8 @@ TRIALS = 200  # episodes to score a policy on
 BATCH = 128
 
 parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-where = parser.add_mutually_exclusive_group()
-where.add_argument("--build", metavar="PATH", help="train on this Unity build")
-where.add_argument("--editor", action="store_true", help="train on the Unity Editor")
-parser.add_argument("--episodes", type=int, default=2000, help="how many to train for")
+add_game_flags(parser)
+parser.add_argument("--episodes", "--steps", type=int, default=2000, help="how many to train for")
 parser.add_argument("--seed", type=int, default=0)
 parser.add_argument("--out", type=Path, default=Path("runs/train_arm"), help="folder for results")
 parser.add_argument(
@@ -60,7 +59,7 @@ torch.manual_seed(args.seed)
 torch.set_num_threads(1)  # the networks are too small to gain from more
 fake = not (args.build or args.editor)
 seed = args.seed + checkpoints.step  # a resumed run should not replay its first episodes
-player = FakePlayer(arm_scene(), seed=seed) if fake else Player(args.build, seed=seed)
+player = FakePlayer(arm_scene(), seed=seed) if fake else game(args, seed)
 
 try:
     # single_step: one action is one episode, even if the scene ends it some frames later.
@@ -142,7 +141,6 @@ with env:
     begins = f"{player.log.begins} begins" if fake else f"{stats.begun} first observations"
 
 score, sign = ("miss", -1) if fake else ("reward", 1)  # the fake arm's reward is minus its miss
-print(f"mean {score}: {sign * random_reward:.3f} at random, {sign * trained_reward:.3f} trained")
 print(f"{stats.finished} episodes, {begins}, {stats.resets} RESET")
 
 figure = Figure(figsize=(11 if fake else 6, 4.5), layout="constrained")
@@ -164,3 +162,4 @@ print(f"saved {args.out / 'arm.png'}")
 if model:
     export(actor, env, model)
     print(f"saved {model}; in Unity, drop it on the agent's Behavior Parameters")
+print(f"mean {score}: {sign * random_reward:.3f} at random, {sign * trained_reward:.3f} trained")

@@ -1,6 +1,7 @@
 """What the training examples share: their flags, a progress bar and a learning curve."""
 
 import argparse
+import functools
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,7 @@ from unitybridge.testing import FakePlayer, scenes
 def flags(doc, *, steps, warmup):
     """A parser with the common flags."""
     parser = argparse.ArgumentParser(description=doc, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--build", metavar="PATH", help="train on this Unity build, not on a fake")
+    add_game_flags(parser)
     parser.add_argument("--steps", type=int, default=steps, help="transitions to train on")
     if warmup is not None:
         parser.add_argument("--warmup", type=int, default=warmup, help="random transitions first")
@@ -27,17 +28,35 @@ def flags(doc, *, steps, warmup):
     return parser
 
 
-def start(args, scene, step=0):
-    """Seed torch, and return the build that the flags name, or else the fake scene.
+def add_game_flags(parser):
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument("--build", metavar="PATH", help="train on this Unity build, not on a fake")
+    where.add_argument("--editor", action="store_true", help="train in the Unity Editor")
+    parser.add_argument("--arg", action="append", default=[], help="for the build: --arg=-name")
+    parser.add_argument("--port", type=int, help="to listen on (the Editor's default: 5004)")
+    parser.add_argument("--no-graphics", action="store_true", help="for a build without cameras")
+
+
+def game(args, seed, /, **options):
+    """The build or the Editor that the flags name, or None. `options` are `Player`'s."""
+    if not (args.build or args.editor):
+        return None
+    if args.no_graphics:  # the lowest quality level lifts vSync, which caps even such a player
+        options = {"quality_level": 0} | options | {"no_graphics": True}
+    options["args"] = [*options.get("args", []), *args.arg]
+    return Player(args.build, seed=seed, port=args.port, **options)
+
+
+def start(args, scene, step=0, /, **options):
+    """Seed torch, and return the game that the flags name, or else the fake scene.
 
     The game's seed moves with `step`, so that a resumed run does not replay its first episodes.
     """
     args.out.mkdir(parents=True, exist_ok=True)
     torch.manual_seed(args.seed)
     torch.set_num_threads(args.threads)
-    if args.build:
-        return Player(args.build, seed=args.seed + step)
-    return FakePlayer(scenes.make(scene, arenas=16), seed=args.seed + step)
+    seed = args.seed + step
+    return game(args, seed, **options) or FakePlayer(scenes.make(scene, arenas=16), seed=seed)
 
 
 def require(action_space, *kinds):
@@ -55,19 +74,26 @@ class Run:
     def __init__(self, args):
         self.args, self.out, self.checkpoints = args, args.out, Checkpoints(args)
         self.steps = self.logged = self.checkpoints.step
-        self.warmup, self.total = args.warmup, args.warmup + args.steps
-        self.bar = tqdm(total=self.total, initial=min(self.steps, self.total), unit="step")
+        self.random_steps = args.warmup
         self.open = {}  # by episode: the step at which it began, and its return so far
         saved = self.checkpoints.progress
         self.starts, self.ends, self.returns = saved.get("episodes", ([], [], []))
 
-    def player(self, scene):
-        return start(self.args, scene, self.steps)
+    def player(self, scene, **options):
+        return start(self.args, scene, self.steps, **options)
+
+    @property
+    def total(self):
+        return self.args.warmup + self.args.steps
+
+    @functools.cached_property
+    def bar(self):
+        return tqdm(total=self.total, initial=min(self.checkpoints.step, self.total), unit="step")
 
     @property
     def progress(self):
         """Below 0 while warming up, then from 0 to 1."""
-        return (self.steps - self.warmup) / max(1, self.total - self.warmup)
+        return (self.steps - self.args.warmup) / max(1, self.args.steps)
 
     def count(self, transitions):
         ended = transitions.terminated | transitions.truncated
@@ -92,17 +118,26 @@ class Run:
             self.checkpoints.log(self.steps, env)
             self.logged = self.steps
         if done or self.checkpoints.is_due(self.steps):
-            self.checkpoints.save(self.steps, episodes=(self.starts, self.ends, self.returns))
+            self.save()
 
-    def report(self):
-        """Print the returns of the warm-up and of the last tenth of training; save the curve."""
+    def save(self):
+        self.checkpoints.save(self.steps, episodes=(self.starts, self.ends, self.returns))
+
+    def close(self):
         self.bar.close()
         self.checkpoints.close()
+
+    def report(self, random=None, trained=None):
+        """Save the curve, and print two sets of returns.
+
+        By default those are the warm-up's, and those of the last tenth of training.
+        """
+        self.close()
         ends, returns = np.array(self.ends), np.array(self.returns)
-        # By their start: those that also end within the warm-up are the short ones.
-        random = returns[np.array(self.starts) <= self.warmup]
-        trained = returns[ends > self.steps - (self.steps - self.warmup) / 10]
-        print(f"mean return: {summary(random)} at random, {summary(trained)} trained")
+        if random is None:
+            # By their start: those that also end within the warm-up are the short ones.
+            random = returns[np.array(self.starts) <= self.random_steps]
+            trained = returns[ends > self.steps - (self.steps - self.args.warmup) / 10]
 
         figure = Figure(figsize=(6, 4), layout="constrained")
         axes = figure.add_subplot(xlabel="transitions", ylabel="mean return", title=self.out.name)
@@ -113,6 +148,7 @@ class Run:
             axes.legend()
         figure.savefig(self.out / "curve.png", dpi=120)
         print(f"saved {self.out / 'curve.png'}")
+        print(f"mean return: {summary(random)} at random, {summary(trained)} trained")
 
 
 def summary(returns):

@@ -16,13 +16,19 @@ pytestmark = pytest.mark.engine
 def test_our_learner_reaches_a_score_that_a_random_policy_does_not():
     pytest.importorskip("torch")
     engine.build_path("Balls")
-    flags = ["--trainers=background", "--players=2", "--seeds=1", "--score=3", "--buffer-size=1024"]
+    flags = [
+        "--trainers=train-threaded",
+        "--players=2",
+        "--seeds=1",
+        "--score=3",
+        "--buffer-size=1024",
+    ]
     command = [sys.executable, ROOT / "benchmarks" / "training.py", *flags, "--limit=200"]
     done = subprocess.run(command, capture_output=True, text=True)
 
     assert done.returncode == 0, done.stderr
     cells = [cell.strip() for cell in done.stdout.splitlines()[-1].split("|")]
-    assert cells[1:3] == ["2", "background"]
+    assert cells[1:3] == ["2", "train-threaded"]
     # A return of 3 takes at least 30 steps, and the score is the mean of 100 episodes.
     assert 100 * 30 <= int(cells[5].replace(",", "")) < 30_000
 

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from support import engine
+from support.extras import need_examples
 from support.outside import ROOT, missing
 from unitybridge import UnityEnv, UnityGroupEnv, UnityVectorEnv
 
@@ -25,6 +26,22 @@ def test_the_readmes_command_trains_the_arm_sample(tmp_path):
     at_random, trained = re.search(r"reward: (\S+) at random, (\S+) trained", done.stdout).groups()
     assert float(at_random) < -0.5 and float(trained) > -0.05
     assert "2400 episodes, 2400 first observations, 1 RESET" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("scene", "steps", "script", "gain"),
+    [("Balls", 20_000, "ppo.py", 3), ("Dungeon", 6000, "mappo.py", 0.3)],
+)
+def test_one_command_trains_a_model_for_many_arenas(tmp_path, scene, steps, script, gain):
+    need_examples("onnxruntime")
+    command = [sys.executable, ROOT / "examples" / "train.py", "--build", engine.build_path(scene)]
+    command += ["--arg=--copies", "--arg=12", f"--steps={steps}", "--out", tmp_path]
+    done = subprocess.run(command, capture_output=True, text=True)
+
+    assert done.returncode == 0, done.stderr
+    at_random, trained = re.search(r": (\S+) .* at random, (\S+) .* trained$", done.stdout).groups()
+    assert f"examples/{script}" in done.stdout and float(trained) > float(at_random) + gain
+    assert (tmp_path / "model.onnx").exists()
 
 
 def test_the_dungeon_is_won_by_the_one_who_drops_out():

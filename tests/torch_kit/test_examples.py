@@ -83,7 +83,7 @@ def test_ppo_takes_a_build_with_continuous_actions(run, tmp_path):
     build = str(player.build(tmp_path / "my game"))
     random, trained, _ = run("ppo.py --warmup 48 --steps 256 --build", build)
     assert trained > random + 0.3
-    assert player.log.count("action") == 304
+    assert player.log.count("action") == 304 + 2 * 30  # and the episodes of the two scores
 
 
 @pytest.mark.slow

@@ -1,1 +1,0 @@
-"""The learner of the training benchmark."""
