@@ -73,7 +73,9 @@ class NormalizeObservation(VectorWrapper):
         self.epsilon, self.clip, self.update_running_mean = epsilon, clip, True
         self._mode = _autoreset_mode(env)
         self._latest: Any = None  # the observations as the env gave them
-        self._ended = self._unplayed = np.zeros(env.num_envs, bool)
+        self._ended = np.zeros(env.num_envs, bool)
+        # The slots whose latest observation is an episode's first, and has been counted.
+        self._unplayed = np.zeros(env.num_envs, bool)
 
     def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Any, Info]:
         """Only the slots in `options["reset_mask"]` bring a new observation."""
@@ -84,11 +86,8 @@ class NormalizeObservation(VectorWrapper):
         # Our envs do not begin an episode again that nobody has played, but show it again.
         for slot in np.flatnonzero(begun & self._unplayed).tolist():
             new[slot] = not data_equivalence(view(obs, slot), view(self._latest, slot), exact=True)
-        self._latest, self._ended, self._unplayed = (
-            obs,
-            self._ended & ~begun,
-            self._unplayed | begun,
-        )
+        self._latest, self._ended = obs, self._ended & ~begun
+        self._unplayed = np.where(new, self.update_running_mean, self._unplayed)
         self._count(view(obs, new))
         return self._standardized(obs), info
 
@@ -96,7 +95,8 @@ class NormalizeObservation(VectorWrapper):
         """An episode's last observation gets the same statistics as the rest of its step."""
         obs, reward, terminated, truncated, info = self.env.step(actions)
         ended = np.logical_or(terminated, truncated)
-        self._unplayed = ended if self._mode is AutoresetMode.SAME_STEP else self._ended
+        begun = ended if self._mode is AutoresetMode.SAME_STEP else self._ended
+        self._unplayed = np.logical_and(begun, self.update_running_mean)
         self._latest, self._ended = obs, ended
         if "final_obs" not in info:
             self._count(view(obs, ~self._aborted(info)))

@@ -201,7 +201,6 @@ def test_options_and_spaces_that_cannot_be_used_are_refused():
 
 
 def normalized(kind):
-    """An env with statistics, and the number of observations in them."""
     player = FakePlayer(Scene(Watcher(3)))
     if kind == "ours":
         env = NormalizeObservation(FlattenObservation(UnityVectorEnv(player)))
@@ -218,14 +217,18 @@ def normalized(kind):
 @pytest.mark.parametrize("kind", ["ours", "gymnasium", "sb3"])
 def test_the_statistics_are_frozen_for_just_an_evaluation(kind):
     with normalized(kind) as env:
-        env.reset()
-        before, counts = copy.deepcopy(env.obs_rms), []
+        counts = []
 
         def policy(obs, info):
             counts.append(env.obs_rms.count)
             return np.zeros((*obs.shape[:-1], 2))
 
-        assert evaluate(env, policy, 2).returns.tolist() == [3, 3]
+        [note] = evaluate(env, policy, 1).notes
+        assert "no statistics yet" in note
+        env.reset()
+        before, counts = copy.deepcopy(env.obs_rms), []
+        result = evaluate(env, policy, 2)
+        assert (result.returns.tolist(), result.notes) == ([3, 3], [])
         assert set(counts) == {before.count}
         assert np.array_equal(env.obs_rms.mean, before.mean)
         env.reset()

@@ -21,7 +21,7 @@ _NO_STATISTICS: Final = (
 
 
 @contextlib.contextmanager
-def unnormalized_rewards(env: Any) -> Iterator[list[str]]:
+def frozen_normalizers(env: Any) -> Iterator[list[str]]:
     """Gives notes for the evaluation's result."""
     notes = set()
     with contextlib.ExitStack() as stack:

@@ -12,7 +12,7 @@ import numpy as np
 
 from unitybridge._evaluate.cases import read_cases
 from unitybridge._evaluate.layout import EnvLayout, layout_of
-from unitybridge._evaluate.normalizers import unnormalized_rewards
+from unitybridge._evaluate.normalizers import frozen_normalizers
 from unitybridge._evaluate.result import Evaluation
 from unitybridge._evaluate.selection import Played, Selection
 from unitybridge._front.agent_pool import AgentPool
@@ -68,12 +68,12 @@ def evaluate(
     _check_policy(policy, 1 if isinstance(env, AgentPool) else 2)
     chosen = [] if cases is None else read_cases(cases, layout)
     bar = tqdm(total=len(chosen) or count, unit="episode", leave=False, disable=not progress)
-    with bar, unnormalized_rewards(env), contextlib.ExitStack() as stack:
+    with bar, frozen_normalizers(env) as notes, contextlib.ExitStack() as stack:
         for each in front_ends(env):
             stack.enter_context(each._evaluating())
         selection = Selection(kind(env), policy, layout, bar)
         played = selection.by_case(chosen) if chosen else selection.in_turn(count)
-    return _sum_up(played, layout)
+    return _sum_up(played, layout, notes)
 
 
 def _check_policy(policy: Any, arguments: int) -> None:
@@ -89,8 +89,8 @@ def _check_policy(policy: Any, arguments: int) -> None:
         ) from None
 
 
-def _sum_up(played: list[Played], layout: EnvLayout) -> Evaluation:
-    scores, notes = [score for score, _ in played], []
+def _sum_up(played: list[Played], layout: EnvLayout, notes: list[str]) -> Evaluation:
+    scores = [score for score, _ in played]
     unclean = sum(not each.first.get("clean_start", True) for each in scores)
     if unclean and layout.scene_reset:
         notes.append(_REBUILT.format(unclean))
