@@ -38,15 +38,15 @@ plugins:
 
 nav:
   - index.md
+  - recipes/train.md
   - Tutorial: tutorial.md
   - from-mlagents-learn.md
   - Recipes:
-      - recipes/train.md
       - recipes/fix-my-loop.md
-      - recipes/sb3.md
       - recipes/pytorch.md
-      - recipes/rllib.md
       - recipes/cleanrl.md
+      - recipes/sb3.md
+      - recipes/rllib.md
       - recipes/torchrl.md
       - recipes/demos.md
       - recipes/many-arenas.md
