@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import itertools
+import random
 import tempfile
 from pathlib import Path
 
@@ -35,9 +36,11 @@ def parse(parser, *, fake_steps):
         config = load(args.config) if args.config else Config()
     except UsageError as error:
         raise SystemExit(str(error)) from None
-    given = {"players": config.players, "seed": config.seed, "device": config.device}
-    parser.set_defaults(**{name: value for name, value in given.items() if value is not None})
-    args = parser.parse_args()
+    if args.config:
+        seed = random.randrange(10_000) if config.seed is None else config.seed
+        parser.set_defaults(players=config.players, seed=seed, device=config.device or "cpu")
+        args = parser.parse_args()
+        print(f"the seed is {args.seed}")
     args.build = None if args.editor else args.build or config.build
     args.export = args.export or args.out / "model.onnx"
     for flag in ("steps", "players", "rollout"):
@@ -80,8 +83,11 @@ class PPORun(Run):
         return settings
 
     def _from_file(self, members):
-        settings, *others = map(self.config.settings, self.behaviors)
-        if any(other != settings for other in others):
+        self.config.check(self.env)
+        each = [self.config.settings(name) for name in without_teams(self.behaviors)]
+        total = sum(settings.max_steps for settings in each)
+        settings, *others = {dataclasses.replace(own, max_steps=total) for own in each}
+        if others:
             raise UsageError(
                 f"One policy plays {self.behaviors}, but {self.args.config} has different settings "
                 "for them. Give them the same ones."
@@ -133,7 +139,7 @@ class PPORun(Run):
                 trained = self._export(policy, state, path)
                 print(f"saved {path}; in Unity, drop it on the agent's Behavior Parameters")
         behaviors = getattr(self.env, "behaviors", self.behaviors)  # a pool may have met more
-        if path and len({name.partition("?team=")[0] for name in behaviors}) == 1:
+        if path and len(without_teams(behaviors)) == 1:
             self.report(*self._score(untrained, trained))
         else:  # `evaluate` takes one behavior
             print("the scores are those of the first rollout, and of the last tenth of training")
@@ -155,6 +161,10 @@ class PPORun(Run):
                 print("The episodes go on for too long to be scored. Give the agent a Max Step.")
                 returns.append(np.array([]))
         return returns
+
+
+def without_teams(behaviors):
+    return {name.partition("?team=")[0] for name in behaviors}
 
 
 def limited(model):

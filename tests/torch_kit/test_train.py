@@ -14,8 +14,16 @@ import pytest
 from support.examples import EXAMPLES, run_example
 from support.extras import need_examples
 from support.stock import free_port
-from unitybridge import AgentPool
-from unitybridge.testing import Agent, BufferSensor, FakePlayer, ImageSensor, Scene, scenes
+from unitybridge import AgentPool, UsageError
+from unitybridge.testing import (
+    Agent,
+    BufferSensor,
+    FakePlayer,
+    ImageSensor,
+    Scene,
+    VectorSensor,
+    scenes,
+)
 
 need_examples("onnxruntime", "yaml")
 
@@ -125,7 +133,7 @@ behaviors:
     max_steps: 1.2e3
     hyperparameters: {{batch_size: 32, buffer_size: 96, learning_rate: 3e-3}}
     network_settings: {{hidden_units: 24, num_layers: 3, memory: {{memory_size: 10, sequence_length: 2}}}}
-env_settings: {{env_path: '{player.build(tmp_path / "game")}', num_envs: 2}}
+env_settings: {{env_path: '{player.build(tmp_path / "game")}', num_envs: 2, seed: 1}}
 environment_parameters:
   gain:
     curriculum:
@@ -147,6 +155,37 @@ environment_parameters:
         train(None, flags, config)
     returns = checkpoint(tmp_path)["progress"]["episodes"][2]
     assert np.mean(returns[len(saved["progress"]["episodes"][2]) :]) > 5
+
+
+def test_behaviors_that_share_the_policy_add_up_their_steps_and_need_equal_settings(tmp_path):
+    scene = Scene(*(Pusher(behavior_name=name) for name in ("Low", "High")))
+    config, build = tmp_path / "trainer.yaml", FakePlayer(scene).build(tmp_path / "game")
+    common = "default_settings: {hyperparameters: {batch_size: 10, buffer_size: 10}}\n"
+
+    config.write_text(common + "behaviors: {Low: {max_steps: 30}, High: {max_steps: 50}}")
+    run = run_example("ppo.py --build", build, "--config", config, "--out", tmp_path)["run"]
+    assert 80 <= run.steps < 90
+
+    config.write_text(common + "behaviors: {Low: {time_horizon: 5}}")
+    with pytest.raises(UsageError, match="has different settings"):
+        run_example("ppo.py --build", build, "--config", config, "--out", tmp_path)
+
+
+class Seeker(Pusher):
+    def initialize(self):
+        self.goal = VectorSensor(1, name="Goal", goal=True)
+
+    def collect_observations(self, sensor):
+        super().collect_observations(sensor)
+        self.goal.add_observation(1)
+
+
+def test_a_file_that_asks_for_a_hypernetwork_is_refused_on_a_scene_with_a_goal(tmp_path):
+    config, build = tmp_path / "trainer.yaml", FakePlayer(Seeker()).build(tmp_path / "game")
+    config.write_text("default_settings: {max_steps: 10}")
+
+    with pytest.raises(UsageError, match="goal_conditioning_type: none"):
+        run_example("ppo.py --build", build, "--config", config, "--out", tmp_path)
 
 
 def press_ctrl_c(*_, **__):
