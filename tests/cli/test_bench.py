@@ -3,10 +3,12 @@
 import re
 
 import pytest
+from filelock import FileLock
 
 from support.agents import Countdown, VanishingOnAnyAction
 from support.checks import Capped
 from support.command import main
+from support.probe import probe_scene
 from unitybridge import AgentPool, UnityVectorEnv
 from unitybridge._cli import bench, target
 from unitybridge.testing import FakePlayer, Scene, scenes
@@ -60,10 +62,11 @@ def test_it_doubles_until_that_gains_little(monkeypatch, capsys, rates, tried, b
 
 def test_a_number_that_fails_is_named_and_the_rest_is_kept(fake_build, tmp_path, capsys):
     def crowd(scene):
-        with (tmp_path / "launches").open("a") as file:
-            if file.tell() >= 3:  # after the first play, the trial of a frame cap, and one player
-                scene.crash(9)
-            file.write("x")
+        try:
+            scene.seat = FileLock(tmp_path / "seat")  # held for as long as this player lives
+            scene.seat.acquire(blocking=False)
+        except TimeoutError:
+            scene.crash(9)
 
     build = fake_build(Scene(Countdown(), timeline={1: crowd}))
 
@@ -105,6 +108,16 @@ def test_it_lifts_a_frame_cap_for_the_players_that_it_measures(monkeypatch, caps
     out = capsys.readouterr().out
     assert "times as fast" in out and "[unitybridge.Player('Build', quality_level=0)] * 1" in out
     assert {"key": "quality_level", "value": 0} in [each.data for each in player.log.events]
+
+
+def test_a_task_that_ends_between_decisions_is_measured(monkeypatch, capsys):
+    player = FakePlayer(probe_scene("c5", end_delay_frames=7))
+    monkeypatch.setattr(target, "player", lambda _: player)
+
+    assert main(["bench", "Build", "--players", "1", "--seconds", "1"]) == 0
+
+    out = capsys.readouterr().out
+    assert "single_step=True" in out and "actions_between_decisions" not in out
 
 
 def test_bad_input_is_named(capsys):

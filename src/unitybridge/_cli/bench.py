@@ -126,7 +126,8 @@ def _measure(
 ) -> Speed:
     count, random = len(sources), np.random.default_rng(args.seed)
     kind, loop = _FRONT_ENDS[front_end]
-    with kind(sources, **options) as env:
+    # Only the speed is read, so it does no harm if a zero action plays an episode.
+    with kind(sources, **options, actions_between_decisions=False) as env:
         steps = loop(env, random)
         for seconds in (_WARM_UP * args.seconds, args.seconds):
             total, start, waited = 0, time.perf_counter(), env.stats.unity_seconds
