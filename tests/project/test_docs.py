@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from support.extras import need_pettingzoo
+from support.extras import adapter, need_pettingzoo
 from support.outside import ROOT
 from support.stock import free_port
 from unitybridge.testing import FakePlayer, scenes
@@ -31,6 +31,8 @@ def test_a_pages_python_runs_with_no_warning(page, tmp_path, monkeypatch):
     for extra in EXTRAS:
         if re.search(rf"^(from|import) (unitybridge\.)?{extra}\b", script, re.MULTILINE):
             pytest.importorskip(extra)
+    for name in re.findall(r"^from unitybridge\.(rllib|sb3) ", script, re.MULTILINE):
+        adapter(name)
     if re.search("Unity(Parallel|AEC)Env", script):
         need_pettingzoo()
     if "RecordVideo" in script:

@@ -23,7 +23,7 @@ class Capped(Scene):
 
 
 def report_on(source, *flags, steps=120):
-    """A scene in this process saves the launches. The steps end a play, however slow the machine."""
+    """A scene in this process saves the launches. Steps end a play, however slow the machine."""
     limits = "--steps", str(steps), "--seconds", "100"
     args = _parser().parse_args(["check", "SOURCE", *limits, *flags])
     _, report = check.examine(source, args)
