@@ -13,7 +13,7 @@ from support.outside import TRACES
 from unitybridge import PlayerError
 from unitybridge._protocol import replies
 from unitybridge._protocol.decoder import Decoder
-from unitybridge._values.actions import Actions
+from unitybridge._values.actions import CheckedActions
 from unitybridge._values.options import Options
 
 EVERY_TRACE = pytest.mark.parametrize(
@@ -102,7 +102,7 @@ def test_a_reply_parses_as_the_one_that_protobuf_would_build():
         actions = {}
         for name in rng.sample(["A?team=0", "é", "B" * 200], rng.randrange(4)):
             count, most = rng.choice([1, 2, 40]), rng.choice([1, 128, 129, 2**14 + 9, 2**16])
-            each = actions[name] = Actions(
+            each = actions[name] = CheckedActions(
                 draw.normal(size=(count, rng.choice([0, 1, 31, 32]))).astype(np.float32),
                 draw.integers(most, size=(count, rng.choice([0, 1, 3, 64]))).astype(np.int32),
             )

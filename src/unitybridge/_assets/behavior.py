@@ -11,7 +11,7 @@ import gymnasium
 import numpy as np
 
 from unitybridge._engine import Pool
-from unitybridge._values.actions import Actions
+from unitybridge._values.actions import CheckedActions
 from unitybridge._values.errors import UsageError
 from unitybridge._values.specs import ActionSpec, BehaviorSpec, Layout, SensorSpec, without_team
 from unitybridge._values.steps import FLOAT32_MAX, Array
@@ -137,7 +137,7 @@ def summary(spec: BehaviorSpec) -> str:
     )
 
 
-def env_actions(spec: ActionSpec, actions: Actions, flattened: bool) -> Any:
+def env_actions(spec: ActionSpec, actions: CheckedActions, flattened: bool) -> Any:
     """A batch of actions, shaped like the action space."""
     if not spec.branches:
         return actions.continuous

@@ -10,7 +10,7 @@ import numpy as np
 from unitybridge._engine.table import ABORT, MID, NOTHING
 from unitybridge._engine.tracked_agent import TrackedAgent
 from unitybridge._protocol.rows import Rows
-from unitybridge._values.actions import Actions, by_branch
+from unitybridge._values.actions import CheckedActions, by_branch
 from unitybridge._values.specs import ActionSpec
 from unitybridge._values.steps import Info, Steps, join
 
@@ -26,7 +26,7 @@ class Exchange:
         self.message, self._player, self._spec = message, player, actions
         self.kinds = [NOTHING] * count
         self.infos: dict[int, Info] = {}
-        self.actions = Actions.zeros(actions, count)
+        self.actions = CheckedActions.zeros(actions, count)
         self._episodes = [-1] * count
         self._indices = [-1] * count
 
@@ -69,12 +69,12 @@ class Exchange:
 
     def answer_with_defaults(self) -> None:
         """Give every decision zeros, but the first allowed choice where a mask forbids that."""
-        self.actions = Actions.zeros(self._spec, len(self.kinds))
+        self.actions = CheckedActions.zeros(self._spec, len(self.kinds))
         if self.message.allowed is not None:
             for branch, allowed in enumerate(by_branch(self.message.allowed, self._spec.branches)):
                 self.actions.discrete[:, branch] = allowed.argmax(1)
 
-    def reply(self) -> Actions | None:
+    def reply(self) -> CheckedActions | None:
         """One action for each decision, or None if there is no decision."""
         decisions = np.flatnonzero(~self.message.done)
         return self.actions.take(decisions) if len(decisions) else None

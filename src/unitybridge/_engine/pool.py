@@ -29,7 +29,7 @@ from unitybridge._engine.source_channels import SourceChannels, as_outgoing
 from unitybridge._engine.sources import Source, as_players, choose_seeds
 from unitybridge._engine.supervisor import Supervisor
 from unitybridge._engine.tracker import Tracker
-from unitybridge._values.actions import Actions, check_actions
+from unitybridge._values.actions import CheckedActions, check_actions
 from unitybridge._values.errors import UsageError
 from unitybridge._values.metrics import Metrics, Watcher
 from unitybridge._values.options import Options
@@ -189,7 +189,7 @@ class Pool:
                 f"These episodes belong to {sorted(specs)}. Call send() once for each "
                 "behavior. Nothing was sent."
             )
-        if specs and not isinstance(actions, Actions):
+        if specs and not isinstance(actions, CheckedActions):
             [spec] = specs.values()
             actions = check_actions(spec.actions, actions, len(rows))
         self.moves += 1

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Generic, TypeVar
 
 from unitybridge._engine.interrupts import Guard
-from unitybridge._values.actions import Actions
+from unitybridge._values.actions import CheckedActions
 from unitybridge._values.errors import UsageError
 
 Outcome = TypeVar("Outcome")
@@ -21,14 +21,14 @@ class Retry(Generic[Outcome]):
 
     def __init__(self, guard: Guard, check: Callable[[], None]) -> None:
         """`check` raises if no step may be taken now."""
-        self.sent: list[Actions] | None = None
+        self.sent: list[CheckedActions] | None = None
         self._outcome: Outcome | None = None
         self._guard, self._check = guard, check
 
     def forget(self) -> None:
         self.sent = self._outcome = None
 
-    def start(self, actions: list[Actions] | None, send: Callable[[], None]) -> None:
+    def start(self, actions: list[CheckedActions] | None, send: Callable[[], None]) -> None:
         """Send the actions, unless an earlier try has sent them. The caller holds the guard."""
         self._check()
         if self.sent is None:
@@ -43,7 +43,7 @@ class Retry(Generic[Outcome]):
 
     def step(
         self,
-        actions: list[Actions] | None,
+        actions: list[CheckedActions] | None,
         send: Callable[[], None],
         collect: Callable[[], Outcome],
     ) -> Outcome:
@@ -62,5 +62,5 @@ class Retry(Generic[Outcome]):
         return outcome
 
 
-def _same(one: list[Actions], other: list[Actions]) -> bool:
-    return len(one) == len(other) and all(map(Actions.same, one, other))
+def _same(one: list[CheckedActions], other: list[CheckedActions]) -> bool:
+    return len(one) == len(other) and all(map(CheckedActions.same, one, other))

@@ -8,7 +8,7 @@ from typing import Any
 
 from unitybridge._engine.table import IDLE, TRANSITIONS
 from unitybridge._protocol.rows import Rows
-from unitybridge._values.actions import Actions
+from unitybridge._values.actions import CheckedActions
 from unitybridge._values.steps import Info
 
 
@@ -44,7 +44,7 @@ class TrackedAgent:
     must_end: bool = False
     has_repeated: bool = False
     first_info: Info = field(default_factory=dict)
-    action: Actions | None = None
+    action: CheckedActions | None = None
     message: Rows | None = None
     record: int = 0
 

@@ -21,7 +21,7 @@ from unitybridge._engine.starts import Starts
 from unitybridge._engine.table import ABORT, FIRST, FRESH, IDLE, LAST, NOTHING, PLAYING, REPEATING
 from unitybridge._engine.tracked_agent import TrackedAgent
 from unitybridge._protocol.rows import Rows
-from unitybridge._values.actions import Actions
+from unitybridge._values.actions import CheckedActions
 from unitybridge._values.errors import PlayerError, SceneError
 from unitybridge._values.specs import BehaviorSpec
 from unitybridge._values.steps import Info, Steps
@@ -100,7 +100,7 @@ class Tracker:
         reported = self._exchange.reported()
         return self._steps(reported) if reported else None
 
-    def act(self, episodes: Sequence[int], actions: Actions) -> None:
+    def act(self, episodes: Sequence[int], actions: CheckedActions) -> None:
         """Keep one action for each of these waiting episodes."""
         agents = [self.waiting.pop(episode) for episode in episodes]
         self._exchange.actions.put(np.array([agent.record for agent in agents]), actions)
@@ -111,7 +111,7 @@ class Tracker:
             elif agent.state == FRESH:
                 agent.advance(table.ACTION)
 
-    def reply(self) -> Actions | None:
+    def reply(self) -> CheckedActions | None:
         """The actions for the player's latest message, if that had decisions of this behavior."""
         if self._needs_reply and self.starts.discards:
             self._exchange.answer_with_defaults()

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from unitybridge._engine import Pool
-from unitybridge._values.actions import Actions
+from unitybridge._values.actions import CheckedActions
 from unitybridge._values.specs import team_of, without_team
 from unitybridge._values.steps import StepKind, Steps, take
 
@@ -53,14 +53,14 @@ def rows_of(batch: Mapping[str, Steps]) -> list[Row]:
     ]
 
 
-def answer(pool: Pool, rows: Iterable[Row], actions: Iterable[Actions]) -> None:
+def answer(pool: Pool, rows: Iterable[Row], actions: Iterable[CheckedActions]) -> None:
     """Send each row's one action."""
     by_behavior = defaultdict(list)
     for row, action in zip(rows, actions, strict=True):
         by_behavior[row.behavior].append((row.episode, *action))
     for parts in by_behavior.values():
         episodes, *columns = zip(*parts, strict=True)
-        pool.send(episodes, Actions(*map(np.concatenate, columns)))
+        pool.send(episodes, CheckedActions(*map(np.concatenate, columns)))
 
 
 def agent_name(behavior: str, number: int) -> str:

@@ -13,7 +13,7 @@ import numpy as np
 
 from unitybridge._protocol.wire import nested, number, prefix
 from unitybridge._protocol.wire import varint as varint
-from unitybridge._values.actions import Actions
+from unitybridge._values.actions import CheckedActions
 from unitybridge._values.steps import Array
 
 PROTOCOL_VERSION: Final = "1.5.0"
@@ -44,7 +44,7 @@ def reset(side_data: bytes) -> bytes:
     return _rl_input([number(4, _RESET)], side_data)
 
 
-def step(actions: Mapping[str, Actions], side_data: bytes) -> bytes:
+def step(actions: Mapping[str, CheckedActions], side_data: bytes) -> bytes:
     """`actions` answers each behavior's decisions in wire order."""
     pieces: list[bytes | bytearray] = []
     for name, each in actions.items():
@@ -71,7 +71,7 @@ def _entry_prefix(name: str, size: int) -> bytes:
     return prefix(1, len(inner) + size) + inner
 
 
-def _agent_records(actions: Actions) -> bytearray:
+def _agent_records(actions: CheckedActions) -> bytearray:
     """Every record has the same length, so a field is an array that strides over them."""
     continuous, discrete = actions
     parts: list[tuple[int, Array, np.dtype[Any]]] = []

@@ -18,42 +18,42 @@ from unitybridge._values.tensors import without_tensors
 _UNHARMED: Final = "Nothing was sent, so the same step can be tried again."
 
 
-class Actions(NamedTuple):
-    """Checked actions: float32 `[n, continuous]` and int32 `[n, branches]`, owned by us."""
+class CheckedActions(NamedTuple):
+    """Float32 `[n, continuous]` and int32 `[n, branches]`, owned by us."""
 
     continuous: Array
     discrete: Array
 
     @classmethod
-    def zeros(cls, spec: ActionSpec, count: int) -> Actions:
+    def zeros(cls, spec: ActionSpec, count: int) -> CheckedActions:
         return cls(
             np.zeros((count, spec.continuous), np.float32),
             np.zeros((count, len(spec.branches)), np.int32),
         )
 
-    def take(self, rows: Any) -> Actions:
-        return Actions(self.continuous[rows], self.discrete[rows])
+    def take(self, rows: Any) -> CheckedActions:
+        return CheckedActions(self.continuous[rows], self.discrete[rows])
 
-    def put(self, rows: Any, actions: Actions) -> None:
+    def put(self, rows: Any, actions: CheckedActions) -> None:
         if self.continuous.size:
             self.continuous[rows] = actions.continuous
         if self.discrete.size:
             self.discrete[rows] = actions.discrete
 
-    def same(self, other: Actions) -> bool:
+    def same(self, other: CheckedActions) -> bool:
         return all(np.array_equal(ours, theirs) for ours, theirs in zip(self, other, strict=True))
 
 
 def check_actions(
     spec: ActionSpec, actions: Any, count: int | None, *, flattened: bool = False
-) -> Actions:
+) -> CheckedActions:
     """Check a batch of `count` actions, or a single one if `count` is None.
 
     With `flattened`, the discrete part is one index over all combinations of the branches.
     """
     continuous, discrete = _split(spec, actions)
     rows = 1 if count is None else count
-    return Actions(
+    return CheckedActions(
         _continuous(_shaped(continuous, spec.continuous, count, "continuous"))
         if spec.continuous
         else np.empty((rows, 0), np.float32),
@@ -65,12 +65,12 @@ def check_actions(
 
 def check_member_actions(
     spec: ActionSpec, actions: Any, alive: Array, *, flattened: bool = False
-) -> Actions:
+) -> CheckedActions:
     """Check actions by group and member, and give a row for each place. Only `alive` ones count."""
     branches = min(len(spec.branches), 1) if flattened else len(spec.branches)
     parts = {}
     for part, value, width in zip(
-        Actions._fields, _split(spec, actions), (spec.continuous, branches), strict=True
+        CheckedActions._fields, _split(spec, actions), (spec.continuous, branches), strict=True
     ):
         if width:
             array, wanted = _array(value, part), (*alive.shape, width)

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from unitybridge._protocol import describe
-from unitybridge._values.actions import Actions
+from unitybridge._values.actions import CheckedActions
 from unitybridge._values.errors import BridgeError, UsageError
 from unitybridge._values.specs import ActionSpec
 from unitybridge._values.steps import Array
@@ -81,7 +81,7 @@ def find_spec(sizes: Sizes, records: Sequence[Any], given: tuple[int, ...] | Non
     return ActionSpec(sizes.continuous, branches)
 
 
-def decode(spec: ActionSpec, records: Sequence[Any]) -> tuple[Actions, Array]:
+def decode(spec: ActionSpec, records: Sequence[Any]) -> tuple[CheckedActions, Array]:
     """The actions that fit the spec, and for each record the row of its action, or -1."""
     continuous: list[list[float]] = []
     discrete: list[list[float]] = []
@@ -93,7 +93,7 @@ def decode(spec: ActionSpec, records: Sequence[Any]) -> tuple[Actions, Array]:
             continuous.append(values)
             discrete.append(choices)
     count = len(continuous)
-    actions = Actions(
+    actions = CheckedActions(
         np.array(continuous, np.float32).reshape(count, spec.continuous),
         np.array(discrete, np.int64).reshape(count, len(spec.branches)),
     )

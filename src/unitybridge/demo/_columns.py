@@ -9,7 +9,7 @@ from typing import Any, Final
 import numpy as np
 
 from unitybridge._assets.behavior import branch_mask, numbers, sensor_batches
-from unitybridge._values.actions import Actions, check_actions, mask_size
+from unitybridge._values.actions import CheckedActions, check_actions, mask_size
 from unitybridge._values.errors import UsageError
 from unitybridge._values.specs import BehaviorSpec
 from unitybridge._values.steps import Array
@@ -22,7 +22,7 @@ class Columns:
     """Observations are by sensor, and masks by branch. `runs` holds each unbroken run's rows."""
 
     obs: dict[str, Array]
-    action: Actions
+    action: CheckedActions
     reward: Array
     group_reward: Array
     next_obs: dict[str, Array]
@@ -96,7 +96,7 @@ class _Given:
                 raise UsageError(f"{name} has {len(batch)} rows, and reward has {self.count}.")
         return batches
 
-    def actions(self, spec: BehaviorSpec, flattened: bool) -> Actions:
+    def actions(self, spec: BehaviorSpec, flattened: bool) -> CheckedActions:
         try:
             return check_actions(spec.actions, self.get("action"), self.count, flattened=flattened)
         except UsageError as error:

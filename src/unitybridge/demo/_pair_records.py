@@ -9,7 +9,7 @@ import numpy as np
 
 from unitybridge._assets.behavior import env_actions
 from unitybridge._protocol.rows import Rows
-from unitybridge._values.actions import Actions, flatten_mask
+from unitybridge._values.actions import CheckedActions, flatten_mask
 from unitybridge._values.specs import BehaviorSpec
 from unitybridge._values.steps import Array, take
 from unitybridge.demo import _action_sizes
@@ -85,7 +85,12 @@ def _link(rows: Rows) -> tuple[Array, Array, Array]:
 
 
 def _faults(
-    spec: BehaviorSpec, rows: Rows, start: Array, actions: Actions, action_of: Array, holder: Array
+    spec: BehaviorSpec,
+    rows: Rows,
+    start: Array,
+    actions: CheckedActions,
+    action_of: Array,
+    holder: Array,
 ) -> _Faults:
     """The faults, if the observations in the records `start` have their actions in `holder`."""
     usable = action_of[holder] >= 0

@@ -17,7 +17,7 @@ from unitybridge._assets.behavior import (
     numbers,
     sensor_batches,
 )
-from unitybridge._values.actions import Actions, by_branch, mask_size
+from unitybridge._values.actions import CheckedActions, by_branch, mask_size
 from unitybridge._values.errors import UsageError
 from unitybridge._values.seeds import check_seed
 from unitybridge._values.specs import BehaviorSpec, SensorSpec
@@ -124,7 +124,7 @@ class Policy:
             [(-1, place) for place in places.tolist()],
             info.get("joined", alive)[alive],
         )
-        actions = Actions.zeros(spec.actions, alive.size)
+        actions = CheckedActions.zeros(spec.actions, alive.size)
         actions.put(places, acted)
         by_place = np.arange(alive.size).reshape(alive.shape)
         return take(env_actions(spec.actions, actions, env_behavior.flattened), by_place)
@@ -135,7 +135,7 @@ class Policy:
         for row in np.flatnonzero(steps.kind >= StepKind.LAST):
             self._memories.pop(agents[row], None)
         rows = np.flatnonzero(steps.waiting)
-        actions = Actions.zeros(spec.actions, 0)
+        actions = CheckedActions.zeros(spec.actions, 0)
         if len(rows):
             obs = take(steps.obs, rows)
             batches = _by_order(spec, obs.values() if isinstance(obs, dict) else [obs])
@@ -154,7 +154,7 @@ class Policy:
         spec, ids = self._behavior.spec, decisions.agent_id.tolist()
         if not episodes.keys() >= set(ids):
             raise UsageError("These agents are not deciding. Pass the env's latest DecisionSteps.")
-        actions = Actions.zeros(spec.actions, 0)
+        actions = CheckedActions.zeros(spec.actions, 0)
         if ids:
             batches = _by_order(spec, (batch for batch in decisions.obs if batch.size))
             mask = None if decisions.action_mask is None else ~np.hstack(decisions.action_mask)
@@ -192,7 +192,7 @@ class Policy:
         mask: Array | None,
         agents: Sequence[tuple[int, int]],
         starts: Array,
-    ) -> Actions:
+    ) -> CheckedActions:
         model, count = self._model, len(agents)
         inputs = observation_inputs(model, spec, batches, count)
         if mask is not None and MASKS in inputs:
@@ -223,13 +223,13 @@ class Policy:
 
     def _actions(
         self, spec: BehaviorSpec, outputs: Mapping[str, Array], mask: Array | None, count: int
-    ) -> Actions:
+    ) -> CheckedActions:
         def output(head: Head) -> Array:
             names = (head.deterministic,) * self._deterministic + (head.plain, _contract.OLD_ACTION)
             name = next((name for name in names if name in outputs), head.plain)
             return outputs[name].reshape(count, -1)
 
-        actions, branches = Actions.zeros(spec.actions, count), spec.actions.branches
+        actions, branches = CheckedActions.zeros(spec.actions, count), spec.actions.branches
         if spec.actions.continuous:
             actions.continuous[:] = output(CONTINUOUS)
         if branches and self._model.version == 2:

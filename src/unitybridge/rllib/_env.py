@@ -14,7 +14,7 @@ from unitybridge._front import camera
 from unitybridge._front.base import FrontEnd
 from unitybridge._front.named_rows import Row, agent_name
 from unitybridge._front.spaces import action_space, observation_space
-from unitybridge._values.actions import Actions, check_actions, mask_size
+from unitybridge._values.actions import CheckedActions, check_actions, mask_size
 from unitybridge._values.errors import UsageError
 from unitybridge._values.infos import row_info
 from unitybridge._values.seeds import check_seed
@@ -152,7 +152,7 @@ class UnityMultiAgentEnv(FrontEnd, MultiAgentEnv):
         """RLlib's seeds are consecutive, and overlap between runners that hold several envs."""
         return int(np.random.SeedSequence([check_seed(seed), self._runner]).generate_state(1)[0])
 
-    def _checked(self, name: str, row: Row, action: Any) -> Actions:
+    def _checked(self, name: str, row: Row, action: Any) -> CheckedActions:
         spec = self._specs[row.behavior].actions
         try:
             return check_actions(spec, action, None, flattened=self._settings.flatten_branches)

@@ -19,7 +19,7 @@ import numpy as np
 
 from unitybridge._engine import Pool
 from unitybridge._front.named_rows import Row, agent_name, answer, rows_of
-from unitybridge._values.actions import Actions, check_actions
+from unitybridge._values.actions import CheckedActions, check_actions
 from unitybridge._values.errors import SceneError
 from unitybridge._values.random_actions import random_actions
 from unitybridge._values.specs import without_team
@@ -115,7 +115,7 @@ class RLlibEpisode:
             )
         return self._name_newcomers()
 
-    def send(self, rows: list[Row], actions: list[Actions]) -> None:
+    def send(self, rows: list[Row], actions: list[CheckedActions]) -> None:
         for row in rows:
             del self.waiting[row.episode]
         answer(self._pool, rows, actions)

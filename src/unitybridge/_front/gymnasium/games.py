@@ -14,7 +14,7 @@ import numpy as np
 from unitybridge._engine import Pool
 from unitybridge._front import refusals
 from unitybridge._front.gymnasium.places import Member, Places
-from unitybridge._values.actions import Actions
+from unitybridge._values.actions import CheckedActions
 from unitybridge._values.errors import SceneError
 from unitybridge._values.specs import BehaviorSpec
 from unitybridge._values.steps import Array, Info, StepKind, Steps, blank, put, view
@@ -62,10 +62,12 @@ class Games:
         self.lasted: dict[int, dict[int, tuple[Steps, int]]] = {}
         self._vacated: set[int] = set()
 
-    def send(self, actions: Actions) -> None:
+    def send(self, actions: CheckedActions) -> None:
         """`actions` has a row for each place."""
         for steps, rows, places in self._asking:
-            own = Actions(actions.continuous.take(places, 0), actions.discrete.take(places, 0))
+            own = CheckedActions(
+                actions.continuous.take(places, 0), actions.discrete.take(places, 0)
+            )
             self._pool.send(steps.episode[rows], own)
         self._begin_step()  # while the players work
 

@@ -24,7 +24,7 @@ from unitybridge._front.gymnasium.games import Games, member_of
 from unitybridge._front.gymnasium.group_infos import first_info, last_info
 from unitybridge._front.gymnasium.places import Member, Places
 from unitybridge._front.gymnasium.vector_front_end import Outcome, VectorFrontEnd
-from unitybridge._values.actions import Actions, check_member_actions, flatten_mask
+from unitybridge._values.actions import CheckedActions, check_member_actions, flatten_mask
 from unitybridge._values.errors import UsageError
 from unitybridge._values.metrics import Metrics
 from unitybridge._values.options import Options
@@ -205,7 +205,7 @@ class UnityGroupEnv(VectorFrontEnd):
         finally:
             self._metrics = kept
 
-    def _send(self, actions: Actions) -> None:
+    def _send(self, actions: CheckedActions) -> None:
         self._games.send(actions)
         self._length += self._places.sizes > 0
 

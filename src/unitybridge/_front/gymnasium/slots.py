@@ -11,7 +11,7 @@ import numpy as np
 from unitybridge._engine import Pool
 from unitybridge._front import refusals
 from unitybridge._front.gymnasium.batched_infos import add_final, batched
-from unitybridge._values.actions import Actions, flatten_mask
+from unitybridge._values.actions import CheckedActions, flatten_mask
 from unitybridge._values.errors import SceneError
 from unitybridge._values.infos import row_info
 from unitybridge._values.specs import BehaviorSpec
@@ -59,7 +59,7 @@ class Slots:
         self.truncated, self.ended = np.zeros(self.count, bool), np.zeros(self.count, bool)
         self._ends: dict[int, tuple[Steps, int]] = {}  # each ended slot's last row
 
-    def send(self, actions: Actions, slots: Array | None) -> None:
+    def send(self, actions: CheckedActions, slots: Array | None) -> None:
         """Send the actions of the slots that this mask names, or of all."""
         if slots is None:
             episodes, self.starts = self._episode, {}

@@ -15,7 +15,7 @@ from unitybridge._front import camera, refusals, spaces
 from unitybridge._front.gymnasium.episode_statistics import refuse_faulty_recorder
 from unitybridge._front.gymnasium.slots import Slots
 from unitybridge._front.gymnasium.vector_front_end import Outcome, VectorFrontEnd
-from unitybridge._values.actions import Actions, check_actions
+from unitybridge._values.actions import CheckedActions, check_actions
 from unitybridge._values.errors import SceneError, UsageError
 from unitybridge._values.options import Options
 from unitybridge._values.steps import Array, Info
@@ -141,7 +141,7 @@ class UnityVectorEnv(VectorFrontEnd):
         obs = self._slots.observe(None, show_ends=show_ends)[0] if self._started else None
         return tuple(camera.frames(self._spec, obs))
 
-    def _checked(self, actions: Any) -> Actions:
+    def _checked(self, actions: Any) -> CheckedActions:
         if not self._started:
             raise refusals.needs_reset("step")
         disabled = self.autoreset_mode is AutoresetMode.DISABLED
@@ -165,7 +165,7 @@ class UnityVectorEnv(VectorFrontEnd):
         outcome: Outcome = self._retry.step(None, lambda: None, self._outcome)
         return outcome
 
-    def _send(self, actions: Actions) -> None:
+    def _send(self, actions: CheckedActions) -> None:
         if self.autoreset_mode is AutoresetMode.NEXT_STEP:
             self._pool.release()  # this comes first, so that their begins go with this reply
             self._slots.send(actions, ~self._resting)

@@ -10,7 +10,7 @@ from gymnasium.vector.utils import create_empty_array
 
 from unitybridge._front.named_rows import Row
 from unitybridge._front.pettingzoo.pettingzoo_env import AECEnv, PettingZooEnv
-from unitybridge._values.actions import Actions
+from unitybridge._values.actions import CheckedActions
 from unitybridge._values.errors import UsageError
 from unitybridge._values.steps import take
 
@@ -75,7 +75,7 @@ class UnityAECEnv(PettingZooEnv, AECEnv):  # type: ignore[misc]
     def _has_ended(self, name: str) -> bool:
         return bool(self.terminations[name] or self.truncations[name])
 
-    def _send(self, actions: list[Actions]) -> None:
+    def _send(self, actions: list[CheckedActions]) -> None:
         self._news: dict[str, Row] = {}
         for action in actions:
             self._game.send({self.agent_selection: action})

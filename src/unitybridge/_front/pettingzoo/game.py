@@ -12,7 +12,7 @@ from typing import Final
 
 from unitybridge._engine import Pool
 from unitybridge._front.named_rows import Row, agent_name, answer, rows_of
-from unitybridge._values.actions import Actions
+from unitybridge._values.actions import CheckedActions
 from unitybridge._values.errors import SceneError
 from unitybridge._values.steps import StepKind
 
@@ -48,7 +48,7 @@ class Game:
         """Wait for the next game's first agents, which are then `waiting`."""
         self._enter(self._admit(rows_of(self._pool.waiting())))
 
-    def send(self, actions: Mapping[str, Actions]) -> None:
+    def send(self, actions: Mapping[str, CheckedActions]) -> None:
         answer(self._pool, list(map(self.waiting.pop, actions)), actions.values())
 
     def advance(self) -> dict[str, Row]:

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from unitybridge._front import refusals
 from unitybridge._front.named_rows import Row
 from unitybridge._front.pettingzoo.pettingzoo_env import ParallelEnv, PettingZooEnv
-from unitybridge._values.actions import Actions
+from unitybridge._values.actions import CheckedActions
 from unitybridge._values.errors import UsageError
 from unitybridge._values.steps import Info
 
@@ -23,7 +23,7 @@ class UnityParallelEnv(PettingZooEnv, ParallelEnv):  # type: ignore[misc]
     An agent's name is its behavior, its team and a number, as in `Striker_team1_0`. A scene in
     which an agent begins again before the others have ended is refused.
 
-    Actions for `possible_agents` that are not in `agents` are ignored. These points hold for
+    CheckedActions for `possible_agents` that are not in `agents` are ignored. These points hold for
     `UnityAECEnv` too:
 
     - Until a team has spoken, its spaces are taken from another team of its behavior, and checked
@@ -83,7 +83,7 @@ class UnityParallelEnv(PettingZooEnv, ParallelEnv):  # type: ignore[misc]
             "Nothing was sent."
         )
 
-    def _send(self, actions: dict[str, Actions]) -> None:
+    def _send(self, actions: dict[str, CheckedActions]) -> None:
         self._news: dict[str, Row] = {}
         self._game.send(actions)
 

@@ -17,7 +17,7 @@ from unitybridge._front.base import FrontEnd
 from unitybridge._front.callers import called_from
 from unitybridge._front.named_rows import Row, agent_name
 from unitybridge._front.pettingzoo.game import Game
-from unitybridge._values.actions import Actions, by_branch, check_actions, mask_size
+from unitybridge._values.actions import CheckedActions, by_branch, check_actions, mask_size
 from unitybridge._values.errors import SceneError, UsageError, needs_extra
 from unitybridge._values.infos import row_info
 from unitybridge._values.options import Options
@@ -140,7 +140,7 @@ class PettingZooEnv(FrontEnd):
         if not self.agents:
             raise refusals.needs_reset("step", ended=bool(self._game.latest), what="game")
 
-    def _checked(self, name: str, action: Any) -> Actions:
+    def _checked(self, name: str, action: Any) -> CheckedActions:
         spec = self._described(name)[0].actions
         try:
             return check_actions(spec, action, None, flattened=self.flatten_branches)

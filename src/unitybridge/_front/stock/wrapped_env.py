@@ -11,7 +11,7 @@ from mlagents_envs import base_env
 from unitybridge._engine import Source, Unplayed
 from unitybridge._front.base import FrontEnd
 from unitybridge._front.stock import classes as stock
-from unitybridge._values.actions import Actions, check_actions
+from unitybridge._values.actions import CheckedActions, check_actions
 from unitybridge._values.errors import BridgeError, PlayerError, UsageError
 from unitybridge._values.options import Options
 from unitybridge._values.specs import ActionSpec, Layout
@@ -28,7 +28,7 @@ class WrappedEnv(FrontEnd, base_env.BaseEnv):  # type: ignore[misc]
         self._layout, self._connected = layout, False
         self._arrived: dict[str, list[Steps]] = {}
         self._waiting: dict[str, Array] = {}  # the episodes of the decisions that are shown
-        self._actions: dict[str, Actions] = {}
+        self._actions: dict[str, CheckedActions] = {}
         self._unset: dict[str, set[int]] = {}
         self._late_error: BridgeError | None = None
         self._source: Any = source
@@ -124,11 +124,13 @@ class WrappedEnv(FrontEnd, base_env.BaseEnv):  # type: ignore[misc]
         checked = self._checked(behavior_name, action, 1)
         self._take_over()
         if self._retry.sent is not None:  # what was sent must stay as it was, to be compared
-            self._actions[behavior_name] = Actions(*map(np.copy, self._actions[behavior_name]))
+            self._actions[behavior_name] = CheckedActions(
+                *map(np.copy, self._actions[behavior_name])
+            )
         self._actions[behavior_name].put([row], checked)
         self._unset[behavior_name].discard(row)
 
-    def _actions_given(self) -> list[Actions] | None:
+    def _actions_given(self) -> list[CheckedActions] | None:
         """Returns None for a retry in which the caller has set no action again."""
         untouched = all(len(self._unset[n]) == len(rows) for n, rows in self._waiting.items())
         if self._retry.sent is not None and (self._waiting or not self._actions) and untouched:
@@ -142,7 +144,7 @@ class WrappedEnv(FrontEnd, base_env.BaseEnv):  # type: ignore[misc]
             )
             raise stock.StockActionError(f"No behavior named {name!r:.80} has spoken. {cure}")
 
-    def _checked(self, name: str, action: Any, count: int) -> Actions:
+    def _checked(self, name: str, action: Any, count: int) -> CheckedActions:
         if isinstance(action, base_env.ActionTuple):
             parts = {"continuous": action.continuous, "discrete": action.discrete}
             action = {key: part for key, part in parts.items() if part is not None}
@@ -230,5 +232,5 @@ class WrappedEnv(FrontEnd, base_env.BaseEnv):  # type: ignore[misc]
                 self._env_state[name] = moved[0], moved[1]
             if len(rows):
                 self._waiting[name] = steps.episode[rows]
-                self._actions[name] = Actions.zeros(spec.actions, len(rows))
+                self._actions[name] = CheckedActions.zeros(spec.actions, len(rows))
                 self._unset[name] = set(range(len(rows)))
