@@ -123,7 +123,7 @@ class PPORun(Run):
             self.checkpoints.keep(curriculum=self.curriculum)
         collector.reset()
         if path := self.args.export:
-            # The untrained model acts at random. It also shows at once whether this policy exports.
+            # This shows before the training, and not after it, if the policy cannot be exported.
             with tempfile.TemporaryDirectory() as scratch:
                 untrained = self._export(policy, state, Path(scratch, path.name))
         self.checkpoints.keep(**parts)
@@ -140,7 +140,7 @@ class PPORun(Run):
                 print(f"saved {path}; in Unity, drop it on the agent's Behavior Parameters")
         behaviors = getattr(self.env, "behaviors", self.behaviors)  # a pool may have met more
         if path and len(without_teams(behaviors)) == 1:
-            self.report(*self._score(untrained, trained))
+            self.report(*self._score(at_random(untrained, self.args.seed), trained))
         else:  # `evaluate` takes one behavior
             print("the scores are those of the first rollout, and of the last tenth of training")
             self.report()
@@ -165,6 +165,20 @@ class PPORun(Run):
 
 def without_teams(behaviors):
     return {name.partition("?team=")[0] for name in behaviors}
+
+
+def at_random(untrained, seed):
+    """An untrained model draws its choices evenly, under their masks. This draws values so too."""
+    generator = np.random.default_rng(seed)
+
+    def policy(*seen):
+        actions = untrained(*seen)
+        values = actions["continuous"] if isinstance(actions, dict) else actions
+        if values.dtype.kind == "f":
+            values[:] = generator.uniform(-1, 1, values.shape)
+        return actions
+
+    return policy
 
 
 def limited(model):

@@ -92,6 +92,8 @@ def main():
     args.build = args.build or config.build
     if args.config and not (args.build or args.editor):
         sys.exit(f"{args.config} names no env_path. Add --build PATH, or --editor.")
+    if args.players and not (args.build or args.editor):
+        sys.exit("--players runs copies of a build. Add --build PATH.")
     script, flags = "train_arm.py", []
     if (args.build or args.editor) and args.episodes is None:
         report = look(args, config)

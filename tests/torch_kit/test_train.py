@@ -188,6 +188,21 @@ def test_a_file_that_asks_for_a_hypernetwork_is_refused_on_a_scene_with_a_goal(t
         run_example("ppo.py --build", build, "--config", config, "--out", tmp_path)
 
 
+class Spender(Pusher):
+    max_step = 20
+
+    def on_action_received(self, actions):
+        self.add_reward(abs(actions.continuous[0]))
+
+
+def test_the_random_policy_draws_values_evenly_over_their_range(tmp_path, capsys):
+    build = FakePlayer(Spender()).build(tmp_path / "game")
+    run_example("ppo.py --steps 1 --build", build, "--out", tmp_path)
+
+    at_random, untrained = scores(capsys.readouterr().out)
+    assert at_random == pytest.approx(10, abs=1.2) and untrained < 7
+
+
 def press_ctrl_c(*_, **__):
     raise KeyboardInterrupt
 
