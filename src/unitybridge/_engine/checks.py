@@ -32,7 +32,7 @@ _WHY_MISSED: Final = (
     "ML-Agents first runs a zero action. Derive the agent from the Unity package's EpisodeAgent, "
     "and keep it enabled between episodes."
 )
-MISSED_SEED: Final = f"An agent began without the seed that reset() had for it, {_WHY_MISSED}"
+MISSED_ORDER: Final = f"An agent began without the seed or options of reset(), {_WHY_MISSED}"
 MISSED_OPTIONS: Final = f"An agent could not be given the options of reset(), {_WHY_MISSED}"
 
 

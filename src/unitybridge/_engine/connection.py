@@ -254,7 +254,7 @@ class Connection:
             ours = [body for channel_id, body in messages if channel_id == channel.CHANNEL_ID]
             self.error = self.package.read(ours, self._channels.parameters) or self.error
             messages = [each for each in messages if each[0] != channel.CHANNEL_ID]
-        if self.package.missed and self.package.missed.has_options:
+        if self.package.missed and self.package.missed.has_options and not self.options.quick_reset:
             self.package.missed, self.error = None, self.error or SceneError(checks.MISSED_OPTIONS)
         early: Collection[int] = ()
         if self.trackers:
@@ -294,7 +294,7 @@ class Connection:
         if context.phantom_statistics and side.STATS in self._channels.channels:
             context.warn(checks.PHANTOM_STATISTICS, once="phantom statistics")
         if self.package.missed:
-            context.warn(checks.MISSED_SEED, once="missed seed")
+            context.warn(checks.MISSED_ORDER, once="missed order")
         checks.check_seeds(context)
 
     def _track(self, batches: dict[str, Rows], early: Collection[int], now: float) -> bool:
