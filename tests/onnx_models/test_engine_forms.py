@@ -13,7 +13,7 @@ import warnings
 import numpy as np
 import pytest
 
-from support.model_files import assemble, node, onnx, saved
+from support.model_files import assemble, declare, node, onnx, saved
 from support.sensing import sensing_env
 from unitybridge import UsageError
 from unitybridge.testing import BufferSensor, ImageSensor
@@ -191,6 +191,54 @@ def test_a_form_without_a_known_substitute_needs_a_later_package(tmp_path, named
 def test_a_form_that_sentis_imports_wrongly_is_named_for_every_package(tmp_path, named, policy):
     (problem,) = check(as_pytorch_writes_it(policy, tmp_path), oldest_package=4).problems
     assert "Sentis" in problem and named in problem
+
+
+@pytest.mark.parametrize(
+    ("plain", "deterministic", "merged"),
+    [
+        (("Identity", "mean"), ("Identity", "mean"), True),
+        (("Identity", "mean"), ("Identity", "again"), True),
+        (("Identity", "mean"), ("Identity", "continuous_actions"), True),
+        (("Tanh", "mean"), ("Tanh", "again"), True),
+        (("Tanh", "mean"), ("Identity", "continuous_actions"), False),
+        (("Tanh", "mean"), ("Tanh", "obs_0"), False),
+        (("RandomNormalLike", "mean"), ("RandomNormalLike", "mean"), False),
+    ],
+)
+def test_outputs_that_sentis_merges_and_then_cannot_save_are_named(
+    tmp_path, plain, deterministic, merged
+):
+    names = "continuous_actions", "deterministic_continuous_actions"
+    nodes = [node("Relu", ["obs_0"], [name]) for name in ("mean", "again")]
+    for name, (operator, source) in zip(names, (plain, deterministic), strict=True):
+        nodes.append(node(operator, [source], [name]))
+    sizes = {"version_number": [3], "memory_size": [0], "continuous_action_output_shape": [2]}
+    given, outputs = declare("obs_0", "batch", 2), [declare(name, "batch", 2) for name in names]
+    path = saved(assemble(nodes, [given], outputs, sizes), tmp_path)
+
+    problems = check(path, oldest_package=3).problems
+    assert [" and ".join(names) in each for each in problems] == [True] * merged
+    assert check(path, oldest_package=4).ok
+
+
+def test_a_policy_that_draws_nothing_gets_outputs_that_both_engines_keep_apart(tmp_path):
+    def policy(obs):
+        return {"continuous": obs, "discrete": obs}
+
+    env, _ = sensing_env([5], continuous=5, branches=(3, 2))
+    with env:
+        export(policy, env, path := tmp_path / "model.onnx")
+
+    # Sentis merges Identities of one tensor. Barracuda goes wrong on later runs, on its CPU device,
+    # if a node reads the Concat of the branches after its Identity has.
+    last = onnx.load(path).graph.node[-7:]
+    assert {each.op_type for each in last} == {"Identity"}
+    assert len({each.input[0] for each in last}) == 7
+    names = [f"{kind}_actions" for kind in ("continuous", "discrete")]
+    inputs = {"obs_0": np.float32([[1, -2, 3, -4, 5]]), "action_masks": np.ones((1, 5), "f")}
+    for each in (names, [f"deterministic_{name}" for name in names]):
+        found = onnxruntime.InferenceSession(path).run(each, inputs)
+        assert [part.tolist() for part in found] == [[[1, -2, 3, -4, 5]], [[2, 1]]]
 
 
 @pytest.mark.parametrize(

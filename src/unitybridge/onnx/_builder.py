@@ -215,7 +215,12 @@ class Builder:
         self, outputs: Mapping[str, Value]
     ) -> tuple[list[onnx.NodeProto], list[onnx.TensorProto]]:
         """The nodes and the initializers that these outputs need."""
-        for name, value in outputs.items():
+        distinct: list[Value] = []
+        for value in outputs.values():
+            # Sentis' RemoveDuplicatesPass makes equal outputs one, which its ModelWriter fails on.
+            distinct.append(self.op("Neg", self.op("Neg", value)) if value in distinct else value)
+        # These go last. A Concat that is read after its Identity has its memory handed out twice.
+        for name, value in zip(outputs, distinct, strict=True):
             self._nodes.append(helper.make_node("Identity", [self._write(value)], [name], name))
         needed, nodes = set(outputs), []
         for node in reversed(self._nodes):

@@ -10,7 +10,12 @@ from collections.abc import Iterator
 from typing import Final
 
 from unitybridge._values.errors import UsageError
-from unitybridge.onnx._forms import MeasuredGraph, wrong_in_barracuda, wrong_in_sentis
+from unitybridge.onnx._forms import (
+    MeasuredGraph,
+    merged_outputs,
+    wrong_in_barracuda,
+    wrong_in_sentis,
+)
 from unitybridge.onnx._model import Model
 
 # What the importers take: Barracuda 2.0.0 for package 2.0.1, and Sentis 2.1.0 for package 3.0.0.
@@ -72,6 +77,12 @@ def wrong_forms(model: Model, oldest_package: int) -> Iterator[str]:
             yield f"ML-Agents 2.x (Barracuda) {fault}. {_LATER}"
     for fault in wrong_in_sentis(graph):
         yield f"ML-Agents 3 and later (Sentis) {fault}."
+    if oldest_package < 4:  # Sentis 2.1.1 can save them
+        for one, other in merged_outputs(graph):
+            yield (
+                f"ML-Agents 3.0 (Sentis 2.1.0) cannot import a model whose {one} and {other} are "
+                "the same tensor. Export it again, or update Sentis."
+            )
 
 
 def unverified(model: Model, oldest_package: int) -> list[str]:

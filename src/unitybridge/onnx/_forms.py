@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from itertools import pairwise
+from itertools import combinations, pairwise
 from typing import Final, TypeAlias
 
 import numpy as np
 from onnx import NodeProto
 
-from unitybridge.onnx._model import Model
+from unitybridge.onnx._model import RANDOM, Model
 from unitybridge.onnx._shapes import Measured, Shape, attributes, measure
 
 TO_CHANNELS_LAST, TO_CHANNELS_FIRST = CHANNEL_MOVES = (0, 2, 3, 1), (0, 3, 1, 2)
@@ -67,6 +67,22 @@ def wrong_in_barracuda(graph: MeasuredGraph) -> Iterator[str]:
 
 def wrong_in_sentis(graph: MeasuredGraph) -> Iterator[str]:
     yield from _apply(_SENTIS, graph)
+
+
+def merged_outputs(graph: MeasuredGraph) -> Iterator[tuple[str, str]]:
+    """The pairs of outputs that Sentis makes one, since like nodes make them from like inputs."""
+    firsts: dict[object, str] = {}
+    same: dict[str, str] = {}  # for each tensor, the first that is made in the same way
+    outputs = {}
+    for node in graph.nodes:
+        name, inputs = node.output[0], [same.get(each, each) for each in node.input]
+        if node.op_type.startswith(RANDOM) or not name or graph.tensors[name].constant is not None:
+            continue
+        form = node.op_type, str(node.attribute), *inputs
+        same[name] = inputs[0] if node.op_type == "Identity" else firsts.setdefault(form, name)
+        if name in graph.model.outputs:
+            outputs[name] = form
+    return (pair for pair in combinations(outputs, 2) if outputs[pair[0]] == outputs[pair[1]])
 
 
 def looks_transposed(before: Shape, after: Shape) -> bool:
