@@ -86,8 +86,8 @@ class CaseQueue:
         for case in cases:
             self.add(case)
         # Seeded so that a run can be repeated, and each evaluation in it has other episodes.
-        entropy = [(abs(each.baseline.seed), each.pool.stats.begun) for each in layout.players]
-        self._random = np.random.default_rng(entropy or None)
+        pairs = [(abs(each.baseline.seed), each.pool.stats.begun) for each in layout.players]
+        self._random = np.random.default_rng([number for pair in pairs for number in pair] or None)
 
     def __bool__(self) -> bool:
         return bool(self._waiting)
