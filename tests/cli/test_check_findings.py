@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 
 import numpy as np
 import pytest
@@ -271,6 +272,14 @@ def test_a_setting_that_changes_the_game_is_not_advised():
 
     assert "may change the game" in text_of("frame_cap", report)
     assert report["advice"]["python"] == "env = unitybridge.UnityEnv('SOURCE')"
+
+
+def test_a_busy_spell_that_passes_is_no_frame_cap():
+    class Busy(Scene):
+        def update(self):
+            time.sleep(1 / 60 if self.launch < 3 else 0)  # up to the first play that is timed
+
+    assert flaws(report_on(FakePlayer(Busy(Walker())), steps=20)) == {}
 
 
 def test_a_slow_game_has_no_frame_cap():

@@ -84,7 +84,10 @@ def _settings_that_lift_a_cap(trials: Trials) -> dict[str, Any]:
         return float(np.quantile(run.waits[1:] or run.waits, 0.25))
 
     capped = short_wait()
-    if capped < _SHORTEST_FRAME or short_wait(**_NO_CAP) > capped / _CAP_FACTOR:
+    if capped < _SHORTEST_FRAME or (lifted := short_wait(**_NO_CAP)) > capped / _CAP_FACTOR:
+        return {}
+    # A busy spell may have ended between those two plays. A cap is still there afterwards.
+    if short_wait() < max(_SHORTEST_FRAME, lifted * _CAP_FACTOR):
         return {}
     alone = ({name: value} for name, value in _NO_CAP.items())
     return next((each for each in alone if short_wait(**each) <= capped / _CAP_FACTOR), _NO_CAP)
