@@ -1,14 +1,15 @@
 """`unitybridge bench`."""
 
 import re
+import socket
 
 import pytest
-from filelock import FileLock
 
 from support.agents import Countdown, VanishingOnAnyAction
 from support.checks import Capped
 from support.command import main
 from support.probe import probe_scene
+from support.stock import free_port
 from unitybridge import AgentPool, UnityVectorEnv
 from unitybridge._cli import bench, target
 from unitybridge.testing import FakePlayer, Scene, scenes
@@ -60,12 +61,14 @@ def test_it_doubles_until_that_gains_little(monkeypatch, capsys, rates, tried, b
     assert out.endswith(f"process=True)] * {best}, single_step=True)\n")
 
 
-def test_a_number_that_fails_is_named_and_the_rest_is_kept(fake_build, tmp_path, capsys):
+def test_a_number_that_fails_is_named_and_the_rest_is_kept(fake_build, capsys):
+    port = free_port()
+
     def crowd(scene):
+        scene.seat = socket.socket()  # held for as long as this player lives
         try:
-            scene.seat = FileLock(tmp_path / "seat")  # held for as long as this player lives
-            scene.seat.acquire(blocking=False)
-        except TimeoutError:
+            scene.seat.bind(("127.0.0.1", port))
+        except OSError:
             scene.crash(9)
 
     build = fake_build(Scene(Countdown(), timeline={1: crowd}))
