@@ -6,9 +6,11 @@ import difflib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from unitybridge._values.errors import SceneError, UsageError
 from unitybridge._values.specs import BehaviorSpec, SensorSpec, alike, without_team
-from unitybridge._values.steps import StepKind, Steps, all_zeros
+from unitybridge._values.steps import StepKind, Steps
 
 Policy: TypeAlias = Callable[[Steps], Any]
 
@@ -98,10 +100,11 @@ class Behaviors:
         )
 
     def note_starts(self, name: str, steps: Steps) -> None:
-        first = steps.kind == StepKind.FIRST
         batches = steps.obs.values() if isinstance(steps.obs, dict) else [steps.obs]
-        if all_zeros(batch[first] for batch in batches).any():
-            self.began_with_zeros.add(name)
+        for row in steps.info_by_row:
+            is_first = steps.kind.item(row) == StepKind.FIRST
+            if is_first and not any(np.count_nonzero(batch[row]) for batch in batches):
+                self.began_with_zeros.add(name)
 
     def with_served_keys(self, name: str, steps: Steps) -> Steps:
         """With `teams`, give a team's sensors the first served team's keys, in place."""

@@ -68,6 +68,7 @@ def _decisions(batches: Mapping[str, Rows], tracker: Tracker) -> int:
 
 def _newcomers(tracker: Tracker, rows: Rows, package: Package) -> list[int]:
     """The ids that decide for the first time, and not as parked agents."""
-    deciding = set(rows.agent[~rows.done].tolist())
-    unknown = deciding - tracker.who.index.keys() - tracker.starts.early.keys()
+    records = zip(rows.agent.tolist(), rows.done.tolist(), strict=True)
+    deciding = {agent for agent, done in records if not done}
+    unknown = deciding.difference(tracker.who.index, tracker.starts.early)
     return [each for each in unknown if not (tracker.who.knows(each) or package.ignores(each))]

@@ -53,7 +53,7 @@ class Exchange:
             infos = {row: infos[record] for row, record in enumerate(records) if record in infos}
         return Steps(
             episode=episodes,
-            player=np.full(len(records), self._player, np.int32),
+            player=np.array([self._player] * len(records), np.int32),
             agent=message.agent,
             kind=kinds,
             obs=message.obs,
@@ -76,8 +76,10 @@ class Exchange:
 
     def reply(self) -> CheckedActions | None:
         """One action for each decision, or None if there is no decision."""
-        decisions = np.flatnonzero(~self.message.done)
-        return self.actions.take(decisions) if len(decisions) else None
+        decisions = [record for record, done in enumerate(self.message.done.tolist()) if not done]
+        if len(decisions) == len(self.kinds):
+            return self.actions
+        return self.actions.take(decisions) if decisions else None
 
 
 def abort_rows(agents: Iterable[TrackedAgent], player: int, actions: ActionSpec) -> Steps | None:

@@ -194,7 +194,10 @@ class Pool:
             actions = check_actions(spec.actions, actions, len(rows))
         self.moves += 1
         for tracker, own in answered.items():
-            tracker.act(own, actions.take(np.array([rows[episode] for episode in own])))
+            if len(answered) == 1:
+                tracker.act(list(rows), actions)
+            else:
+                tracker.act(own, actions.take(np.array([rows[episode] for episode in own])))
             self._players[tracker.player].note_action()
         for tracker in answered:
             self._players[tracker.player].let_go()

@@ -78,7 +78,7 @@ class Tracker:
         ids = message.agent.tolist()
         self._exchange = Exchange(message, self.player, self.spec.actions)
         self._needs_reply, self.error, self.finished, self.phantoms = True, None, 0, 0
-        self.grouped = self.grouped or bool(message.group_reward.any())
+        self.grouped = self.grouped or any(message.group_reward.tolist())
         if after_reset:  # a scene can make new agents while it handles the RESET
             self.starts.disturbed |= set(ids) - self.who.index.keys() - self.who.former.keys()
 

@@ -108,7 +108,7 @@ _COLUMNS = tuple(name for name in Steps.__annotations__ if name != "info_by_row"
 
 
 def all_finite(values: Array) -> bool:
-    return bool(np.isfinite(values).all())
+    return int(np.count_nonzero(np.isfinite(values))) == values.size
 
 
 def all_zeros(batches: Iterable[Array]) -> Array:

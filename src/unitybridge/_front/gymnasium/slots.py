@@ -81,9 +81,9 @@ class Slots:
             ready = self._waiting | self.ended if ends_suffice else self._waiting
             if slots is not None:
                 ready = ready | ~slots
-            if ready.all():
+            if (count := np.count_nonzero(ready)) == self.count:
                 return
-            players = set(self.player[~ready].tolist()) if ready.any() else None
+            players = set(self.player[~ready].tolist()) if count else None
             for player in players or ():
                 self._refuse_if_blocked(self.of_player[player], ready)
             self._absorb(players)
@@ -130,7 +130,7 @@ class Slots:
         put((self._obs, self._mask), slots, take((steps.obs, steps.action_mask), rows))
         self._episode[slots], self._waiting[slots] = steps.episode[rows], True
         self.reward[slots] += steps.reward[rows]  # added, since a FIRST's 0 follows a LAST's reward
-        if self._grouped is None and steps.group.any():
+        if self._grouped is None and np.count_nonzero(steps.group):
             self._grouped = np.zeros(self.count, bool)
         if self._grouped is not None:
             ended_in_one = self.ended[slots] & self._grouped[slots]
