@@ -56,9 +56,11 @@ def log_probs(policy, actions):
     columns = []
     if "continuous" in policy:
         normal, values = policy["continuous"], actions["continuous"]
-        # A value that was clipped to -1 or 1 stands for the whole tail beyond it.
-        tail = torch.special.log_ndtr((values * normal.mean - 1) / normal.stddev)
-        columns.append(torch.where(values.abs() < 1, normal.log_prob(values), tail))
+        column, clipped = normal.log_prob(values), values.abs() == 1
+        if clipped.any():  # such a value stands for the whole tail beyond it
+            tail = torch.special.log_ndtr((values * normal.mean - 1) / normal.stddev)
+            column = torch.where(clipped, tail, column)
+        columns.append(column)
     if "discrete" in policy:
         picks = actions["discrete"].reshape(-1, len(policy["discrete"])).T
         columns.append(torch.stack(list(map(Categorical.log_prob, policy["discrete"], picks)), 1))
