@@ -6,7 +6,7 @@ from gymnasium.spaces import Box, Dict
 from torch import nn
 from torch.distributions import Categorical, Distribution, Normal
 
-SCALE = 1 / 3  # as in mlagents-learn, so that three deviations span the range from -1 to 1
+FIRST_STD = 1 / 3  # as in mlagents-learn, so that few values fall outside -1 to 1
 
 Distribution.set_default_validate_args(False)  # on small batches, checking costs more than acting
 
@@ -23,16 +23,16 @@ class ActionHead(nn.Module):
         if (discrete := parts.get("discrete")) is not None:
             self.branches = np.ravel(discrete.nvec if discrete.shape else discrete.n).tolist()
         self.mean = nn.Linear(features, self.width) if self.width else None
-        self.log_std = nn.Parameter(torch.zeros(self.width)) if self.width else None
         self.logits = nn.Linear(features, sum(self.branches)) if self.branches else None
         for weights in self.parameters():
             nn.init.zeros_(weights)
+        self.log_std = nn.Parameter(torch.full((self.width,), FIRST_STD).log())
 
     def forward(self, features, mask):
         """A Normal, and a Categorical for each branch, in the form that `onnx.export` takes."""
         policy = {}
         if self.width:
-            policy["continuous"] = Normal(SCALE * self.mean(features), SCALE * self.log_std.exp())
+            policy["continuous"] = Normal(self.mean(features), self.log_std.exp())
         if self.branches:
             allowed = torch.as_tensor(mask, device=features.device)
             logits = self.logits(features).masked_fill(~allowed, -1e8)

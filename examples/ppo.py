@@ -54,8 +54,8 @@ class ActorCritic(nn.Module):
     def value(self, obs, features):
         """A critic with an encoder of its own reads the actor's memory, but does not train it."""
         if self.own is not None:
-            memory = [] if self.lstm is None else [features.detach()]
-            features = torch.cat([self.own(obs), *memory], 1)
+            own = self.own(obs)
+            features = own if self.lstm is None else torch.cat([own, features.detach()], 1)
         return self.critic(features).squeeze(1)
 
     def update_statistics(self, obs):
@@ -128,10 +128,8 @@ def learn(rollout, model, optimizer, settings):
         for rows, lengths in minibatches(rollout, settings):
             batch = rollout[rows]
             features, _ = model.features(batch.obs, batch.state, lengths)
-            policy, value = (
-                model.actor(features, batch.action_mask),
-                model.value(batch.obs, features),
-            )
+            policy = model.actor(features, batch.action_mask)
+            value = model.value(batch.obs, features)
             loss = actor_loss(policy, batch.action, batch.log_prob, advantages[rows], settings)
             loss += critic_loss(value, values[rows], targets[rows], settings)
             optimizer.zero_grad()
