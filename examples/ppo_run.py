@@ -12,7 +12,7 @@ from checkpoints import add_flags
 from trainer_config import Config, Settings, load
 from training_run import Run, flags
 
-from unitybridge import BridgeError, Curriculum, UsageError, evaluate, onnx
+from unitybridge import Curriculum, PlayerError, SceneError, UsageError, evaluate, onnx
 
 DECAYS_TO = {"learning_rate": 1e-10, "epsilon": 0.1, "beta": 1e-5}  # as in mlagents-learn
 MOST_SCORING_STEPS = 100_000  # for one evaluation, since a scene's episodes may never end
@@ -21,7 +21,7 @@ MOST_SCORING_STEPS = 100_000  # for one evaluation, since a scene's episodes may
 def ppo_flags(doc):
     parser = add_flags(flags(doc, steps=None, warmup=0), every=None)
     add = parser.add_argument
-    add("--config", type=Path, metavar="YAML", help="mlagents-learn's file; flags go before it")
+    add("--config", type=Path, metavar="YAML", help="mlagents-learn's file; flags override it")
     add("--players", type=int, default=1, help="run this many copies of the scene")
     add("--rollout", type=int, help="transitions for each update")
     add("--scene-reset", action="store_true", help="the scene needs a RESET between episodes")
@@ -129,7 +129,7 @@ class PPORun(Run):
         self.checkpoints.keep(**parts)
         try:
             yield
-        except (KeyboardInterrupt, BridgeError) as error:
+        except (KeyboardInterrupt, PlayerError, SceneError) as error:
             self.save()
             print(f"\nstopped at step {self.steps:,}; --resume goes on from there")
             raise SystemExit(str(error) or 130) from None

@@ -203,6 +203,17 @@ def test_the_random_policy_draws_values_evenly_over_their_range(tmp_path, capsys
     assert at_random == pytest.approx(10, abs=1.2) and untrained < 7
 
 
+def test_weights_that_have_diverged_do_not_replace_the_checkpoint(tmp_path, monkeypatch):
+    command = "ppo.py --build", pushers().build(tmp_path / "game"), "--out", tmp_path
+    run_example(*command, "--steps=128")
+    good = (tmp_path / "checkpoint.pt").read_bytes()
+
+    monkeypatch.setattr("unitybridge.torch.Rollout.advantages", lambda _, x, *a, **k: x * np.nan)
+    with pytest.raises((UsageError, RuntimeError)):
+        run_example(*command, "--steps=1000", "--resume")
+    assert (tmp_path / "checkpoint.pt").read_bytes() == good
+
+
 def press_ctrl_c(*_, **__):
     raise KeyboardInterrupt
 
