@@ -83,7 +83,11 @@ class Process:
         self.exit(1)
 
     def exit(self, code):
-        if code < 0 and sys.platform != "win32":  # there, a crash's code is negative as a C int
+        if sys.platform == "win32":  # there, os._exit still runs the libraries' exit code
+            import _winapi
+
+            _winapi.TerminateProcess(_winapi.GetCurrentProcess(), code % 2**32)
+        if code < 0:
             os.kill(os.getpid(), -code)
         os._exit(code)
 
