@@ -135,6 +135,38 @@ def test_a_vector_passes_as_many_layers_as_are_asked_for(layers):
         Encoder(MIXED, layers=0)
 
 
+def test_under_tanh_neither_small_nor_large_observations_make_the_features_alike():
+    torch.manual_seed(0)
+    encoder, obs = Encoder(spaces.Box(-99, 99, (8,)), activation="tanh"), torch.randn(200, 8)
+    for scale in (0.2, 1, 50):
+        features = encoder(scale * obs)
+        assert 0.5 < features.std(0).mean() < 0.7 and features.abs().max() < 1
+    assert encoder(torch.zeros(8)).std() > 0.5  # what a constant becomes when it is standardized
+    assert Encoder(MIXED, layers=1, activation="tanh")(MIXED.sample()).min() < 0
+
+
+@pytest.mark.parametrize(("own", "other"), [("relu", "tanh"), ("tanh", "relu")])
+def test_weights_load_only_under_the_activation_that_they_had(own, other):
+    first, second, obs = *(Encoder(MIXED, activation=own) for _ in range(2)), MIXED.sample()
+    second.load_state_dict(first.state_dict())
+    assert torch.equal(first(obs), second(obs))
+    with pytest.raises(RuntimeError, match="key"):
+        Encoder(MIXED, activation=other).load_state_dict(first.state_dict())
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"activation": "Tanh"}, "expected 'relu' or 'tanh'"),
+        ({"activation": torch.nn.Tanh}, "expected 'relu' or 'tanh'"),
+        ({"activation": "tanh", "features": 1}, "features is 1"),
+    ],
+)
+def test_an_activation_that_cannot_work_is_refused(options, cause):
+    with pytest.raises(UsageError, match=cause):
+        Encoder(MIXED, **options)
+
+
 def test_it_brings_observations_to_its_own_device():
     encoder = copy.deepcopy(Encoder(MIXED, normalize=True)).to("meta")
     encoder.update_statistics(MIXED.sample())

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from itertools import chain, pairwise
-from typing import Any, Final
+from typing import Any, Final, Literal
 
 import numpy as np
 import torch
@@ -18,7 +18,9 @@ from torch import Tensor, nn
 from unitybridge import Entities
 from unitybridge._values.errors import UsageError
 from unitybridge.torch._optimizers import replace_in_optimizers
-from unitybridge.torch._parts import Part, Parts, whole_number
+from unitybridge.torch._parts import Part, Parts, describe, whole_number
+
+_ACTIVATIONS: Final = {"relu": nn.ReLU, "tanh": nn.Tanh}
 
 
 class Encoder(nn.Module):
@@ -41,12 +43,15 @@ class Encoder(nn.Module):
         observation_space: one agent's space.
         features: the width of the result and of the hidden layers.
         layers: how many hidden layers a vector passes. Images and entities join in the last.
+        activation: what follows those layers. With "tanh" they start with orthogonal weights, and
+            the last has layer normalization. PPO then learns from vectors in fewer steps, but from
+            an image beside them in more. Weights load only under the activation that they had.
         normalize: standardize vectors and entities by the statistics that `update_statistics`
             gathers. Call that before the first pass with gradients.
         channels_last: the images' layout. By default it is read from each image's shape.
     """
 
-    _normalize = False  # for an encoder that was pickled whole without it
+    _normalize, _activation = False, "relu"  # for an encoder that was pickled whole without them
 
     def __init__(
         self,
@@ -54,15 +59,23 @@ class Encoder(nn.Module):
         *,
         features: int = 128,
         layers: int = 2,
+        activation: Literal["relu", "tanh"] = "relu",
         normalize: bool = False,
         channels_last: bool | None = None,
     ) -> None:
         super().__init__()
         self.features = whole_number("features", features)
         self._layers = whole_number("layers", layers)
+        if not (isinstance(activation, str) and activation in _ACTIVATIONS):
+            raise UsageError(f"activation is {describe(activation)}; expected 'relu' or 'tanh'.")
+        if activation == "tanh" and self.features == 1:
+            raise UsageError("features is 1, which layer normalization would erase. Give it more.")
+        self._activation = activation
         self._normalize, self._channels_last = normalize, channels_last
         self._parts = Parts(observation_space, "obs")
         self.readers, self.vectors, self.joint = self._network(pool=True)
+        if activation == "tanh":
+            self.norm = nn.LayerNorm(self.features)
 
     def forward(self, obs: Any) -> Tensor:
         """The features of one observation or a batch, shaped (rows, features)."""
@@ -76,7 +89,8 @@ class Encoder(nn.Module):
         ]
         if self.vectors is not None:
             streams.append(self.vectors(vector))
-        return torch.relu(self.joint(_side_by_side(streams)))
+        joined = self.joint(_side_by_side(streams))
+        return torch.tanh(self.norm(joined)) if self._activation == "tanh" else torch.relu(joined)
 
     @torch.no_grad()
     def update_statistics(self, obs: Any) -> None:
@@ -108,7 +122,7 @@ class Encoder(nn.Module):
             if part not in readers:
                 readers[part] = _Pooled(part, features, flat, self._normalize)
         widths = [flat, *[features] * (self._layers - 1)] if flat else [0]
-        vectors = _mlp(widths) if flat else None
+        vectors = _mlp(widths, _ACTIVATIONS[self._activation]) if flat else None
         streams = sum(isinstance(each, _STREAMS) for each in readers.values())
         joint = nn.Linear(streams * features + widths[-1], features)
         network = nn.ModuleList(readers[part] for part in parts), vectors, joint
@@ -116,6 +130,12 @@ class Encoder(nn.Module):
         for layer in _named(*network).modules():
             if isinstance(layer, nn.Linear | nn.Conv2d):
                 nn.init.kaiming_uniform_(layer.weight, nonlinearity="relu")
+        if self._activation == "tanh":
+            for layer in (*(vectors or ()), joint):
+                if isinstance(layer, nn.Linear):
+                    nn.init.orthogonal_(layer.weight, gain=math.sqrt(2))
+                    if layer is not joint:  # or an observation of zeros would have no features
+                        nn.init.zeros_(layer.bias)
         return network
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any, **more: Any) -> None:
@@ -156,8 +176,8 @@ def _shapes(state: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return {key.removeprefix(prefix): getattr(state[key], "shape", None) for key in own}
 
 
-def _mlp(widths: list[int]) -> nn.Sequential:
-    pairs = ((nn.Linear(before, after), nn.ReLU()) for before, after in pairwise(widths))
+def _mlp(widths: list[int], activation: type[nn.Module]) -> nn.Sequential:
+    pairs = ((nn.Linear(before, after), activation()) for before, after in pairwise(widths))
     return nn.Sequential(*chain.from_iterable(pairs))
 
 
