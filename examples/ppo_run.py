@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 from checkpoints import add_flags
-from trainer_config import Config, Settings, load
+from trainer_config import Config, Settings, load, without_team
 from training_run import Run, flags
 
 from unitybridge import Curriculum, PlayerError, SceneError, UsageError, evaluate, onnx
@@ -84,7 +84,7 @@ class PPORun(Run):
 
     def _from_file(self, members):
         self.config.check(self.env)
-        each = [self.config.settings(name) for name in without_teams(self.behaviors)]
+        each = [self.config.settings(name) for name in set(map(without_team, self.behaviors))]
         total = sum(settings.max_steps for settings in each)
         settings, *others = {dataclasses.replace(own, max_steps=total) for own in each}
         if others:
@@ -139,7 +139,7 @@ class PPORun(Run):
                 trained = self._export(policy, state, path)
                 print(f"saved {path}; in Unity, drop it on the agent's Behavior Parameters")
         behaviors = getattr(self.env, "behaviors", self.behaviors)  # a pool may have met more
-        if path and len(without_teams(behaviors)) == 1:
+        if path and len(set(map(without_team, behaviors))) == 1:
             self.report(*self._score(at_random(untrained, self.args.seed), trained))
         else:  # `evaluate` takes one behavior
             print("the scores are those of the first rollout, and of the last tenth of training")
@@ -161,10 +161,6 @@ class PPORun(Run):
                 print("The episodes go on for too long to be scored. Give the agent a Max Step.")
                 returns.append(np.array([]))
         return returns
-
-
-def without_teams(behaviors):
-    return {name.partition("?team=")[0] for name in behaviors}
 
 
 def at_random(untrained, seed):

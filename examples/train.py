@@ -16,7 +16,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from trainer_config import Config, load
+from trainer_config import Config, load, without_team
 
 from unitybridge import BridgeError
 
@@ -80,7 +80,7 @@ def pick(report, args, config):
         return "ppo.py", flags
     if "max_members" in options:
         flags += [f"--max-members={options['max_members']}"]
-    behavior = name.partition("?team=")[0]
+    behavior = without_team(name)
     if behaviors.keys() == {f"{behavior}?team=0", f"{behavior}?team=1"} and not args.config:
         return "self_play.py", [*flags, f"--behavior={behavior}"]
     return "mappo.py", flags

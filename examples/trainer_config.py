@@ -25,7 +25,6 @@ class Settings:
     trainer_type: str = "ppo"
     max_steps: int = 500_000
     time_horizon: int = 64
-    summary_freq: int = 50_000
     checkpoint_interval: int = 500_000
     threaded: bool = False
     batch_size: int = 1024
@@ -64,7 +63,7 @@ class Config:
     environment_parameters: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     def settings(self, behavior: str) -> Settings:
-        name = behavior.partition("?team=")[0]
+        name = without_team(behavior)
         if settings := self.behaviors.get(name, self.default_settings):
             return settings
         raise UsageError(
@@ -82,6 +81,11 @@ class Config:
                     "`goal_conditioning_type: none` under network_settings, and they are observed "
                     "like the rest."
                 )
+
+
+def without_team(behavior: str) -> str:
+    """`Soccer` for `Soccer?team=1`, as the file names it."""
+    return behavior.partition("?team=")[0]
 
 
 def load(path: str | Path) -> Config:
@@ -153,6 +157,7 @@ Whole = Annotated[int, BeforeValidator(number)]
 Count = Annotated[Whole, Field(ge=1)]
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(number)]
 Share = Annotated[Amount, Field(le=1)]
+Layers = Annotated[Whole, Field(ge=0), AfterValidator(lambda n: max(n, 1))]  # the trainer's 0 is 1
 Schedule = Literal["linear", "constant"]
 RESUME = "Remove it, and pass --resume to go on with a run of this command"
 
@@ -204,7 +209,7 @@ class Network(Section):
     home = "under a behavior's network_settings"
     normalize: bool = Settings.normalize
     hidden_units: Count = Settings.hidden_units
-    num_layers: Annotated[Whole, Field(ge=0)] = Settings.num_layers
+    num_layers: Layers = Settings.num_layers
     memory: Memory | None = None
     vis_encode_type: only("simple", cure="Write simple") = "simple"
     goal_conditioning_type: Literal["hyper", "none"] = "hyper"
@@ -227,11 +232,11 @@ class Behavior(Section):
     reward_signals: RewardSignals = RewardSignals()
     max_steps: Count = Settings.max_steps
     time_horizon: Count = Settings.time_horizon
-    summary_freq: Count = Settings.summary_freq
     checkpoint_interval: Count = Settings.checkpoint_interval
     keep_checkpoints: Whole = 5
     even_checkpoints: bool = False
     threaded: bool = Settings.threaded
+    summary_freq: Any = None
     framework: Any = None
     init_path: only(None, cure=RESUME) = None
     self_play: only(None, cure="Remove it, or start from examples/self_play.py") = None

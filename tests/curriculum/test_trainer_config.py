@@ -62,7 +62,6 @@ debug: true
 HOPPER = Settings(
     max_steps=600_000,
     time_horizon=1000,
-    summary_freq=12_000,
     checkpoint_interval=700,
     threaded=True,
     batch_size=64,
@@ -123,6 +122,12 @@ def test_headings_with_nothing_under_them_give_the_trainers_defaults(read):
 
     assert config.settings("A") == config.settings("B") == Settings(goal_conditioning_type="hyper")
     assert (config.build, config.players, config.seed, config.relaunch) == (None, 1, None, 10)
+
+
+def test_no_layers_means_one_as_in_the_trainer(read):
+    config = read("default_settings: {network_settings: {num_layers: 0}}")
+
+    assert config.settings("A").num_layers == 1
 
 
 def test_default_settings_fill_in_at_every_depth_and_serve_unlisted_behaviors(read):
