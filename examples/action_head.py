@@ -44,22 +44,22 @@ def sample(policy):
     """Actions, in the form of the env's action space."""
     actions = {}
     if "continuous" in policy:
-        actions["continuous"] = policy["continuous"].sample().clamp(-1, 1)
+        actions["continuous"] = policy["continuous"].rsample().clamp(-1, 1)
     if "discrete" in policy:
         actions["discrete"] = torch.stack([x.sample() for x in policy["discrete"]], 1).squeeze(1)
     return actions if len(actions) > 1 else next(iter(actions.values()))
 
 
 def log_probs(policy, actions):
-    """A column for each continuous value and each branch."""
+    """A column for each continuous value and each branch, but for constants that ratios cancel."""
     actions = actions if isinstance(actions, dict) else dict.fromkeys(policy, actions)
     columns = []
     if "continuous" in policy:
         normal, values = policy["continuous"], actions["continuous"]
-        column, clipped = normal.log_prob(values), values.abs() == 1
+        z, clipped = (values - normal.mean) / normal.stddev, values.abs() == 1
+        column = -0.5 * z * z - normal.stddev.log()
         if clipped.any():  # such a value stands for the whole tail beyond it
-            tail = torch.special.log_ndtr((values * normal.mean - 1) / normal.stddev)
-            column = torch.where(clipped, tail, column)
+            column = torch.where(clipped, torch.special.log_ndtr(-values * z), column)
         columns.append(column)
     if "discrete" in policy:
         picks = actions["discrete"].reshape(-1, len(policy["discrete"])).T

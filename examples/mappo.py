@@ -9,9 +9,10 @@ The losses are those of ppo.py.
 """
 
 from action_head import ActionHead, log_probs, sample
-from ppo import actor_loss, adam, critic_loss, encoder, judge, minibatches
+from ppo import actor_loss, adam, encoder, judge, minibatches
 from ppo_run import PPORun, parse, ppo_flags
 from torch import nn
+from torch.nn.functional import mse_loss
 
 from unitybridge import UnityGroupEnv, UsageError
 from unitybridge.torch import Collector, Rollouts
@@ -100,7 +101,7 @@ class Learner:
         return rollout
 
     def learn(self, rollout, settings):
-        values, targets, advantages = judge(rollout, self.model, settings)
+        targets, advantages = judge(rollout, self.model, settings)
         self.optimizer.param_groups[0]["lr"] = settings.learning_rate
         for _ in range(settings.num_epoch):
             for rows, _ in minibatches(rollout, settings):
@@ -111,7 +112,7 @@ class Learner:
                 shared = advantages[rows, None].expand_as(alive)[alive]
                 value = self.model.estimate(batch.obs, None)
                 loss = actor_loss(policy, actions, old_log_probs, shared, settings)
-                loss += critic_loss(value, values[rows], targets[rows], settings)
+                loss += 0.5 * mse_loss(value, targets[rows])
                 self.optimizer.zero_grad()
                 loss.backward()
                 self.optimizer.step()

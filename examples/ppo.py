@@ -7,7 +7,7 @@
     python examples/ppo.py --scene cue --frames 4    # no model, since Unity would not stack them
 
 No player waits for another, and agents may decide at any time, come and go, or switch behavior.
-One policy plays all behaviors. The settings and the loss are those of mlagents-learn's PPO.
+One policy plays all behaviors. The settings and the actor's loss are those of mlagents-learn's PPO.
 """
 
 import contextlib
@@ -15,8 +15,10 @@ import dataclasses
 
 import torch
 from action_head import ActionHead, entropy, log_probs, sample
+from gymnasium.spaces import Dict
 from ppo_run import PPORun, parse, ppo_flags
 from torch import nn
+from torch.nn.functional import mse_loss
 from torch.nn.utils.rnn import pack_sequence, unpack_sequence
 
 from unitybridge import AgentPool
@@ -24,8 +26,15 @@ from unitybridge.torch import Collector, Encoder, Rollouts
 
 
 def encoder(space, settings):
-    options = {"layers": settings.num_layers, "normalize": settings.normalize}
-    return Encoder(space, features=settings.hidden_units, **options)
+    """On vectors alone, tanh learns in fewer steps. With a camera, ReLU does."""
+    sensors = space.values() if isinstance(space, Dict) else [space]
+    return Encoder(
+        space,
+        features=settings.hidden_units,
+        layers=settings.num_layers,
+        activation="tanh" if all(len(sensor.shape) == 1 for sensor in sensors) else "relu",
+        normalize=settings.normalize,
+    )
 
 
 class ActorCritic(nn.Module):
@@ -63,7 +72,8 @@ class ActorCritic(nn.Module):
             each.update_statistics(obs)
 
     def estimate(self, obs, state):
-        return self.value(obs, self.features(obs, state)[0])
+        reads_actor = self.own is None or self.lstm is not None
+        return self.value(obs, self.features(obs, state)[0] if reads_actor else None)
 
     def act(self, obs, mask, state):
         features, state = self.features(obs, state)
@@ -80,7 +90,7 @@ class ActorCritic(nn.Module):
 
 @torch.no_grad()
 def judge(rollout, model, settings):
-    """Each row's value, the critic's target for it, and its advantage."""
+    """The critic's target for each row, and the row's advantage."""
     if settings.normalize:
         model.update_statistics(rollout.obs)
     chunks = [rollout[rows] for rows in torch.arange(len(rollout)).split(1024)]  # to spare memory
@@ -93,7 +103,7 @@ def judge(rollout, model, settings):
         values, next_values, gamma=settings.gamma, gae_lambda=settings.lambd
     )
     scaled = (advantages - advantages.mean()) / (advantages.std(correction=0) + 1e-8)
-    return values, values + advantages, scaled
+    return values + advantages, scaled
 
 
 def minibatches(rollout, settings):
@@ -116,13 +126,8 @@ def actor_loss(policy, actions, old_log_probs, advantages, settings):
     return -gains.mean() - settings.beta * entropy(policy)
 
 
-def critic_loss(values, old_values, targets, settings):
-    near = values.clamp(old_values - settings.epsilon, old_values + settings.epsilon)
-    return 0.5 * torch.max((values - targets).square(), (near - targets).square()).mean()
-
-
 def learn(rollout, model, optimizer, settings):
-    values, targets, advantages = judge(rollout, model, settings)
+    targets, advantages = judge(rollout, model, settings)
     optimizer.param_groups[0]["lr"] = settings.learning_rate
     for _ in range(settings.num_epoch):
         for rows, lengths in minibatches(rollout, settings):
@@ -131,7 +136,7 @@ def learn(rollout, model, optimizer, settings):
             policy = model.actor(features, batch.action_mask)
             value = model.value(batch.obs, features)
             loss = actor_loss(policy, batch.action, batch.log_prob, advantages[rows], settings)
-            loss += critic_loss(value, values[rows], targets[rows], settings)
+            loss += 0.5 * mse_loss(value, targets[rows])
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()

@@ -13,24 +13,28 @@ from support.outside import ROOT
 pytestmark = pytest.mark.engine
 
 
-def test_our_learner_reaches_a_score_that_a_random_policy_does_not():
+def steps_to_the_score(trainer, *flags):
     pytest.importorskip("torch")
     engine.build_path("Balls")
-    flags = [
-        "--trainers=train-threaded",
-        "--players=2",
-        "--seeds=1",
-        "--score=3",
-        "--buffer-size=1024",
-    ]
-    command = [sys.executable, ROOT / "benchmarks" / "training.py", *flags, "--limit=200"]
+    flags = f"--trainers={trainer}", "--players=2", "--seeds=1", "--limit=200", *flags
+    command = [sys.executable, ROOT / "benchmarks" / "training.py", *flags]
     done = subprocess.run(command, capture_output=True, text=True)
 
     assert done.returncode == 0, done.stderr
     cells = [cell.strip() for cell in done.stdout.splitlines()[-1].split("|")]
-    assert cells[1:3] == ["2", "train-threaded"]
+    assert cells[1:3] == ["2", trainer]
+    return int(cells[5].replace(",", ""))
+
+
+def test_our_learner_reaches_a_score_that_a_random_policy_does_not():
+    steps = steps_to_the_score("train-threaded", "--score=3", "--buffer-size=1024")
+
     # A return of 3 takes at least 30 steps, and the score is the mean of 100 episodes.
-    assert 100 * 30 <= int(cells[5].replace(",", "")) < 30_000
+    assert 100 * 30 <= steps < 30_000
+
+
+def test_our_learner_masters_the_balls_in_fewer_steps_than_mlagents_learn_needs():
+    assert steps_to_the_score("train") < 60_000
 
 
 @pytest.mark.parametrize("loop", ["stock", "wrap", "vector"])

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+from statistics import NormalDist
 
 import numpy as np
 import pytest
@@ -201,6 +202,19 @@ def test_the_random_policy_draws_values_evenly_over_their_range(tmp_path, capsys
 
     at_random, untrained = scores(capsys.readouterr().out)
     assert at_random == pytest.approx(10, abs=1.2) and untrained < 7
+
+
+def test_a_ratio_is_that_of_the_densities_and_for_a_clipped_value_that_of_the_tails():
+    from action_head import log_probs
+
+    values = torch.tensor([[-1, 0.3, 1]])
+    old, new = (torch.distributions.Normal(torch.full((1, 3), x), x / 2) for x in (0.8, 1.1))
+    ratios = (log_probs({"continuous": new}, values) - log_probs({"continuous": old}, values)).exp()
+
+    below = NormalDist(1.1, 0.55).cdf(-1) / NormalDist(0.8, 0.4).cdf(-1)
+    inside = NormalDist(1.1, 0.55).pdf(0.3) / NormalDist(0.8, 0.4).pdf(0.3)
+    above = (1 - NormalDist(1.1, 0.55).cdf(1)) / (1 - NormalDist(0.8, 0.4).cdf(1))
+    assert ratios[0].tolist() == pytest.approx([below, inside, above], rel=1e-4)
 
 
 def test_weights_that_have_diverged_do_not_replace_the_checkpoint(tmp_path, monkeypatch):
