@@ -84,11 +84,12 @@ def play_parallel(source, **options):
 def play_aec(source, **options):
     need_pettingzoo()
     with unitybridge.UnityAECEnv(source, **options) as env:
-        for _ in range(STEPS):
+        for turn in range(STEPS):
             if not env.agents:
                 env.reset()
-            ended = any(env.last()[2:4])
-            env.step(None if ended else env.action_spaces[env.agent_selection].sample())
+            ended, space = any(env.last()[2:4]), env.action_spaces[env.agent_selection]
+            space.seed(turn)
+            env.step(None if ended else space.sample())
         return env.stats, env.metrics()
 
 
@@ -140,7 +141,7 @@ def test_a_built_in_scene_gives_no_warning(name, play):
         options["late_behaviors"] = ["TicTacToe?team=1"]
     scene = scenes.make(name, **{"arenas": 1} if name != "arm" else {})
 
-    assert play(FakePlayer(scene), **options)[0].messages >= STEPS / 4
+    assert play(FakePlayer(scene, seed=0), **options)[0].messages >= STEPS / 4
 
 
 @pytest.mark.parametrize("play", PLAYS)
